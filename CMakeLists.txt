@@ -1,0 +1,45 @@
+cmake_minimum_required(VERSION 3.22)
+project(rabbet VERSION 0.1.0 LANGUAGES CXX)
+
+option(RABBET_TESTS "Build the C++ tests" OFF)
+option(RABBET_WERROR "Treat warnings as errors" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
+if(RABBET_WERROR)
+  add_compile_options(-Werror)
+endif()
+
+find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(SQLite3 REQUIRED)
+find_package(Threads REQUIRED)
+
+if(RABBET_TESTS)
+  find_package(GTest REQUIRED)
+  enable_testing()
+endif()
+
+include(cmake/layers.cmake)
+
+rabbet_layer(support LINKS fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
+rabbet_layer(ir USES support)
+rabbet_layer(interpreter USES ir)
+rabbet_layer(passes USES ir)
+rabbet_layer(fusion USES ir)
+rabbet_layer(emit USES ir)
+rabbet_layer(runtime USES support)
+rabbet_layer(target USES fusion emit runtime)
+rabbet_layer(tune USES target LINKS SQLite::SQLite3 nlohmann_json::nlohmann_json)
+rabbet_layer(targets/cpu USES target)
+rabbet_layer(targets/cuda USES target)
+rabbet_layer(driver USES interpreter passes tune targets/cpu targets/cuda)
+
+if(RABBET_TESTS)
+  add_subdirectory(tests)
+endif()

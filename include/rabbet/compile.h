@@ -1,0 +1,109 @@
+// Compiling a graph and running the result.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "rabbet/graph.h"
+#include "rabbet/report.h"
+
+namespace rabbet {
+
+enum class Tune { off, fast, full };
+enum class Choices { all, templates, library };
+
+struct Options {
+  Tune tune = Tune::fast;
+  Choices choices = Choices::all;
+  std::string target = "cpu";  // "cpu", "cuda", or "cuda:sm_90a" to plan without a GPU
+  int sibling_limit = 4;
+  bool strict = false;  // an operation left to the host is an error
+
+  int device_index = 0;
+  bool allow_tf32 = false;
+  std::vector<std::string> library_folders;  // searched for NVRTC, cuBLASLt and oneDNN
+
+  // Sets one of the first five from text, as in set("tune", "full"). Throws Error with the known
+  // names or values if either is unknown.
+  void set(const std::string& name, const std::string& value);
+};
+
+// What the caller lends to planning and to a run.
+struct Host {
+  void* stream = nullptr;
+  int threads = 0;  // on the CPU; 0 is OpenMP's default
+  // Device memory for tuning, and for an arena that the caller does not bring. Optional.
+  std::function<std::shared_ptr<void>(std::size_t bytes)> allocate;
+  // Called now and then while planning, on the calling thread. It may throw to stop the work.
+  std::function<void()> poll;
+  std::function<void(const std::string& message)> warn;  // optional; the default prints
+};
+
+// A tensor as a plan sees it.
+struct TensorPlace {
+  enum class Memory { input, allocation, arena, call_result };
+  Memory memory;
+  int index;  // of the input, allocation or call result; 0 in the arena
+  DType dtype;
+  std::vector<std::int64_t> shape, strides;
+  std::int64_t offset;  // in elements, from the first one of that tensor or the arena's start
+  bool whole;           // it is that input, allocation or call result as it stands
+};
+
+struct HostCall {
+  int id;  // as given to Graph::call
+  std::vector<TensorPlace> operands;
+  std::vector<TensorPlace> results;  // with the strides that they must have, 16-byte aligned
+};
+
+struct RunArguments {
+  std::span<void* const> inputs;
+  std::span<void* const> allocations;  // 16-byte aligned
+  void* arena = nullptr;               // arena_bytes(), 256-byte aligned
+  void* stream = nullptr;
+  int threads = 0;
+  // Runs calls()[call] and writes the address of each of its results.
+  std::function<void(int call, std::span<void*> results)> call;
+  // Says that no later step reads this call result, and no output shares its memory.
+  std::function<void(int call_result)> release;
+};
+
+// A graph planned for one set of sizes and alignments. Several threads may run it at once.
+class Executable {
+ public:
+  virtual ~Executable() = default;
+
+  // The tensors that the caller allocates for each run; outputs are views of these or of inputs.
+  virtual const std::vector<TensorPlace>& allocations() const = 0;
+  virtual const std::vector<TensorPlace>& outputs() const = 0;
+  virtual const std::vector<HostCall>& calls() const = 0;
+  virtual std::int64_t arena_bytes() const = 0;
+  virtual Report report() const = 0;
+
+  // False if it was planned for a device that is not here.
+  virtual bool can_run() const = 0;
+  virtual void run(const RunArguments& arguments) const = 0;
+};
+
+// A graph with its options, and a bounded cache of the plans made for it. Safe to share.
+class Function {
+ public:
+  // Checks the graph and the options; plans nothing yet.
+  Function(const Graph& graph, Options options);
+
+  // The plan for these values of the graph's size variables and for inputs at these addresses, of
+  // which only the alignment and the overlap count. No addresses means aligned and apart.
+  std::shared_ptr<const Executable> plan(std::span<const std::int64_t> sizes,
+                                         std::span<void* const> inputs,
+                                         const Host& host = {}) const;
+
+ private:
+  struct State;
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace rabbet

@@ -1,0 +1,73 @@
+// The scalar operations and reductions that graphs are made of.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+namespace rabbet {
+
+// Operands share one dtype, which is also the result's unless noted. Integers wrap.
+enum class MapOp : std::uint8_t {
+  // Changes of dtype. `cast` rounds to the new one. `convert` is for promotions that the user did
+  // not write: into a 16-bit float, it may keep fp32 precision until the value is stored.
+  cast,
+  convert,
+  // Any number.
+  neg,
+  abs,
+  add,
+  sub,
+  mul,
+  div,  // truncates integers
+  rem,  // takes the dividend's sign
+  min,  // NaN wins; also on booleans
+  max,
+  // Floats.
+  floor,
+  ceil,
+  trunc,
+  round,  // ties to even
+  sqrt,
+  rsqrt,
+  exp,
+  expm1,
+  log,
+  log1p,
+  sin,
+  cos,
+  tanh,
+  erf,
+  sigmoid,
+  pow,
+  // Integers and booleans.
+  bit_not,
+  bit_and,
+  bit_or,
+  bit_xor,
+  // Any dtype, giving a boolean. Narrow floats are compared as they would be stored.
+  eq,
+  ne,
+  lt,
+  le,
+  // select(condition, if_true, if_false)
+  select,
+  // checked_index(index, extent) on i64 is the index, and an error outside [0, extent).
+  checked_index,
+};
+
+// NaN wins a max or a min, and the first index wins a tie. Narrow floats accumulate in f32.
+// argmax and argmin give i64, counting row-major over the reduced axes.
+enum class ReduceKind : std::uint8_t { sum, product, max, min, argmax, argmin };
+
+// The enumerator's own spelling, which is also the name in IR text and in kernels.
+std::string_view name_of(MapOp op);
+std::string_view name_of(ReduceKind kind);
+std::optional<MapOp> map_op_named(std::string_view name);
+std::optional<ReduceKind> reduce_kind_named(std::string_view name);
+
+int operand_count(MapOp op);
+bool is_comparison(MapOp op);
+bool gives_index(ReduceKind kind);
+
+}  // namespace rabbet

@@ -1,0 +1,169 @@
+// What generated programs are written in, and what they ask of a target.
+//
+// A program works on a *run*: `width` consecutive columns of one row, starting at a multiple of
+// `width`. A value is either one scalar for the whole run or an `op::Lanes<T, width>`, and every
+// `op::` function takes any mix of the two. For h = x + residual; out = h * rsqrt(sum(h * h)) :
+//
+//   struct Program0 {
+//     static constexpr int width = 8;
+//     static constexpr int stages = 2;
+//     static constexpr Axis axis = Axis::column;  // of the groups; none without reductions
+//     static constexpr int partner_distance = 0;
+//     using Index = int;
+//     RABBET_FUNCTION static Index batches(const Arguments& arguments) { return 1; }
+//     ... and rows, columns, group_size
+//
+//     struct Access0 : Access<0, bf16, 1, Run::aligned, Use::load> {
+//       static constexpr int stage = 0;  // the first one that uses it
+//       RABBET_FUNCTION static Index offset(const Arguments& arguments, Index batch, Index row,
+//                                           Index column) { return row * 4096 + column; }
+//     };
+//     using Accesses = List<Access0, Access1, Access2>;
+//
+//     struct Carry { op::Lanes<f32, width> v2; };  // one for each run, kept from stage to stage
+//     struct Shared { f32 v5; };                   // one for each group
+//     struct Totals0 {                             // the reductions that stage 0 feeds
+//       op::Total<Reduction::sum, f32, width, axis> v4;
+//       static constexpr int count = 1;
+//       template <class F, class... Others>
+//       RABBET_FUNCTION void each(F f, Others&... others) { f(v4, others.v4...); }
+//     };
+//     static Totals0 totals(Stage<0>);             // only declared: see TotalsOf
+//
+//     template <class Site>
+//     RABBET_FUNCTION static void run(Stage<0>, Site& site, Carry& carry, const Carry& partner,
+//                                     const Shared& shared, Totals0& totals) {
+//       auto v0 = op::load<Access0>(site);
+//       auto v1 = op::load<Access1>(site);
+//       auto v2 = op::add(v0, v1);
+//       auto v3 = op::mul(v2, v2);
+//       carry.v2 = v2;
+//       op::accumulate(site, totals.v4, v3);
+//     }
+//     template <class Site>
+//     RABBET_FUNCTION static void finish(Stage<0>, Site& site, const Totals0& totals,
+//                                        Shared& shared) {
+//       auto v4 = op::result(totals.v4);
+//       auto v5 = op::rsqrt(v4);
+//       shared.v5 = v5;
+//     }
+//     ... and the same four for stage 1
+//   };
+//
+// For each stage in turn a skeleton calls `run` on every run of a group, merges the Totals of all
+// who worked on that group, and calls `finish` for each holder of a Shared, at a site anywhere in
+// the group. `finish` makes the per-group stores, which one of those callers must carry out. Along
+// columns, a group's values are scalars and its accesses uniform; along rows they span the run.
+// `partner` is the Carry of the run `partner_distance` columns away as the stage before left it,
+// or the run's own if that distance is below `width`. Within a stage, stores follow all loads.
+//
+// The target's ops.h defines RABBET_FUNCTION, includes this file, and supplies in `op::`
+//
+//   Lanes<T, width>, lanes<width>(scalar)
+//   each MapOp by its name, but for convert and checked_index; and fma(a, b, c). Integer div and
+//     rem never trap. Nothing else may be contracted to an fma
+//   cast<T>(v)             rounds to T and gives ComputeType<T>
+//   infinity<T>(), nan<T>()
+//   argument<T>(word)      the T in a word's low bytes, as ComputeType<T>
+//   load<A>(site, indices...)          a scalar if A::run is uniform, else Lanes
+//   store<A>(site, value, indices...)  likewise; rounds to A::Type. `indices` are i64 values read
+//                                      from tensors, which A::offset takes after the coordinates
+//   position<P>(site)      P::offset as i64; P has `run` and `offset` like an Access, no indices
+//   accumulator<member>(site)          Lanes
+//   partner<distance>(lanes)           swaps lanes if distance < width, else gives them unchanged
+//   require<fault>(site, condition)
+//   Total<kind, T, width, axis>        starts as the identity
+//   accumulate(site, total, lanes)     and (site, total, lanes, i64 position lanes) for an index
+//   result(total)
+//
+// `site.arguments` is the kernel's Arguments. The rest of a site is the skeleton's own: it knows
+// the coordinates and which lanes lie inside the space, and keeps the others from touching memory,
+// totals and faults.
+#pragma once
+
+namespace rabbet {
+
+using boolean = bool;
+using u8 = unsigned char;
+using i8 = signed char;
+using i16 = short;
+using i32 = int;
+using i64 = long long;
+using f32 = float;
+using f64 = double;
+
+// The narrow floats exist only in memory.
+struct f8e4m3 {
+  unsigned char bits;
+};
+struct f8e5m2 {
+  unsigned char bits;
+};
+struct f16 {
+  unsigned short bits;
+};
+struct bf16 {
+  unsigned short bits;
+};
+
+template <class A, class B>
+inline constexpr bool is_same = false;
+template <class A>
+inline constexpr bool is_same<A, A> = true;
+
+template <class T>
+inline constexpr bool is_narrow_float =
+    is_same<T, f8e4m3> || is_same<T, f8e5m2> || is_same<T, f16> || is_same<T, bf16>;
+
+template <bool condition, class IfTrue, class IfFalse>
+struct Choose {
+  using Type = IfTrue;
+};
+template <class IfTrue, class IfFalse>
+struct Choose<false, IfTrue, IfFalse> {
+  using Type = IfFalse;
+};
+
+template <class T>
+using ComputeType = typename Choose<is_narrow_float<T>, f32, T>::Type;
+
+template <class... Items>
+struct List {
+  static constexpr int count = sizeof...(Items);
+};
+
+template <int number>
+struct Stage {
+  static constexpr int value = number;
+};
+
+template <class Program, int stage>
+using TotalsOf = decltype(Program::totals(Stage<stage>{}));
+
+enum class Axis { none, row, column };
+enum class Reduction { sum, product, max, min, argmax, argmin };
+enum class Fault { none, index_out_of_range, division_by_zero };
+
+// How an offset moves over a run. An aligned run is contiguous and starts at a multiple of its own
+// size in bytes, or of 16 if it is longer.
+enum class Run { uniform, contiguous, aligned, scattered };
+
+enum class Use { load, store, store_per_group, add };
+
+template <int access_id, class Element, int address_word, Run run_kind, Use use_kind>
+struct Access {
+  using Type = Element;
+  static constexpr int id = access_id;       // its position in the host's list of accesses
+  static constexpr int word = address_word;  // the argument that holds the buffer's address
+  static constexpr Run run = run_kind;
+  static constexpr Use use = use_kind;
+};
+
+// Word 0 is the address of an int that takes the Fault, or null where a fault is to stop the
+// device.
+template <int count>
+struct Words {
+  i64 word[count];
+};
+
+}  // namespace rabbet

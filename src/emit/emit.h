@@ -1,0 +1,62 @@
+// Prints a kernel's scalar programs as C++ functors, the same for every target.
+// kernels/common/program.h describes what is printed and what a target must supply.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "ir/kernel.h"
+
+namespace rabbet::emit {
+
+struct EmitOptions {
+  // Columns in a run, a power of two. It must pass `is_legal_width` for each program.
+  int width = 1;
+  // Whether a stage keeps the values that later stages need in the run's Carry. If not, they
+  // compute them again, which needs the accumulators again. What a partner reads is always kept.
+  bool carry = true;
+};
+
+// The 64-bit words that a kernel takes: the fault address, one word for each buffer, then the sizes
+// that vary.
+class ArgumentWords {
+ public:
+  explicit ArgumentWords(const ir::Kernel& kernel);
+
+  // Returns the new word's position.
+  int add_size(std::int64_t value);
+  std::size_t count() const { return words_.size(); }
+
+  // Writes count() words for one launch.
+  void fill(std::span<void* const> buffers, void* fault, std::int64_t* words) const;
+
+ private:
+  std::vector<std::int64_t> words_;
+  std::vector<int> value_bytes_;  // for each buffer; 0 unless it goes by value
+};
+
+struct EmittedPrograms {
+  // Defines Index, Arguments, Program0, Program1, ... (one for each part) and Programs, the List of
+  // them. It belongs inside `namespace rabbet`, or a namespace within it, after the target's ops.h.
+  std::string source;
+  ArgumentWords arguments;
+};
+
+EmittedPrograms emit_programs(const ir::Kernel& kernel, const EmitOptions& options);
+
+// Whether no run of this width straddles two groups, and partners are whole runs or in one run.
+bool is_legal_width(const ir::Program& program, int width);
+
+enum class Run { uniform, contiguous, aligned, scattered };
+
+// How each access of the program moves over a run of this width, as it will be printed.
+std::vector<Run> access_runs(const ir::Kernel& kernel, const ir::Program& program, int width);
+
+int stage_count(const ir::Program& program);
+
+// The bytes of one element in the program's Carry, with `carry` on.
+int carried_bytes(const ir::Program& program);
+
+}  // namespace rabbet::emit

@@ -1,0 +1,72 @@
+// Cuts a graph into regions and host calls, and gives every stored value a place in a buffer.
+#pragma once
+
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "ir/graph.h"
+#include "ir/layout.h"
+
+namespace rabbet::fusion {
+
+struct Buffer {
+  enum class Kind {
+    input,        // `value` is the graph's input
+    allocation,   // from the host's allocator, since it outlives the run or a call may alias it
+    scratch,      // lives in the arena
+    call_result,  // `value` is the call's result
+  };
+  Kind kind;
+  ir::ValueId value;  // the value that fills it
+  DType dtype;
+  ir::Layout layout;  // of that value, at offset 0
+  int alignment = 16;
+  bool on_host = false;
+};
+
+// Where a value lies.
+struct Home {
+  int buffer;
+  ir::Layout layout;
+};
+
+struct Refusal {
+  std::vector<int> origins;  // in the whole graph's table
+  std::string reason;
+};
+
+// A connected piece of the graph as a graph of its own. Its inputs carry their layouts, and its
+// outputs are stores, which are the output spec. It updates an input only by scattering into it.
+// Names and origins aside, equal regions print as equal text; nodes keep their origin numbers, but
+// the table stays with the whole graph.
+struct Region {
+  ir::Graph graph;
+  std::vector<int> output_alignments;  // in bytes, counted up to 16
+};
+
+struct RegionStep {
+  Region region;
+  // The region's buffers: its inputs, then its outputs. Each starts at its layout's offset.
+  std::vector<Home> bindings;
+  std::string copy_reason;  // set if the region only copies
+};
+
+struct CallStep {
+  ir::NodeId node;
+  std::vector<Home> operands;
+  std::vector<int> results;  // buffers
+};
+
+struct Schedule {
+  std::vector<Buffer> buffers;  // the graph's inputs come first, in order
+  std::vector<std::variant<RegionStep, CallStep>> steps;
+  std::vector<Home> outputs;
+  std::vector<Refusal> refusals;
+};
+
+// The graph has concrete sizes, stored outputs and no dead nodes, and nothing computes with an
+// empty tensor. `inputs_overlap` says that an updated input may share memory with another input.
+Schedule form_regions(const ir::Graph& graph, bool inputs_overlap = false);
+
+}  // namespace rabbet::fusion

@@ -1,0 +1,47 @@
+// Ways to cut one region into kernels.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "fusion/region.h"
+#include "ir/kernel.h"
+#include "support/refusable.h"
+
+namespace rabbet::fusion {
+
+// How much of what follows a product goes into its kernel.
+enum class Epilogue { none, bias, pointwise, chains };
+
+struct SplitRule {
+  Epilogue epilogue = Epilogue::chains;
+  bool siblings_apart = false;
+  // Copies each operand of a product that a BLAS could not take in place.
+  bool dense_operands = false;
+  // If positive, reductions wider than this leave one partial result for each block of this many
+  // elements, and a second kernel finishes them.
+  std::int64_t block = 0;
+  // If set, a product's kernel grows only into kernels that this accepts. It must accept a product
+  // that is just stored in a dense matrix.
+  std::function<bool(const ir::Kernel&)> accepts;
+};
+
+struct SplitKernel {
+  ir::Kernel kernel;
+  // For each buffer of the kernel: the region's inputs count first, then its outputs, then the
+  // split's temporaries.
+  std::vector<int> buffers;
+  std::vector<int> origins;
+  std::string copy_reason;  // set if the kernel only copies
+};
+
+struct Split {
+  std::vector<SplitKernel> kernels;  // in the order in which they run
+  std::vector<std::int64_t> temporary_bytes;
+};
+
+// Refuses only a `block` that does not apply to the region.
+Refusable<Split> split_region(const Region& region, const SplitRule& rule);
+
+}  // namespace rabbet::fusion

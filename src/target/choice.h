@@ -1,0 +1,40 @@
+// The ways in which a target can fill a region's outputs.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "fusion/region.h"
+#include "target/target.h"
+
+namespace rabbet::target {
+
+struct ChoiceStep {
+  KernelPtr kernel;
+  Candidate candidate;
+  // For each buffer of the kernel: the region's inputs count first, then its outputs, then the
+  // choice's temporaries.
+  std::vector<int> buffers;
+  std::vector<int> origins;
+  std::string copy_reason;  // set if the step only copies
+};
+
+struct Choice {
+  std::string name;      // unique in its region and stable from shape to shape
+  StepKind kind;         // of its main step
+  std::string family;    // choices that cut the region in the same way share this
+  int fusion_rank = 0;   // 0 for the most fused family of its kind that is legal
+  std::string rejected;  // if set, the choice has no steps
+  double estimated_microseconds = 0;
+  std::vector<ChoiceStep> steps;
+  std::vector<std::int64_t> temporary_bytes;
+};
+
+struct RegionChoices {
+  std::vector<Choice> choices;  // the legal ones by estimate, at least one; then the rejected
+  std::vector<fusion::Refusal> refusals;  // fusions that no configuration can run
+};
+
+RegionChoices list_choices(const fusion::Region& region, const Target& target);
+
+}  // namespace rabbet::target

@@ -1,0 +1,96 @@
+// The interface that a target implements.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "ir/kernel.h"
+#include "runtime/device.h"
+#include "support/refusable.h"
+
+namespace rabbet::runtime {
+class KernelCache;
+}
+
+namespace rabbet::target {
+
+enum class StepKind { own_product, loop, library, host };
+
+// "template", "loop", "library" or "host".
+std::string_view name_of(StepKind kind);
+
+// Generated code for one kernel. It names its entry point itself, and equal text is equal code.
+struct Source {
+  std::string entry;
+  std::string text;
+};
+
+// A compiled source; each target knows its own kind. Making one needs no device.
+class Binary {
+ public:
+  virtual ~Binary() = default;
+};
+
+struct Generated {
+  std::vector<Source> sources;  // none for a library call
+  // Takes the binaries of those sources. Needs the device, activated; throws Error if it cannot.
+  std::function<std::shared_ptr<runtime::Launch>(std::span<const std::shared_ptr<Binary>>)> bind;
+};
+
+// One way to run a kernel.
+struct Candidate {
+  std::string name;  // stable from shape to shape, such as "pingpong_128x128_cluster2x1"
+  StepKind kind;
+  std::string rejected;  // why it cannot run this kernel; if set, nothing below counts
+  double estimated_microseconds = 0;
+  std::int64_t workspace_bytes = 0;
+  bool needs_verifying = false;  // never taken until it has been checked on the user's device
+  std::function<Generated()> generate;
+};
+
+using KernelPtr = std::shared_ptr<const ir::Kernel>;
+
+struct TargetOptions {
+  std::string architecture;  // what follows the colon in "cuda:sm_90a"; empty asks the device
+  int device_index = 0;
+  int threads = 0;  // on the CPU; 0 is OpenMP's default
+  bool allow_tf32 = false;
+  // Folders to search for the vendor's libraries, after the copies already in the process.
+  std::vector<std::string> library_folders;
+};
+
+class Target {
+ public:
+  virtual ~Target() = default;
+
+  // The catalogue of our own kernels as it applies to this one, rejected entries included, in any
+  // order. A loop kernel always has a candidate that is not rejected.
+  virtual std::vector<Candidate> own_candidates(const KernelPtr& kernel) const = 0;
+
+  // Library calls that compute exactly this product and its programs, best first, or a rejected
+  // entry that says why none does.
+  virtual std::vector<Candidate> library_candidates(const KernelPtr& kernel) const = 0;
+
+  // Whether the library has an epilogue for the kernel's program. It is cheap and needs no device.
+  virtual bool library_accepts(const ir::Kernel& kernel) const = 0;
+
+  // Block sizes worth trying if the kernel's reductions were left to a second kernel to finish:
+  // tile extents for a product, and for a loop kernel whatever fills the device. Often none.
+  virtual std::vector<std::int64_t> partial_blocks(const ir::Kernel& kernel) const = 0;
+
+  // Compiles in parallel through the cache. One source's failure is a refusal that holds the
+  // compiler's message; a missing compiler throws Error. `poll` is called now and then on this
+  // thread, and may throw to stop the work.
+  virtual std::vector<Refusable<std::shared_ptr<Binary>>> compile(
+      std::span<const Source> sources, runtime::KernelCache& cache,
+      const std::function<void()>& poll) const = 0;
+
+  // Null if the target only plans and compiles, as "cuda:sm_90a" does without such a GPU.
+  virtual const runtime::Device* device() const = 0;
+};
+
+}  // namespace rabbet::target
