@@ -1,0 +1,13 @@
+// Keeps cross-entropy's pick of the target's logit from forcing the logits into memory.
+#pragma once
+
+#include "ir/graph.h"
+
+namespace rabbet::passes {
+
+// Finds gathers of one element for each row from pointwise work on a product whose rows are also
+// reduced. The gather moves down through that work, and at the product it becomes
+// sum(select(iota == index, x, 0)): one more reduction over the same rows.
+ir::Graph pick_by_reduction(ir::Graph graph);
+
+}  // namespace rabbet::passes

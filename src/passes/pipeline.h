@@ -1,0 +1,30 @@
+// The passes that run between specialisation and the forming of regions, in their order.
+#pragma once
+
+#include <span>
+#include <string_view>
+
+#include "ir/graph.h"
+
+namespace rabbet::passes {
+
+struct PassOptions {
+  int sibling_limit = 4;
+};
+
+// Move the graph in: a pass with nothing to do hands it back untouched.
+struct Pass {
+  std::string_view name;
+  ir::Graph (*run)(ir::Graph graph, const PassOptions& options);
+};
+
+// They take a graph from `specialize`, and leave one that `fusion::form_regions` accepts.
+std::span<const Pass> pipeline();
+
+// Throws Error with the known names if there is no such pass.
+const Pass& pass_named(std::string_view name);
+
+// Runs every pass of the pipeline.
+ir::Graph run_pipeline(ir::Graph graph, const PassOptions& options = {});
+
+}  // namespace rabbet::passes
