@@ -19,6 +19,7 @@ find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(SQLite3 REQUIRED)
 find_package(Threads REQUIRED)
+find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 
 if(RABBET_TESTS)
   find_package(GTest REQUIRED)
@@ -39,6 +40,18 @@ rabbet_layer(tune USES target LINKS SQLite::SQLite3 nlohmann_json::nlohmann_json
 rabbet_layer(targets/cpu USES target)
 rabbet_layer(targets/cuda USES target)
 rabbet_layer(driver USES interpreter passes tune targets/cpu targets/cuda)
+
+target_include_directories(rabbet_support SYSTEM PRIVATE "${XXHASH_INCLUDE_DIR}")
+
+file(GLOB_RECURSE kernel_headers CONFIGURE_DEPENDS kernels/*.h kernels/*.cuh)
+set(embed_script "${PROJECT_SOURCE_DIR}/cmake/embed_kernels.cmake")
+add_custom_command(
+  OUTPUT kernel_headers.cpp
+  COMMAND "${CMAKE_COMMAND}" "-DKERNELS=${PROJECT_SOURCE_DIR}/kernels" -DOUTPUT=kernel_headers.cpp
+          -P "${embed_script}"
+  DEPENDS ${kernel_headers} "${embed_script}"
+  VERBATIM)
+target_sources(rabbet_runtime PRIVATE "${PROJECT_BINARY_DIR}/kernel_headers.cpp")
 
 if(RABBET_TESTS)
   add_subdirectory(tests)

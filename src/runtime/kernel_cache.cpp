@@ -1,0 +1,109 @@
+#include "runtime/kernel_cache.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <vector>
+
+#include "support/fail.h"
+#include "support/files.h"
+#include "support/hash.h"
+
+namespace rabbet::runtime {
+namespace {
+
+// An entry is the hash of its key and its binary, then the binary.
+constexpr std::size_t checksum_length = 32;
+
+// Code is loaded from an entry, so it counts only if nobody else can have written it.
+bool is_ours_alone(const Descriptor& file) {
+  struct stat status {};
+  return fstat(file.number(), &status) == 0 && status.st_uid == geteuid() &&
+         (status.st_mode & (S_IWGRP | S_IWOTH)) == 0;
+}
+
+struct Entry {
+  std::filesystem::path path;
+  std::filesystem::file_time_type last_used;
+  std::int64_t bytes;
+};
+
+std::vector<Entry> entries_of(const std::filesystem::path& folder) {
+  std::vector<Entry> entries;
+  std::error_code error;
+  for (const auto& file : std::filesystem::directory_iterator(folder, error)) {
+    const auto last_used = file.last_write_time(error);
+    const auto bytes = static_cast<std::int64_t>(file.file_size(error));
+    if (!error) {  // another process may have just removed it
+      entries.push_back({file.path(), last_used, bytes});
+    }
+  }
+  return entries;
+}
+
+}  // namespace
+
+KernelCache::KernelCache(std::filesystem::path folder, std::int64_t byte_limit)
+    : folder_(std::move(folder)), byte_limit_(byte_limit) {}
+
+std::optional<std::string> KernelCache::find(const std::string& key) const {
+  const std::filesystem::path path = folder_ / key;
+  try {
+    const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC), path);
+    if (!is_ours_alone(file)) {
+      return std::nullopt;
+    }
+    const std::string entry = file.read();
+    std::string binary = entry.substr(std::min(checksum_length, entry.size()));
+    if (!entry.starts_with(content_hash({key, binary}))) {
+      return std::nullopt;
+    }
+    futimens(file.number(), nullptr);
+    return binary;
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+void KernelCache::insert(const std::string& key, std::string_view binary) {
+  ++kernels_compiled_;
+  const std::string entry = content_hash({key, binary}).append(binary);
+  const std::lock_guard lock(inserting_);
+  try {
+    make_private_folder(folder_);
+    write_file(folder_ / key, entry);
+  } catch (const Error& error) {
+    warning_ = fmt::format(
+        "compiled kernels are not being kept ({}); set RABBET_CACHE_DIR to a folder of your own",
+        error.what());
+    return;
+  }
+  if (folder_bytes_) {
+    *folder_bytes_ += static_cast<std::int64_t>(entry.size());
+  }
+  if (!folder_bytes_ || *folder_bytes_ > byte_limit_) {
+    trim();
+  }
+}
+
+void KernelCache::trim() {
+  std::vector<Entry> entries = entries_of(folder_);
+  std::int64_t bytes = 0;
+  for (const Entry& entry : entries) {
+    bytes += entry.bytes;
+  }
+  if (bytes > byte_limit_) {
+    // Going well under the limit keeps the next count far off.
+    const std::int64_t goal = byte_limit_ / 4 * 3;
+    std::ranges::sort(entries, {}, &Entry::last_used);
+    for (auto oldest = entries.begin(); bytes > goal; ++oldest) {
+      unlink(oldest->path.c_str());
+      bytes -= oldest->bytes;
+    }
+  }
+  folder_bytes_ = bytes;
+}
+
+}  // namespace rabbet::runtime

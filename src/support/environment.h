@@ -1,0 +1,22 @@
+// All that Rabbet takes from environment variables.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+
+namespace rabbet::environment {
+
+// RABBET_CACHE_DIR, or the folder `rabbet` in the XDG cache.
+std::filesystem::path cache_folder();
+
+// RABBET_DUMP_DIR: where the IR after each pass and the generated source go.
+std::optional<std::filesystem::path> dump_folder();
+
+// Whether RABBET_LOG is set, to anything but 0.
+bool logs();
+
+// CXX, or "c++": the program that compiles CPU kernels.
+std::string cxx_compiler();
+
+}  // namespace rabbet::environment
