@@ -191,6 +191,15 @@ class Graph {
     return node(add(std::move(operation), std::move(operands), origin)).results.front();
   }
 
+  // Makes a node read another value of the same type. If that value is defined later, `keep` must
+  // restore the order.
+  void set_operand(NodeId id, std::size_t position, ValueId value) {
+    nodes_[id].operands[position] = value;
+  }
+
+  // Keeps only these nodes, in this order, and numbers nodes and values anew. Nothing is copied.
+  void keep(const std::vector<NodeId>& order);
+
   const std::vector<Node>& nodes() const { return nodes_; }
   const Node& node(NodeId id) const { return nodes_[id]; }
   int node_count() const { return static_cast<int>(nodes_.size()); }
