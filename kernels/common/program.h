@@ -20,7 +20,7 @@
 //     };
 //     using Accesses = List<Access0, Access1, Access2>;
 //
-//     struct Carry { op::Lanes<f32, width> v2; };  // one for each run, kept from stage to stage
+//     struct Carry { op::Lanes<f32, width> c0; };  // one for each run, kept from stage to stage
 //     struct Shared { f32 v5; };                   // one for each group
 //     struct Totals0 {                             // the reductions that stage 0 feeds
 //       op::Total<Reduction::sum, f32, width, axis> v4;
@@ -37,7 +37,7 @@
 //       auto v1 = op::load<Access1>(site);
 //       auto v2 = op::add(v0, v1);
 //       auto v3 = op::mul(v2, v2);
-//       carry.v2 = v2;
+//       carry.c0 = v2;
 //       op::accumulate(site, totals.v4, v3);
 //     }
 //     template <class Site>

@@ -53,6 +53,8 @@ class Index {
   // No value of the index is larger.
   Size bound() const;
   bool depends_on(int variable) const;
+  // Nothing if the index does not depend on it.
+  std::optional<Size> range_of(int variable) const;
   // Ascending, each once.
   std::vector<int> variables() const;
   // The factor of a variable that appears only whole (0 if it is absent), else nothing.
@@ -69,8 +71,14 @@ class Index {
   friend bool operator==(const Index& a, const Index& b) { return (a <=> b) == 0; }
 
  private:
+  struct Parts;
+
   void add_term(const Size& factor, Digit digit);
   void normalize();
+  // Moves all it can into the high part; the low part may still reach the base.
+  Parts split_at(const Size& base) const;
+  // A split at some divisor of `limit` whose low part stays below that divisor.
+  std::optional<Parts> split_below(const Size& limit) const;
 
   std::vector<Term> terms_;
   Size constant_;

@@ -144,6 +144,10 @@ struct Kernel {
 // 0 if the program reads no partner.
 std::int64_t partner_distance(const Program& program);
 
+// For each instruction, whether it gives every element of a group the same value. All false for a
+// program without groups.
+std::vector<bool> same_across_group(const Program& program);
+
 // The bytes that the kernel must move at the least: each buffer once.
 std::int64_t least_traffic(const Kernel& kernel);
 

@@ -1,0 +1,393 @@
+#include "emit/emit.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "emit/runs.h"
+#include "emit/stages.h"
+#include "support/fail.h"
+#include "support/overloaded.h"
+
+namespace rabbet::emit {
+namespace {
+
+using namespace ir::scalar;
+
+// Skeletons round extents up to whole tiles, so 32-bit indices keep a bit to spare.
+constexpr std::int64_t narrow_index_limit = std::int64_t{1} << 30;
+
+bool needs_wide_index(const ir::Kernel& kernel) {
+  const auto is_wide = [](const Size& size) { return size.value() >= narrow_index_limit; };
+  bool wide = false;
+  for (const ir::KernelBuffer& buffer : kernel.buffers) {
+    wide |= is_wide(buffer.elements);
+  }
+  for (const ir::Part& part : kernel.parts) {
+    wide |= is_wide(part.program.batch * part.program.rows * part.program.columns);
+    for (const ir::Instruction& instruction : part.program.instructions) {
+      const auto* position = instruction.as<Position>();
+      wide |= position != nullptr && is_wide(position->index.bound());
+    }
+  }
+  return wide;
+}
+
+std::string_view name_of(Run run) {
+  constexpr std::array names{"uniform", "contiguous", "aligned", "scattered"};
+  return names[static_cast<std::size_t>(run)];
+}
+
+std::string_view name_of(ir::Fault fault) {
+  constexpr std::array names{"none", "index_out_of_range", "division_by_zero"};
+  return names[static_cast<std::size_t>(fault)];
+}
+
+std::string variable_name(int variable) {
+  constexpr std::array names{"batch", "row", "column"};
+  return variable < ir::first_data_variable
+             ? names[variable]
+             : fmt::format("v{}", variable - ir::first_data_variable);
+}
+
+// ", v3, v7" for an offset that takes those indices from tensors.
+std::string data_variables(const ir::Index& offset, std::string_view type) {
+  std::string text;
+  for (const int variable : offset.variables()) {
+    if (variable >= ir::first_data_variable) {
+      text += fmt::format(", {}{}", type, variable_name(variable));
+    }
+  }
+  return text;
+}
+
+class ProgramPrinter {
+ public:
+  ProgramPrinter(const ir::Kernel& kernel, const ir::Program& program, const EmitOptions& options,
+                 ArgumentWords& arguments)
+      : kernel_(kernel),
+        program_(program),
+        width_(options.width),
+        arguments_(arguments),
+        runs_(analyse_runs(kernel, program, options.width)),
+        staging_(plan_stages(program, runs_.in_lanes, options.carry)) {}
+
+  std::string print(std::string_view name) {
+    line("struct {} {{", name);
+    print_constants();
+    print_indices();
+    print_state();
+    for (std::size_t number = 0; number < staging_.stages.size(); ++number) {
+      print_totals(number);
+      print_run(number);
+      print_finish(number);
+    }
+    line("}};");
+    return std::move(text_);
+  }
+
+ private:
+  template <class... Args>
+  void line(fmt::format_string<Args...> format, Args&&... args) {
+    text_ += fmt::format(format, std::forward<Args>(args)...);
+    text_ += '\n';
+  }
+
+  const ir::Instruction& at(int i) const { return program_.instructions[i]; }
+
+  std::string size_text(const Size& size) {
+    return size.varies()
+               ? fmt::format("Index(arguments.word[{}])", arguments_.add_size(size.value()))
+               : std::to_string(size.value());
+  }
+
+  std::string type_of(int i) const {
+    const std::string_view element = name_of(compute_type(at(i).dtype));
+    return runs_.in_lanes[i] ? fmt::format("op::Lanes<{}, width>", element) : std::string(element);
+  }
+
+  std::string as_lanes(int i) const {
+    return runs_.in_lanes[i] ? fmt::format("v{}", i) : fmt::format("op::lanes<width>(v{})", i);
+  }
+
+  void print_constants() {
+    const auto& grouping = program_.grouping;
+    std::string_view axis = "none";
+    if (grouping) {
+      axis = grouping->axis == ir::Axis::row ? "row" : "column";
+    }
+    line("  static constexpr int width = {};", width_);
+    line("  static constexpr int stages = {};", staging_.stages.size());
+    line("  static constexpr Axis axis = Axis::{};", axis);
+    line("  static constexpr int partner_distance = {};", ir::partner_distance(program_));
+    line("  using Index = KernelIndex;");
+    const std::array<std::pair<const char*, Size>, 4> extents{{
+        {"batches", program_.batch},
+        {"rows", program_.rows},
+        {"columns", program_.columns},
+        {"group_size", grouping ? grouping->size : Size(1)},
+    }};
+    for (const auto& [name, size] : extents) {
+      line("  RABBET_FUNCTION static Index {}(const Arguments& arguments) {{ return {}; }}", name,
+           size_text(size));
+    }
+  }
+
+  void print_offset(const ir::Index& offset) {
+    line(
+        "    RABBET_FUNCTION static Index offset(const Arguments& arguments, Index batch, "
+        "Index row, Index column{}) {{",
+        data_variables(offset, "Index "));
+    line("      return {};",
+         to_string(offset, variable_name, [this](const Size& size) { return size_text(size); }));
+    line("    }}");
+    line("  }};");
+  }
+
+  int first_stage(int i) const {
+    const auto has = [i](const std::vector<Line>& lines) {
+      return std::any_of(lines.begin(), lines.end(),
+                         [i](const Line& line) { return line.instruction == i; });
+    };
+    const auto found =
+        std::find_if(staging_.stages.begin(), staging_.stages.end(), [&](const Stage& stage) {
+          return has(stage.run) || has(stage.finish) ||
+                 std::find(stage.stores.begin(), stage.stores.end(), i) != stage.stores.end();
+        });
+    return static_cast<int>(found - staging_.stages.begin());
+  }
+
+  void print_indices() {
+    std::string list;
+    const auto print_access = [&](int i, int id, std::string_view use) {
+      const ir::Access& access = program_.accesses[id];
+      line("\n  struct Access{0} : Access<{0}, {1}, {2}, Run::{3}, Use::{4}> {{", id,
+           name_of(kernel_.buffers[access.buffer].dtype), 1 + access.buffer,
+           name_of(runs_.accesses[id]), use);
+      line("    static constexpr int stage = {};", first_stage(i));
+      print_offset(access.offset);
+      list += fmt::format("{}Access{}", list.empty() ? "" : ", ", id);
+    };
+    for (int i = 0; i < static_cast<int>(program_.instructions.size()); ++i) {
+      if (const auto* load = at(i).as<Load>(); load != nullptr && !goes_by_value(*load)) {
+        print_access(i, load->access, "load");
+      } else if (const auto* store = at(i).as<Store>()) {
+        const std::string_view plain = store->per_group ? "store_per_group" : "store";
+        print_access(i, store->access, store->accumulate ? "add" : plain);
+      } else if (const auto* position = at(i).as<Position>()) {
+        line("\n  struct Position{} {{", i);
+        line("    static constexpr Run run = Run::{};",
+             name_of(runs_.in_lanes[i] ? position_run(position->index, width_) : Run::uniform));
+        print_offset(position->index);
+      }
+    }
+    line("  using Accesses = List<{}>;", list);
+  }
+
+  bool goes_by_value(const Load& load) const {
+    return kernel_.buffers[program_.accesses[load.access].buffer].by_value;
+  }
+
+  void print_state() {
+    line("\n  struct Carry {{");
+    for (std::size_t field = 0; field < staging_.field_owners.size(); ++field) {
+      line("    {} c{};", type_of(staging_.field_owners[field]), field);
+    }
+    line("  }};\n  struct Shared {{");
+    for (const Stage& stage : staging_.stages) {
+      for (const int i : stage.published) {
+        line("    {} v{};", type_of(i), i);
+      }
+    }
+    line("  }};");
+  }
+
+  void print_totals(std::size_t number) {
+    const std::vector<int>& totals = staging_.stages[number].totals;
+    line("\n  struct Totals{} {{", number);
+    for (const int i : totals) {
+      line("    op::Total<Reduction::{}, {}, width, axis> v{};", name_of(at(i).as<Reduce>()->kind),
+           name_of(compute_type(at(at(i).operands[0]).dtype)), i);
+    }
+    line("    static constexpr int count = {};", totals.size());
+    line("    template <class F, class... Others>");
+    line("    RABBET_FUNCTION void each(F f, Others&... others) {{");
+    for (const int i : totals) {
+      line("      f(v{0}, others.v{0}...);", i);
+    }
+    line("    }}\n  }};");
+    line("  static Totals{0} totals(Stage<{0}>);", number);
+  }
+
+  void print_run(std::size_t number) {
+    const Stage& stage = staging_.stages[number];
+    line("\n  template <class Site>");
+    line(
+        "  RABBET_FUNCTION static void run(Stage<{0}>, Site& site, Carry& carry, "
+        "const Carry& partner, const Shared& shared, Totals{0}& totals) {{",
+        number);
+    print_lines(stage.run);
+    for (const int i : stage.carried) {
+      line("    carry.c{} = v{};", staging_.carry_field[i], i);
+    }
+    for (const int i : stage.totals) {
+      const std::vector<int>& operands = at(i).operands;
+      line("    op::accumulate(site, totals.v{}, {}{});", i, as_lanes(operands[0]),
+           operands.size() > 1 ? ", " + as_lanes(operands[1]) : "");
+    }
+    for (const int i : stage.stores) {
+      line("    {};", expression(i));
+    }
+    line("  }}");
+  }
+
+  void print_finish(std::size_t number) {
+    const Stage& stage = staging_.stages[number];
+    line("\n  template <class Site>");
+    line(
+        "  RABBET_FUNCTION static void finish(Stage<{0}>, Site& site, const Totals{0}& totals, "
+        "Shared& shared) {{",
+        number);
+    print_lines(stage.finish);
+    for (const int i : stage.published) {
+      line("    shared.v{0} = v{0};", i);
+    }
+    line("  }}");
+  }
+
+  void print_lines(const std::vector<Line>& lines) {
+    for (const auto& [i, source] : lines) {
+      if (source == Line::Source::carry) {
+        line("    auto v{} = carry.c{};", i, staging_.carry_field[i]);
+      } else if (source == Line::Source::shared) {
+        line("    auto v{0} = shared.v{0};", i);
+      } else if (at(i).as<Store>() != nullptr || at(i).as<Require>() != nullptr) {
+        line("    {};", expression(i));
+      } else {
+        line("    auto v{} = {};", i, expression(i));
+      }
+    }
+  }
+
+  std::string constant_text(const ir::Scalar& value, DType dtype) {
+    const std::string_view type = name_of(compute_type(dtype));
+    if (const auto* number = std::get_if<double>(&value)) {
+      if (std::isnan(*number)) {
+        return fmt::format("op::nan<{}>()", type);
+      }
+      if (std::isinf(*number)) {
+        return fmt::format("{}op::infinity<{}>()", *number < 0 ? "-" : "", type);
+      }
+      return fmt::format("{}({:#})", type, *number);
+    }
+    const Size& size = std::get<Size>(value);
+    if (size.varies()) {
+      return fmt::format("{}(site.arguments.word[{}])", type, arguments_.add_size(size.value()));
+    }
+    // The most negative integer has no literal.
+    return size == INT64_MIN ? fmt::format("{}({} - 1)", type, INT64_MIN + 1)
+                             : fmt::format("{}({})", type, size.value());
+  }
+
+  std::string apply_text(int i, MapOp op) const {
+    std::string operands;
+    for (const int operand : staging_.operands[i]) {
+      operands += fmt::format("{}v{}", operands.empty() ? "" : ", ", operand);
+    }
+    if (op == MapOp::cast) {
+      return fmt::format("op::cast<{}>({})", name_of(at(i).dtype), operands);
+    }
+    const bool is_multiply_add = op == MapOp::add && staging_.operands[i].size() == 3;
+    return fmt::format("op::{}({})", is_multiply_add ? "fma" : name_of(op), operands);
+  }
+
+  std::string load_text(const Load& load) const {
+    const ir::Access& access = program_.accesses[load.access];
+    if (goes_by_value(load)) {
+      return fmt::format("op::argument<{}>(site.arguments.word[{}])",
+                         name_of(kernel_.buffers[access.buffer].dtype), 1 + access.buffer);
+    }
+    return fmt::format("op::load<Access{}>(site{})", load.access,
+                       data_variables(access.offset, ""));
+  }
+
+  std::string store_text(const Store& store, int value) const {
+    const bool is_scalar = runs_.accesses[store.access] == Run::uniform;
+    return fmt::format("op::store<Access{}>(site, {}{})", store.access,
+                       is_scalar ? fmt::format("v{}", value) : as_lanes(value),
+                       data_variables(program_.accesses[store.access].offset, ""));
+  }
+
+  std::string expression(int i) {
+    const std::vector<int>& operands = at(i).operands;
+    return std::visit(
+        Overloaded{
+            [&](const Constant& constant) { return constant_text(constant.value, at(i).dtype); },
+            [&](const Position&) { return fmt::format("op::position<Position{}>(site)", i); },
+            [&](const Load& load) { return load_text(load); },
+            [&](const Accumulator& accumulator) {
+              return fmt::format("op::accumulator<{}>(site)", accumulator.member);
+            },
+            [&](const Apply& apply) { return apply_text(i, apply.op); },
+            [&](const Reduce&) { return fmt::format("op::result(totals.v{})", i); },
+            [&](const Partner&) {
+              const int field = staging_.carry_field[operands[0]];
+              return runs_.in_lanes[i]
+                         ? fmt::format("op::partner<partner_distance>(partner.c{})", field)
+                         : fmt::format("partner.c{}", field);
+            },
+            [&](const Require& require) {
+              return fmt::format("op::require<Fault::{}>(site, v{})", name_of(require.fault),
+                                 operands[0]);
+            },
+            [&](const Store& store) { return store_text(store, operands[0]); },
+        },
+        at(i).operation);
+  }
+
+  const ir::Kernel& kernel_;
+  const ir::Program& program_;
+  int width_;
+  ArgumentWords& arguments_;
+  Runs runs_;
+  Staging staging_;
+  std::string text_;
+};
+
+Staging stages_in_lanes(const ir::Program& program) {
+  return plan_stages(program, std::vector<bool>(program.instructions.size(), true), true);
+}
+
+}  // namespace
+
+EmittedPrograms emit_programs(const ir::Kernel& kernel, const EmitOptions& options) {
+  ArgumentWords arguments(kernel);
+  std::string programs;
+  std::string names;
+  for (std::size_t part = 0; part < kernel.parts.size(); ++part) {
+    const ir::Program& program = kernel.parts[part].program;
+    expect(is_legal_width(program, options.width), "a target picks a legal width");
+    const std::string name = fmt::format("Program{}", part);
+    programs += ProgramPrinter(kernel, program, options, arguments).print(name) + "\n";
+    names += (part == 0 ? "" : ", ") + name;
+  }
+  std::string source = fmt::format(
+      "using KernelIndex = {};\nusing Index = KernelIndex;\nusing Arguments = Words<{}>;\n\n"
+      "{}using Programs = List<{}>;\n",
+      needs_wide_index(kernel) ? "i64" : "i32", arguments.count(), programs, names);
+  return {std::move(source), std::move(arguments)};
+}
+
+int stage_count(const ir::Program& program) {
+  return static_cast<int>(stages_in_lanes(program).stages.size());
+}
+
+int carried_bytes(const ir::Program& program) {
+  int bytes = 0;
+  for (const int owner : stages_in_lanes(program).field_owners) {
+    bytes += byte_size(compute_type(program.instructions[owner].dtype));
+  }
+  return bytes;
+}
+
+}  // namespace rabbet::emit

@@ -1,0 +1,240 @@
+#include "emit/stages.h"
+
+#include <algorithm>
+#include <set>
+
+namespace rabbet::emit {
+namespace {
+
+using namespace ir::scalar;
+
+bool is_apply(const ir::Instruction& instruction, MapOp op) {
+  const auto* apply = instruction.as<Apply>();
+  return apply != nullptr && apply->op == op;
+}
+
+class Planner {
+ public:
+  Planner(const ir::Program& program, const std::vector<bool>& in_lanes, bool carry)
+      : program_(program),
+        in_lanes_(in_lanes),
+        carry_(carry),
+        facts_(program.instructions.size()) {}
+
+  Staging plan() {
+    const std::vector<bool> per_group = ir::same_across_group(program_);
+    for (int i = 0; i < count(); ++i) {
+      describe(i, per_group[i]);
+    }
+    form_multiply_adds();
+    for (int stage = 0; stage < last_stage() + 1; ++stage) {
+      plan_stage(stage);
+    }
+    assign_fields();
+    return std::move(staging_);
+  }
+
+ private:
+  struct Facts {
+    int ready = 0;            // the first stage whose `run` can have it
+    bool finished = false;    // one value for each group, made from reductions by a `finish`
+    bool is_bulk = false;     // made from data that differs at every point, so dear to make again
+    int computed_in = -1;     // the first stage whose `run` computes it
+    int last_carried = -1;    // the last stage that reads it from the run's own Carry
+    bool is_partner = false;  // other runs read it, so its field is never used again
+  };
+
+  int count() const { return static_cast<int>(facts_.size()); }
+  const ir::Instruction& at(int i) const { return program_.instructions[i]; }
+
+  void describe(int i, bool per_group) {
+    Facts& facts = facts_[i];
+    for (const int operand : at(i).operands) {
+      facts.ready = std::max(facts.ready, facts_[operand].ready);
+      facts.finished |= facts_[operand].finished;
+      facts.is_bulk |= facts_[operand].is_bulk;
+    }
+    const bool reduces = at(i).as<Reduce>() != nullptr;
+    facts.ready += reduces || at(i).as<Partner>() != nullptr ? 1 : 0;
+    facts.finished = per_group && (facts.finished || reduces);
+    if (const auto* load = at(i).as<Load>()) {
+      const ir::Index& offset = program_.accesses[load->access].offset;
+      const bool by_row = offset.depends_on(ir::row_variable) || !at(i).operands.empty();
+      facts.is_bulk |= offset.depends_on(ir::column_variable) && (by_row || program_.rows == 1);
+    }
+    facts.is_bulk = !per_group && (facts.is_bulk || at(i).as<Accumulator>() != nullptr);
+    staging_.operands.push_back(at(i).operands);
+  }
+
+  // A product that is used twice stays rounded, so that x * s - max(x * s) is exactly 0 at the
+  // maximum. Subtractions are left alone for the same reason, as the max may be another kernel's.
+  void form_multiply_adds() {
+    std::vector<int> uses(count());
+    for (const ir::Instruction& instruction : program_.instructions) {
+      for (const int operand : instruction.operands) {
+        ++uses[operand];
+      }
+    }
+    for (int i = 0; i < count(); ++i) {
+      if (!is_apply(at(i), MapOp::add) || !is_float(at(i).dtype)) {
+        continue;
+      }
+      for (const int side : {0, 1}) {
+        const int product = at(i).operands[side];
+        if (is_apply(at(product), MapOp::mul) && uses[product] == 1 &&
+            facts_[product].finished == facts_[i].finished) {
+          staging_.operands[i] = at(product).operands;
+          staging_.operands[i].push_back(at(i).operands[1 - side]);
+          break;
+        }
+      }
+    }
+  }
+
+  bool runs_in_finish(int i) const {
+    const auto* store = at(i).as<Store>();
+    return store != nullptr ? store->per_group : facts_[i].finished;
+  }
+
+  // The stage whose `run` or `finish` is the place for an instruction.
+  int stage_of(int i) const {
+    return runs_in_finish(i) ? std::max(facts_[i].ready - 1, 0) : facts_[i].ready;
+  }
+
+  int last_stage() const {
+    int last = 0;
+    for (int i = 0; i < count(); ++i) {
+      last = std::max(last, stage_of(i));
+    }
+    return last;
+  }
+
+  void plan_stage(int number) {
+    staging_.stages.emplace_back();
+    std::set<int> in_run;
+    std::set<int> in_finish;
+    for (int i = 0; i < count(); ++i) {
+      const bool feeds_next = at(i).as<Partner>() != nullptr && facts_[i].ready == number + 1;
+      if (feeds_next) {
+        need_in_run(at(i).operands[0], number, in_run);
+        facts_[at(i).operands[0]].is_partner = true;
+      }
+      if (stage_of(i) != number) {
+        continue;
+      }
+      const bool reduces = at(i).as<Reduce>() != nullptr;
+      if (reduces || (at(i).as<Store>() != nullptr && !runs_in_finish(i))) {
+        for (const int operand : at(i).operands) {
+          need_in_run(operand, number, in_run);
+        }
+        Stage& stage = staging_.stages.back();
+        (reduces ? stage.totals : stage.stores).push_back(i);
+      } else if (at(i).as<Require>() != nullptr && !runs_in_finish(i)) {
+        need_in_run(i, number, in_run);
+      }
+      if (runs_in_finish(i) && at(i).as<Store>() == nullptr) {
+        need_in_finish(i, number, in_finish);
+      }
+    }
+    plan_group_stores(number, in_finish);
+  }
+
+  void plan_group_stores(int number, std::set<int>& present) {
+    std::vector<Line> stores;
+    for (int i = 0; i < count(); ++i) {
+      if (at(i).as<Store>() != nullptr && runs_in_finish(i) && stage_of(i) == number) {
+        for (const int operand : at(i).operands) {
+          need_in_finish(operand, number, present);
+        }
+        stores.push_back({i, Line::Source::computed});
+      }
+    }
+    std::vector<Line>& lines = staging_.stages[number].finish;
+    lines.insert(lines.end(), stores.begin(), stores.end());
+  }
+
+  Line read_shared(int i) {
+    std::vector<int>& published = staging_.stages[stage_of(i)].published;
+    if (std::find(published.begin(), published.end(), i) == published.end()) {
+      published.push_back(i);
+    }
+    return {i, Line::Source::shared};
+  }
+
+  void need_in_run(int i, int number, std::set<int>& present) {
+    if (!present.insert(i).second) {
+      return;
+    }
+    Facts& facts = facts_[i];
+    Line line{i, Line::Source::computed};
+    if (facts.finished) {
+      line = read_shared(i);
+    } else if (facts.computed_in >= 0 && (facts.is_partner || (carry_ && facts.is_bulk))) {
+      facts.last_carried = number;
+      line.source = Line::Source::carry;
+    } else {
+      if (at(i).as<Partner>() == nullptr) {
+        for (const int operand : staging_.operands[i]) {
+          need_in_run(operand, number, present);
+        }
+      }
+      facts.computed_in = facts.computed_in >= 0 ? facts.computed_in : number;
+    }
+    staging_.stages[number].run.push_back(line);
+  }
+
+  void need_in_finish(int i, int number, std::set<int>& present) {
+    if (!present.insert(i).second) {
+      return;
+    }
+    Line line{i, Line::Source::computed};
+    if (facts_[i].finished && stage_of(i) < number) {
+      line = read_shared(i);
+    } else if (at(i).as<Reduce>() == nullptr) {
+      for (const int operand : staging_.operands[i]) {
+        need_in_finish(operand, number, present);
+      }
+    }
+    staging_.stages[number].finish.push_back(line);
+  }
+
+  // A stage reads the Carry before it writes, so a field is free in the stage that last reads it.
+  void assign_fields() {
+    staging_.carry_field.assign(count(), -1);
+    std::vector<int> holders;
+    for (int number = 0; number < static_cast<int>(staging_.stages.size()); ++number) {
+      for (int i = 0; i < count(); ++i) {
+        const Facts& facts = facts_[i];
+        if (facts.computed_in != number || (facts.last_carried < 0 && !facts.is_partner)) {
+          continue;
+        }
+        auto field = std::find_if(holders.begin(), holders.end(), [&](int holder) {
+          return !facts_[holder].is_partner && facts_[holder].last_carried <= number &&
+                 compute_type(at(holder).dtype) == compute_type(at(i).dtype) &&
+                 in_lanes_[holder] == in_lanes_[i];
+        });
+        if (field == holders.end()) {
+          field = holders.insert(field, i);
+        }
+        *field = i;
+        staging_.carry_field[i] = static_cast<int>(field - holders.begin());
+        staging_.stages[number].carried.push_back(i);
+      }
+    }
+    staging_.field_owners = holders;
+  }
+
+  const ir::Program& program_;
+  const std::vector<bool>& in_lanes_;
+  bool carry_;
+  std::vector<Facts> facts_;
+  Staging staging_;
+};
+
+}  // namespace
+
+Staging plan_stages(const ir::Program& program, const std::vector<bool>& in_lanes, bool carry) {
+  return Planner(program, in_lanes, carry).plan();
+}
+
+}  // namespace rabbet::emit

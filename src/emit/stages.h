@@ -1,0 +1,37 @@
+// Decides in which stage each instruction of a program runs, and what passes between stages.
+#pragma once
+
+#include <vector>
+
+#include "ir/kernel.h"
+
+namespace rabbet::emit {
+
+// How a function of the generated program comes by a value.
+struct Line {
+  enum class Source { computed, carry, shared };
+  int instruction;
+  Source source;
+};
+
+struct Stage {
+  std::vector<Line> run;       // for each run, operands first
+  std::vector<int> carried;    // then written to the Carry
+  std::vector<int> totals;     // the reductions that it feeds
+  std::vector<int> stores;     // and last of all, its stores
+  std::vector<Line> finish;    // for each group, its stores included
+  std::vector<int> published;  // then written to Shared
+};
+
+struct Staging {
+  std::vector<Stage> stages;
+  // Each instruction's operands. An add with three stands for a multiply-add.
+  std::vector<std::vector<int>> operands;
+  std::vector<int> carry_field;   // for each instruction, or -1
+  std::vector<int> field_owners;  // for each field of the Carry, an instruction that uses it
+};
+
+// `in_lanes` says which instructions vary over a run; only values that agree in it share a field.
+Staging plan_stages(const ir::Program& program, const std::vector<bool>& in_lanes, bool carry);
+
+}  // namespace rabbet::emit
