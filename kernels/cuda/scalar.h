@@ -1,0 +1,222 @@
+// Each scalar operation on one element.
+//
+// Those that epilogues lean on have no branch, so that the compiler can interleave the lanes. They
+// are within a few ulp of the true value, like eager's, and exact at zeros, infinities and NaN.
+#pragma once
+
+#include "cuda/lanes.h"
+
+// For long routines, which would take most of the compile time if each lane had a copy.
+#define RABBET_ROUTINE static __device__ __noinline__
+
+namespace rabbet::scalar {
+
+// Integers wrap, so their arithmetic is unsigned.
+template <class T>
+using Wrapping =
+    typename Choose<is_float<T>, T, typename Choose<sizeof(T) == 8, u64, u32>::Type>::Type;
+
+template <class T>
+RABBET_FUNCTION T add(T a, T b) {
+  return static_cast<T>(static_cast<Wrapping<T>>(a) + static_cast<Wrapping<T>>(b));
+}
+
+template <class T>
+RABBET_FUNCTION T sub(T a, T b) {
+  return static_cast<T>(static_cast<Wrapping<T>>(a) - static_cast<Wrapping<T>>(b));
+}
+
+template <class T>
+RABBET_FUNCTION T mul(T a, T b) {
+  return static_cast<T>(static_cast<Wrapping<T>>(a) * static_cast<Wrapping<T>>(b));
+}
+
+template <class T>
+RABBET_FUNCTION T neg(T a) {
+  return static_cast<T>(-static_cast<Wrapping<T>>(a));
+}
+
+template <class T>
+RABBET_FUNCTION T fma(T a, T b, T c) {
+  if constexpr (is_float<T>) {
+    return ::fma(a, b, c);
+  } else {
+    return add(mul(a, b), c);
+  }
+}
+
+template <class T>
+RABBET_FUNCTION T abs(T a) {
+  if constexpr (is_float<T>) {
+    return ::fabs(a);
+  } else if constexpr (is_same<T, u8> || is_same<T, boolean>) {
+    return a;
+  } else {
+    return a < 0 ? neg(a) : a;
+  }
+}
+
+template <class T>
+RABBET_FUNCTION T min(T a, T b) {
+  if constexpr (is_same<T, f32>) {
+    f32 result;
+    asm("min.NaN.f32 %0, %1, %2;" : "=f"(result) : "f"(a), "f"(b));
+    return result;
+  } else {
+    return a < b || a != a ? a : b;
+  }
+}
+
+template <class T>
+RABBET_FUNCTION T max(T a, T b) {
+  if constexpr (is_same<T, f32>) {
+    f32 result;
+    asm("max.NaN.f32 %0, %1, %2;" : "=f"(result) : "f"(a), "f"(b));
+    return result;
+  } else {
+    return a > b || a != a ? a : b;
+  }
+}
+
+// The special function unit's 1 / x and 2^x: one instruction each, with subnormals flushed.
+RABBET_FUNCTION f32 approximate_reciprocal(f32 x) {
+  f32 result;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
+  return result;
+}
+
+RABBET_FUNCTION f32 approximate_exp2(f32 x) {
+  f32 result;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
+  return result;
+}
+
+// One correction by the exact remainder makes the quotient the correctly rounded one in all but
+// about one case in a million. Lanes that share a divisor share the work on it.
+RABBET_FUNCTION f32 divide(f32 a, f32 b) {
+  const f32 scale = fabsf(b) < 0x1p-126F ? 0x1p24F : fabsf(b) > 0x1p126F ? 0.25F : 1.0F;
+  a *= scale;
+  b *= scale;
+  const f32 reciprocal = approximate_reciprocal(b);
+  const f32 rough = a * reciprocal;
+  const f32 corrected = fmaf(fmaf(-rough, b, a), reciprocal, rough);
+  // The correction spoils infinities and the sign of zero, which `rough` has right.
+  return fabsf(corrected) > 0.0F ? corrected : rough;
+}
+
+template <class T>
+RABBET_FUNCTION T div(T a, T b) {
+  if constexpr (is_same<T, f32>) {
+    return divide(a, b);
+  } else {
+    return static_cast<T>(a / b);
+  }
+}
+
+template <class T>
+RABBET_FUNCTION T rem(T a, T b) {
+  return static_cast<T>(a % b);
+}
+RABBET_ROUTINE f32 rem(f32 a, f32 b) {
+  return fmodf(a, b);
+}
+RABBET_ROUTINE f64 rem(f64 a, f64 b) {
+  return ::fmod(a, b);
+}
+
+inline constexpr f32 log2_e = 1.44269502F;
+inline constexpr f32 ln_2 = 0.693147182F;
+
+RABBET_FUNCTION f32 sigmoid(f32 x) {
+  const f32 exponent = x * -log2_e;
+  // Gives back what rounding took from the exponent. The bounds only matter for a huge x.
+  const f32 factor = __saturatef(fmaf(exponent, -ln_2, -x) + 0.5F) + 0.5F;
+  return approximate_reciprocal(fmaf(approximate_exp2(exponent), factor, 1.0F));
+}
+
+RABBET_FUNCTION f32 tanh(f32 x) {
+  const f32 square = x * x;
+  f32 series = fmaf(0.0156123871F, square, -0.0522116572F);
+  series = fmaf(series, square, 0.133131146F);
+  series = fmaf(series, square, -0.333325982F);
+  const f32 near_zero = x * fmaf(series, square, 1.0F);
+  const f32 grown = approximate_exp2(fabsf(x) * (2 * log2_e));
+  const f32 far = fmaf(approximate_reciprocal(grown + 1.0F), -2.0F, 1.0F);
+  return fabsf(x) >= 0.6F ? copysignf(far, x) : near_zero;
+}
+
+// Minimax fits: of erf(x) / x below 0.75, and of log2(erfc(x)) from there on.
+RABBET_FUNCTION f32 erf(f32 x) {
+  const f32 square = x * x;
+  f32 series = fmaf(0.00415877346F, square, -0.026360197F);
+  series = fmaf(series, square, 0.112737343F);
+  series = fmaf(series, square, -0.376119286F);
+  series = fmaf(series, square, 1.12837911F);
+  const f32 size = fabsf(x);
+  f32 exponent = fmaf(-0.00205813907F, size, 0.0243360009F);
+  exponent = fmaf(exponent, size, -0.136761248F);
+  exponent = fmaf(exponent, size, -0.931456745F);
+  exponent = fmaf(exponent, size, -1.6210798F);
+  exponent = fmaf(exponent, size, -0.00139722717F);
+  return size >= 0.75F ? copysignf(1.0F - approximate_exp2(exponent), x) : x * series;
+}
+
+// CUDA's own routines. Its f32 exp, log and rsqrt are short and have no branch.
+#define RABBET_FROM_CUDA(name, function, kind_for_f32, kind_for_f64) \
+  kind_for_f32 f32 name(f32 x) {                                     \
+    return function##f(x);                                           \
+  }                                                                  \
+  kind_for_f64 f64 name(f64 x) {                                     \
+    return ::function(x);                                            \
+  }
+
+RABBET_FROM_CUDA(floor, floor, RABBET_FUNCTION, RABBET_FUNCTION)
+RABBET_FROM_CUDA(ceil, ceil, RABBET_FUNCTION, RABBET_FUNCTION)
+RABBET_FROM_CUDA(trunc, trunc, RABBET_FUNCTION, RABBET_FUNCTION)
+RABBET_FROM_CUDA(round, rint, RABBET_FUNCTION, RABBET_FUNCTION)
+RABBET_FROM_CUDA(sqrt, sqrt, RABBET_FUNCTION, RABBET_FUNCTION)
+RABBET_FROM_CUDA(rsqrt, rsqrt, RABBET_FUNCTION, RABBET_FUNCTION)
+RABBET_FROM_CUDA(exp, exp, RABBET_FUNCTION, RABBET_ROUTINE)
+RABBET_FROM_CUDA(expm1, expm1, RABBET_FUNCTION, RABBET_ROUTINE)
+RABBET_FROM_CUDA(log, log, RABBET_FUNCTION, RABBET_ROUTINE)
+RABBET_FROM_CUDA(log1p, log1p, RABBET_FUNCTION, RABBET_ROUTINE)
+RABBET_FROM_CUDA(sin, sin, RABBET_ROUTINE, RABBET_ROUTINE)
+RABBET_FROM_CUDA(cos, cos, RABBET_ROUTINE, RABBET_ROUTINE)
+#undef RABBET_FROM_CUDA
+
+RABBET_ROUTINE f32 pow(f32 a, f32 b) {
+  return powf(a, b);
+}
+RABBET_ROUTINE f64 pow(f64 a, f64 b) {
+  return ::pow(a, b);
+}
+RABBET_ROUTINE f64 tanh(f64 x) {
+  return ::tanh(x);
+}
+RABBET_ROUTINE f64 erf(f64 x) {
+  return ::erf(x);
+}
+RABBET_ROUTINE f64 sigmoid(f64 x) {
+  return 1 / (1 + ::exp(-x));
+}
+
+template <class T>
+RABBET_FUNCTION T bit_not(T a) {
+  if constexpr (is_same<T, boolean>) {
+    return !a;
+  } else {
+    return static_cast<T>(~a);
+  }
+}
+
+// To a type that has arithmetic. A float reaches a short integer through a long one, and so wraps.
+template <class To, class From>
+RABBET_FUNCTION To convert(From value) {
+  if constexpr (is_float<From> && sizeof(To) < 4 && !is_same<To, boolean>) {
+    return static_cast<To>(static_cast<i64>(value));
+  } else {
+    return static_cast<To>(value);
+  }
+}
+
+}  // namespace rabbet::scalar

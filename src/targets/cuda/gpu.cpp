@@ -1,0 +1,90 @@
+#include "targets/cuda/gpu.h"
+
+#include <charconv>
+#include <string_view>
+
+#include "support/fail.h"
+#include "targets/cuda/driver_api.h"
+
+namespace rabbet::cuda {
+namespace {
+
+constexpr int oldest_capability = 80;
+constexpr int kibibyte = 1024;
+constexpr std::int64_t mebibyte = 1 << 20;
+
+// The share of the memory bus's peak that a copy reaches.
+constexpr double memory_efficiency = 0.895;
+
+double flops_per_multiprocessor(int capability) {
+  if (capability == 90) {
+    return 720e6 / 132;
+  }
+  if (capability == 80) {
+    return 260e6 / 108;
+  }
+  return capability / 10 == 10 ? 1400e6 / 148 : 1.2e6;
+}
+
+// 0 unless it reads like "sm_86" or "sm_90a".
+int capability_named(std::string_view name) {
+  if (!name.starts_with("sm_")) {
+    return 0;
+  }
+  name.remove_prefix(3);
+  if (name.ends_with('a')) {
+    name.remove_suffix(1);
+  }
+  int capability = 0;
+  const char* end = name.data() + name.size();
+  return std::from_chars(name.data(), end, capability).ptr == end ? capability : 0;
+}
+
+}  // namespace
+
+std::string Gpu::architecture() const {
+  return fmt::format("sm_{}{}", capability, is_hopper() ? "a" : "");
+}
+
+Gpu typical_gpu(const std::string& architecture) {
+  const int capability = capability_named(architecture);
+  if (capability < oldest_capability) {
+    fail("unknown CUDA architecture \"{}\": name one from sm_80 up, such as sm_90a", architecture);
+  }
+  const double flops = flops_per_multiprocessor(capability);
+  if (capability == 80) {
+    return {capability, 108, 163 * kibibyte, 164 * kibibyte, 40 * mebibyte, 1.8e6, 108 * flops};
+  }
+  if (capability / 10 == 9 || capability / 10 == 10) {
+    return {capability, 132, 227 * kibibyte, 228 * kibibyte, 50 * mebibyte, 3.0e6, 132 * flops};
+  }
+  return {capability, 128, 99 * kibibyte, 100 * kibibyte, 72 * mebibyte, 0.9e6, 128 * flops};
+}
+
+Gpu installed_gpu(int device_index) {
+  const DriverApi& api = driver_api();
+  int device = 0;
+  check(api.device_get(&device, device_index), fmt::format("looking for GPU {}", device_index));
+  const auto read = [&](DeviceAttribute attribute) {
+    int value = 0;
+    check(api.device_attribute(&value, attribute, device), "describing the GPU");
+    return value;
+  };
+  const int capability =
+      10 * read(DeviceAttribute::capability_major) + read(DeviceAttribute::capability_minor);
+  if (capability < oldest_capability) {
+    fail("GPU {} is an sm_{}, and Rabbet needs sm_80 or later", device_index, capability);
+  }
+  const int multiprocessors = read(DeviceAttribute::multiprocessors);
+  const double transfers_per_microsecond = 2e-3 * read(DeviceAttribute::memory_clock_khz);
+  const double bus_bytes = read(DeviceAttribute::memory_bus_bits) / 8.0;
+  return {.capability = capability,
+          .multiprocessors = multiprocessors,
+          .shared_bytes_per_block = read(DeviceAttribute::shared_bytes_per_block),
+          .shared_bytes_per_multiprocessor = read(DeviceAttribute::shared_bytes_per_multiprocessor),
+          .l2_bytes = read(DeviceAttribute::l2_bytes),
+          .bytes_per_microsecond = memory_efficiency * transfers_per_microsecond * bus_bytes,
+          .flops_per_microsecond = multiprocessors * flops_per_multiprocessor(capability)};
+}
+
+}  // namespace rabbet::cuda

@@ -1,0 +1,34 @@
+// What planning knows of a GPU, whether or not it is here.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace rabbet::cuda {
+
+// What any launch adds to an estimate.
+inline constexpr double launch_microseconds = 2;
+
+struct Gpu {
+  int capability;  // 90 for sm_90
+  int multiprocessors;
+  int shared_bytes_per_block;
+  int shared_bytes_per_multiprocessor;
+  std::int64_t l2_bytes;
+  double bytes_per_microsecond;  // that a copy sustains, reads and writes together
+  double flops_per_microsecond;  // that a 16-bit product sustains
+
+  // As the compiler names it, such as "sm_80" or "sm_90a".
+  std::string architecture() const;
+  bool is_hopper() const { return capability == 90; }
+  bool has_clusters() const { return capability >= 90; }
+  bool has_dependent_launch() const { return capability >= 90; }
+};
+
+// An H100 for "sm_90a", and a typical card for the others. Throws Error below sm_80.
+Gpu typical_gpu(const std::string& architecture);
+
+// Asks the driver. Throws Error if there is no such GPU, or it is older than sm_80.
+Gpu installed_gpu(int device_index);
+
+}  // namespace rabbet::cuda
