@@ -15,7 +15,8 @@ namespace rabbet {
 
 namespace ir {
 class Graph;
-}
+struct Handles;
+}  // namespace ir
 
 // A number for a constant of any dtype. A Size may vary.
 using Scalar = std::variant<double, Size>;
@@ -138,6 +139,8 @@ class BasicBuilder {
   Normalized rms_norm(V x, int axis_count = 1, std::optional<V> weight = {}, double epsilon = 1e-6);
 
  protected:
+  friend struct ir::Handles;
+
   BasicBuilder(ir::Graph& graph, int origin) : graph_(&graph), origin_(origin) {}
 
   ir::Graph* graph_;

@@ -16,9 +16,8 @@
 
 namespace rabbet {
 
-namespace ir {
-struct Handles;
-}
+// The longest text that Graph::from_text reads.
+inline constexpr std::size_t max_text_bytes = std::size_t{64} << 20;
 
 // A tensor in a graph. Cheap to copy.
 class Value {
@@ -72,6 +71,8 @@ class Graph : public BasicBuilder<Value> {
   const ir::Graph& ir() const { return *owned_; }
 
  private:
+  friend struct ir::Handles;
+
   explicit Graph(std::shared_ptr<ir::Graph> graph);
 
   std::shared_ptr<ir::Graph> owned_;
