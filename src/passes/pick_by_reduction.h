@@ -6,8 +6,8 @@
 namespace rabbet::passes {
 
 // Finds gathers of one element for each row from pointwise work on a product whose rows are also
-// reduced. The gather moves down through that work, and at the product it becomes
-// sum(select(iota == index, x, 0)): one more reduction over the same rows.
+// reduced. The gather moves down through the work that reads those reductions, and below them it
+// becomes sum(select(iota == index, x, 0)): one more reduction over the same rows.
 ir::Graph pick_by_reduction(ir::Graph graph);
 
 }  // namespace rabbet::passes

@@ -7,7 +7,7 @@ namespace rabbet::passes {
 
 // Applies the rules of `rules.h`, merges equal nodes (never stores or calls) and drops dead ones.
 // Afterwards nothing computes with an empty tensor, no reduction runs over an extent of 1, and no
-// product has K = 1. The graph's sizes must be concrete and its outputs stored.
-ir::Graph simplify(const ir::Graph& graph);
+// product has K = 1 or several results. The sizes must be concrete and the outputs stored.
+ir::Graph simplify(ir::Graph graph);
 
 }  // namespace rabbet::passes

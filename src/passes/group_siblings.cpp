@@ -1,0 +1,162 @@
+#include "passes/group_siblings.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "ir/dependencies.h"
+#include "passes/editor.h"
+#include "passes/node_order.h"
+#include "passes/shared_operand.h"
+
+namespace rabbet::passes {
+namespace {
+
+using ir::NodeId;
+using ir::ValueId;
+using Siblings = std::vector<Sibling>;
+
+// A product tries to join only this many of its family's latest groups. That keeps the time linear
+// where each member depends on the last, as the steps of a recurrent network do.
+constexpr std::size_t groups_tried = 4;
+
+// Node n is unit 2n + 1, and the reading of its operands is unit 2n. So even when one product
+// reads another directly, the path between them leaves their units.
+int unit_of(NodeId node) {
+  return 2 * node + 1;
+}
+
+ir::Dependencies dependencies_of(const ir::Graph& graph) {
+  const std::vector<NodeId> fixed = fixed_predecessors(graph);
+  std::vector<std::vector<int>> predecessors(2 * fixed.size());
+  for (NodeId id = 0; id < graph.node_count(); ++id) {
+    const ir::Node& node = graph.node(id);
+    int reader = unit_of(id);
+    if (node.as<ir::Contract>()) {
+      predecessors[reader].push_back(reader - 1);
+      --reader;
+    }
+    for (ValueId operand : node.operands) {
+      predecessors[reader].push_back(unit_of(graph.producer_id(operand)));
+    }
+    if (fixed[id] != no_node && node.as<ir::Call>()) {
+      predecessors[reader].push_back(unit_of(fixed[id]));
+    }
+  }
+  return ir::Dependencies(predecessors);
+}
+
+class Grouper {
+ public:
+  Grouper(const ir::Graph& graph, int limit)
+      : dependencies_(dependencies_of(graph)), limit_(limit), grouped_(graph.node_count()) {}
+
+  // Groups of two or more, from the members that are in no earlier group.
+  std::vector<Siblings> group(const Siblings& family) {
+    std::vector<Siblings> groups;
+    NodeId previous = no_node;
+    for (const Sibling& sibling : family) {
+      // A product such as x times its own transpose is in the family twice.
+      if (grouped_[sibling.product] ||
+          std::exchange(previous, sibling.product) == sibling.product) {
+        continue;
+      }
+      auto group = groups.end() - std::min(groups.size(), groups_tried);
+      while (group != groups.end() && !try_to_join(*group, sibling)) {
+        ++group;
+      }
+      if (group == groups.end()) {
+        groups.push_back({sibling});
+      }
+    }
+    std::erase_if(groups, [](const Siblings& group) { return group.size() == 1; });
+    return groups;
+  }
+
+ private:
+  bool try_to_join(Siblings& group, const Sibling& sibling) {
+    const int units[] = {unit_of(group.front().product), unit_of(sibling.product)};
+    if (std::ssize(group) >= limit_ || dependencies_.path_returns(units)) {
+      return false;
+    }
+    dependencies_.merge(units);
+    group.push_back(sibling);
+    grouped_[group.front().product] = true;
+    grouped_[sibling.product] = true;
+    return true;
+  }
+
+  ir::Dependencies dependencies_;
+  int limit_;
+  std::vector<bool> grouped_;
+};
+
+void merge(Editor& editor, const Siblings& group) {
+  const ir::Graph& graph = editor.graph();
+  const auto old_result = [&](const Sibling& sibling) {
+    return graph.node(sibling.product).results.front();
+  };
+  // Every member's shared operand would do. The one with the fewest views is the likeliest to be
+  // read in place.
+  const auto plainest =
+      std::min_element(group.begin(), group.end(), [](const Sibling& a, const Sibling& b) {
+        return a.views_of_result.size() < b.views_of_result.size();
+      });
+  ir::Contract contract;
+  std::vector<ValueId> operands{plainest->shared};
+  for (const Sibling& sibling : group) {
+    contract.dtypes.push_back(graph.dtype(old_result(sibling)));
+    operands.push_back(sibling.own);
+  }
+  editor.take_origin_of(old_result(group.front()));
+  const std::vector<ValueId> results =
+      editor.add_verbatim(std::move(contract), std::move(operands));
+
+  for (std::size_t i = 0; i < group.size(); ++i) {
+    editor.take_origin_of(old_result(group[i]));
+    ValueId result = results[i];
+    for (const ir::View& view : group[i].views_of_result) {
+      result = editor.add(view, {result});
+    }
+    editor.replace(old_result(group[i]), result);
+  }
+}
+
+}  // namespace
+
+ir::Graph group_siblings(ir::Graph graph, int limit) {
+  if (limit < 2) {
+    return graph;
+  }
+  const int old_node_count = graph.node_count();
+  Editor editor(graph);
+  std::vector<Siblings> families = find_families(editor);
+  // A product that could join two families goes where it need not be transposed.
+  std::stable_partition(families.begin(), families.end(), [](const Siblings& family) {
+    return std::any_of(family.begin(), family.end(),
+                       [](const Sibling& sibling) { return !sibling.transposed; });
+  });
+  if (!families.empty()) {
+    Grouper grouper(graph, limit);
+    for (const Siblings& family : families) {
+      for (const Siblings& group : grouper.group(family)) {
+        merge(editor, group);
+      }
+    }
+  }
+  if (graph.node_count() > old_node_count) {
+    editor.finish();
+  }
+  return graph;
+}
+
+std::vector<int> sibling_groups(const ir::Graph& graph) {
+  std::vector<int> sizes;
+  for (const ir::Node& node : graph.nodes()) {
+    if (node.as<ir::Contract>() && node.results.size() > 1) {
+      sizes.push_back(static_cast<int>(node.results.size()));
+    }
+  }
+  return sizes;
+}
+
+}  // namespace rabbet::passes

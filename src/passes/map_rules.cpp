@@ -1,0 +1,164 @@
+// Rules for elementwise operations.
+#include <cmath>
+
+#include "passes/rules.h"
+#include "passes/view_chain.h"
+
+namespace rabbet::passes {
+namespace {
+
+using ir::ValueId;
+
+const ir::Map* dtype_change(const ir::Node& node) {
+  const auto* map = node.as<ir::Map>();
+  return map != nullptr && (map->op == MapOp::cast || map->op == MapOp::convert) ? map : nullptr;
+}
+
+// Whether the value is sure to carry no more precision than its dtype has.
+bool is_rounded(const ir::Graph& graph, ValueId value) {
+  const ir::Node& base = graph.producer(base_of(graph, value));
+  const auto* map = base.as<ir::Map>();
+  return compute_type(graph.dtype(value)) == graph.dtype(value) || base.as<ir::Input>() ||
+         base.as<ir::Call>() || (map != nullptr && map->op == MapOp::cast);
+}
+
+bool holds_every_value(DType wide, DType narrow) {
+  if (narrow == DType::boolean) {
+    return true;
+  }
+  const bool same_kind =
+      is_float(narrow) ? wide == DType::f32 || wide == DType::f64 : is_integer(wide);
+  return same_kind && byte_size(wide) > byte_size(narrow);
+}
+
+// The number that fills this value, unless it may be another at the next call.
+std::optional<double> fixed_number(const ir::Graph& graph, ValueId value) {
+  const ir::Constant* constant = constant_of(graph, value);
+  if (constant == nullptr) {
+    return std::nullopt;
+  }
+  if (const Size* size = std::get_if<Size>(&constant->value)) {
+    return size->varies() ? std::nullopt : std::optional(static_cast<double>(size->value()));
+  }
+  return std::get<double>(constant->value);
+}
+
+// Whether op(x, number) is x. Among floats -0 + 0 is 0, so only one of the zeros is neutral.
+bool is_neutral(MapOp op, DType dtype, double number) {
+  switch (op) {
+    case MapOp::add:
+      return number == 0 && (!is_float(dtype) || std::signbit(number));
+    case MapOp::sub:
+    case MapOp::bit_or:
+    case MapOp::bit_xor:
+      return number == 0 && !std::signbit(number);
+    case MapOp::mul:
+    case MapOp::div:
+    case MapOp::pow:
+      return number == 1;
+    case MapOp::bit_and:
+      return number == (dtype == DType::boolean ? 1 : -1);
+    default:
+      return false;
+  }
+}
+
+bool commutes(MapOp op) {
+  return op == MapOp::add || op == MapOp::mul || op == MapOp::bit_and || op == MapOp::bit_or ||
+         op == MapOp::bit_xor;
+}
+
+}  // namespace
+
+Rewritten same_dtype(Editor& editor, ValueId value) {
+  const ir::Graph& graph = editor.graph();
+  const ir::Node& node = graph.producer(value);
+  const ir::Map* change = dtype_change(node);
+  if (change == nullptr || change->dtype != graph.dtype(node.operands[0]) ||
+      (change->op == MapOp::cast && !is_rounded(graph, node.operands[0]))) {
+    return std::nullopt;
+  }
+  return node.operands[0];
+}
+
+// A cast back still rounds, unless `same_dtype` finds that there is nothing to round.
+Rewritten widen_and_narrow(Editor& editor, ValueId value) {
+  const ir::Graph& graph = editor.graph();
+  const ir::Map* back = dtype_change(graph.producer(value));
+  if (back == nullptr) {
+    return std::nullopt;
+  }
+  const ir::Node& widening = graph.producer(graph.producer(value).operands[0]);
+  const ir::Map* there = dtype_change(widening);
+  if (there == nullptr || graph.dtype(widening.operands[0]) != back->dtype ||
+      !holds_every_value(there->dtype, back->dtype)) {
+    return std::nullopt;
+  }
+  return editor.map(back->op, back->dtype, {widening.operands[0]});
+}
+
+Rewritten neutral_operand(Editor& editor, ValueId value) {
+  const ir::Graph& graph = editor.graph();
+  const ir::Node& node = graph.producer(value);
+  const auto* map = node.as<ir::Map>();
+  if (map == nullptr || node.operands.size() != 2) {
+    return std::nullopt;
+  }
+  const auto neutral = [&](int side) {
+    const std::optional<double> number = fixed_number(graph, node.operands[side]);
+    return number && is_neutral(map->op, map->dtype, *number);
+  };
+  if (neutral(1)) {
+    return node.operands[0];
+  }
+  return commutes(map->op) && neutral(0) ? Rewritten(node.operands[1]) : std::nullopt;
+}
+
+Rewritten decided_select(Editor& editor, ValueId value) {
+  const ir::Node& node = editor.graph().producer(value);
+  const auto* map = node.as<ir::Map>();
+  if (map == nullptr || map->op != MapOp::select) {
+    return std::nullopt;
+  }
+  const std::optional<double> condition = fixed_number(editor.graph(), node.operands[0]);
+  if (!condition) {
+    return std::nullopt;
+  }
+  return node.operands[*condition != 0 ? 1 : 2];
+}
+
+Rewritten map_of_expands(Editor& editor, ValueId value) {
+  const ir::Graph& graph = editor.graph();
+  const ir::Node& node = graph.producer(value);
+  if (!node.as<ir::Map>()) {
+    return std::nullopt;
+  }
+  std::vector<ValueId> sources;
+  for (ValueId operand : node.operands) {
+    if (!graph.producer(operand).as_view<ir::Expand>()) {
+      return std::nullopt;
+    }
+    sources.push_back(graph.producer(operand).operands[0]);
+  }
+
+  Shape distinct(graph.shape(value).size(), 1);
+  for (ValueId source : sources) {
+    for (std::size_t axis = 0; axis < distinct.size(); ++axis) {
+      if (graph.shape(source)[axis] != 1) {
+        distinct[axis] = graph.shape(source)[axis];
+      }
+    }
+  }
+  if (distinct == graph.shape(value)) {
+    return std::nullopt;
+  }
+
+  const ir::Map map = *node.as<ir::Map>();
+  for (ValueId& source : sources) {
+    source = editor.expand(source, distinct);
+  }
+  const ValueId computed = editor.add(map, std::move(sources));
+  return editor.expand(computed, graph.shape(value));
+}
+
+}  // namespace rabbet::passes

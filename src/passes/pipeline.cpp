@@ -1,0 +1,58 @@
+#include "passes/pipeline.h"
+
+#include <string>
+#include <utility>
+
+#include "passes/group_siblings.h"
+#include "passes/pick_by_reduction.h"
+#include "passes/simplify.h"
+#include "passes/split_packed_products.h"
+#include "passes/store_outputs.h"
+#include "support/fail.h"
+
+namespace rabbet::passes {
+namespace {
+
+template <ir::Graph (*pass)(ir::Graph)>
+ir::Graph run_alone(ir::Graph graph, const PassOptions&) {
+  return pass(std::move(graph));
+}
+
+template <ir::Graph (*pass)(ir::Graph, int)>
+ir::Graph run_with_limit(ir::Graph graph, const PassOptions& options) {
+  return pass(std::move(graph), options.sibling_limit);
+}
+
+}  // namespace
+
+std::span<const Pass> pipeline() {
+  static constexpr Pass passes[] = {
+      {"store_outputs", run_alone<store_outputs>},
+      {"simplify", run_alone<simplify>},
+      {"pick_by_reduction", run_alone<pick_by_reduction>},
+      {"split_packed_products", run_with_limit<split_packed_products>},
+      {"group_siblings", run_with_limit<group_siblings>},
+  };
+  return passes;
+}
+
+const Pass& pass_named(std::string_view name) {
+  std::string known;
+  for (const Pass& pass : pipeline()) {
+    if (pass.name == name) {
+      return pass;
+    }
+    known += known.empty() ? "" : ", ";
+    known += pass.name;
+  }
+  fail("there is no pass named '{}'; the passes are {}", name, known);
+}
+
+ir::Graph run_pipeline(ir::Graph graph, const PassOptions& options) {
+  for (const Pass& pass : pipeline()) {
+    graph = pass.run(std::move(graph), options);
+  }
+  return graph;
+}
+
+}  // namespace rabbet::passes

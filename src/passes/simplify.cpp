@@ -1,0 +1,147 @@
+#include "passes/simplify.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "passes/editor.h"
+#include "passes/node_order.h"
+#include "passes/view_chain.h"
+
+namespace rabbet::passes {
+namespace {
+
+using ir::NodeId;
+using ir::ValueId;
+
+bool is_on_host(const ir::Graph& graph, ValueId base) {
+  const ir::Node& node = graph.producer(base);
+  if (const auto* call = node.as<ir::Call>()) {
+    return call->results[base - node.results.front()].on_host;
+  }
+  const auto* input = node.as<ir::Input>();
+  return input != nullptr && input->tensor.on_host;
+}
+
+// Whether the user can see this operand's memory and strides, and not only its values.
+bool is_pinned_operand(const ir::Graph& graph, const ir::Node& node, ValueId operand) {
+  return reads_memory(node) || (node.as<ir::Call>() && is_on_host(graph, base_of(graph, operand)));
+}
+
+// The views on the way from memory to an output or a pinned operand. They stay as they were
+// written, since even the stride of an axis of extent 1 shows.
+std::vector<bool> pinned_views(const ir::Graph& graph) {
+  std::vector<bool> pinned(graph.value_count());
+  const auto pin = [&](ValueId value) {
+    const ValueId base = base_of(graph, value);
+    if (has_own_memory(graph.producer(base))) {
+      for (; value != base; value = graph.producer(value).operands.front()) {
+        pinned[value] = true;
+      }
+    }
+  };
+  std::for_each(graph.outputs.begin(), graph.outputs.end(), pin);
+  for (const ir::Node& node : graph.nodes()) {
+    for (ValueId operand : node.operands) {
+      if (is_pinned_operand(graph, node, operand)) {
+        pin(operand);
+      }
+    }
+  }
+  return pinned;
+}
+
+class Simplifier {
+ public:
+  explicit Simplifier(ir::Graph& graph)
+      : graph_(graph),
+        editor_(graph),
+        pinned_(pinned_views(graph)),
+        simplest_(graph.value_count()) {
+    std::iota(simplest_.begin(), simplest_.end(), 0);
+  }
+
+  void run() {
+    const std::vector<bool> live = live_nodes(graph_);
+    for (NodeId id = 0; id < std::ssize(live); ++id) {
+      if (live[id]) {
+        visit(id);
+      }
+    }
+    for (ir::Update& update : graph_.updates) {
+      update.value = simplest_[update.value];
+    }
+    std::erase_if(graph_.updates, [&](const ir::Update& update) {
+      return update.value == update.input || element_count(graph_.shape(update.input)) == 0;
+    });
+    editor_.finish();
+  }
+
+ private:
+  void visit(NodeId id) {
+    const ir::Node& node = graph_.node(id);
+    if (has_own_memory(node)) {
+      simplify_operands(id);
+      return;
+    }
+    const ValueId value = node.results.front();
+    editor_.take_origin_of(value);
+    if (pinned_[value]) {
+      simplest_[value] = simplest_copy(value);
+      return;
+    }
+    simplify_operands(id);
+    if (node.results.size() > 1) {
+      take_apart(id);
+    } else {
+      replace(value, editor_.simplest(value));
+    }
+  }
+
+  void simplify_operands(NodeId id) {
+    const ir::Node& node = graph_.node(id);
+    for (std::size_t i = 0; i < node.operands.size(); ++i) {
+      if (!is_pinned_operand(graph_, node, node.operands[i])) {
+        graph_.set_operand(id, i, simplest_[node.operands[i]]);
+      }
+    }
+  }
+
+  // What those who want only the values of a pinned view read in its place.
+  ValueId simplest_copy(ValueId view) {
+    const ir::Node& node = graph_.producer(view);
+    const ValueId operand = node.operands.front();
+    if (reads_memory(node) || simplest_[operand] == operand) {
+      return editor_.simplest(view);
+    }
+    return editor_.add(node.operation, {simplest_[operand]});
+  }
+
+  // The rules know products with one result. `group_siblings` joins them again.
+  void take_apart(NodeId id) {
+    const ir::Node product = graph_.node(id);
+    for (std::size_t i = 0; i < product.results.size(); ++i) {
+      const ValueId result = product.results[i];
+      replace(result, editor_.add(ir::Contract{{graph_.dtype(result)}},
+                                  {product.operands[0], product.operands[i + 1]}));
+    }
+  }
+
+  void replace(ValueId value, ValueId simpler) {
+    simplest_[value] = simpler;
+    editor_.replace(value, simpler);
+  }
+
+  ir::Graph& graph_;
+  Editor editor_;
+  std::vector<bool> pinned_;
+  std::vector<ValueId> simplest_;
+};
+
+}  // namespace
+
+ir::Graph simplify(ir::Graph graph) {
+  Simplifier(graph).run();
+  return graph;
+}
+
+}  // namespace rabbet::passes

@@ -1,0 +1,71 @@
+#include "passes/view_chain.h"
+
+#include <algorithm>
+
+#include "ir/layout.h"
+
+namespace rabbet::passes {
+namespace {
+
+using ir::ValueId;
+
+ir::Layout base_layout(const ir::Graph& graph, ValueId base) {
+  const ir::Node& node = graph.producer(base);
+  if (const auto* input = node.as<ir::Input>()) {
+    return {graph.shape(base), input->tensor.strides, 0};
+  }
+  if (const auto* store = node.as<ir::Store>()) {
+    return {graph.shape(base), store->strides, 0};
+  }
+  if (const auto* call = node.as<ir::Call>()) {
+    return {graph.shape(base), call->results[base - node.results.front()].strides, 0};
+  }
+  return ir::contiguous_layout(graph.shape(base));
+}
+
+}  // namespace
+
+bool has_own_memory(const ir::Node& node) {
+  return node.as<ir::Input>() || node.as<ir::Store>() || node.as<ir::Call>();
+}
+
+ValueId base_of(const ir::Graph& graph, ValueId value) {
+  while (graph.producer(value).as<ir::View>()) {
+    value = graph.producer(value).operands.front();
+  }
+  return value;
+}
+
+const ir::Constant* constant_of(const ir::Graph& graph, ValueId value) {
+  return graph.producer(base_of(graph, value)).as<ir::Constant>();
+}
+
+std::optional<ValueId> last_copy(const ir::Graph& graph, ValueId value) {
+  std::vector<ValueId> views;
+  for (; graph.producer(value).as<ir::View>(); value = graph.producer(value).operands.front()) {
+    views.push_back(value);
+  }
+  if (views.empty()) {
+    return std::nullopt;
+  }
+  std::reverse(views.begin(), views.end());
+
+  std::optional<ValueId> copy;
+  ir::Layout layout = base_layout(graph, value);
+  for (ValueId view : views) {
+    if (auto viewed = ir::apply_view(layout, *graph.producer(view).as<ir::View>())) {
+      layout = std::move(*viewed);
+    } else {
+      layout = ir::contiguous_layout(graph.shape(view));
+      copy = view;
+    }
+  }
+  return copy;
+}
+
+bool reads_memory(const ir::Node& node) {
+  const auto* call = node.as<ir::Call>();
+  return node.as_view<ir::AsStrided>() || (call != nullptr && call->aliases);
+}
+
+}  // namespace rabbet::passes
