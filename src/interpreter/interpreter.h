@@ -1,7 +1,7 @@
 // Evaluates a graph in float64, one node at a time: the reference that all else is checked against.
 //
-// Floats are rounded only by `cast`, and for a comparison of narrow floats. Constants have fp32
-// precision unless they are f64.
+// Floats are rounded only by `cast`, for a comparison, and by a `convert` that must lose something:
+// into fp8, or from f64 or an integer to fp32 precision. Constants other than f64 have that too.
 #pragma once
 
 #include <functional>

@@ -20,9 +20,14 @@ struct Tensor {
 
   std::int64_t count() const;
   double as_double(std::int64_t element) const;
+  void copy_element(std::int64_t to, const Tensor& source, std::int64_t from);
 };
 
 std::vector<std::int64_t> values_of(const std::vector<Size>& sizes);
+
+// The offset of each element, in row-major order.
+std::vector<std::int64_t> offsets_of(std::span<const std::int64_t> shape,
+                                     std::span<const std::int64_t> strides);
 
 // Strides are in elements. Writing rounds to the tensor's dtype.
 Tensor read_tensor(const void* memory, DType dtype, std::span<const std::int64_t> shape,

@@ -1,0 +1,174 @@
+#include "interpreter/arithmetic.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "interpreter/scalars.h"
+
+namespace rabbet::interpreter {
+namespace {
+
+// What does not fit is left open by C++ and PyTorch alike; this is what x86 gives for an i64.
+std::int64_t truncated(double value) {
+  const bool fits = value >= -0x1p63 && value < 0x1p63;
+  return fits ? static_cast<std::int64_t>(value) : std::numeric_limits<std::int64_t>::min();
+}
+
+std::int64_t integer_element(const Tensor& from, std::int64_t i, DType to) {
+  if (!is_float(from.dtype)) {
+    return wrap_to(to, from.integers[i]);
+  }
+  if (to == DType::boolean) {
+    return from.floats[i] != 0 ? 1 : 0;
+  }
+  return wrap_to(to, truncated(from.floats[i]));
+}
+
+double float_element(const Tensor& from, std::int64_t i, const ir::Map& map) {
+  double value = from.as_double(i);
+  if (map.dtype != DType::f64 && from.dtype == DType::f64) {
+    value = round_to(DType::f32, value);
+  } else if (map.dtype != DType::f64 && !is_float(from.dtype)) {
+    value = static_cast<float>(from.integers[i]);  // By way of a double it would round twice.
+  }
+  const bool rounds = map.op == MapOp::cast || byte_size(map.dtype) == 1;
+  return rounds ? round_to(map.dtype, value) : value;
+}
+
+template <class T>
+bool compare(MapOp op, T a, T b) {
+  switch (op) {
+    case MapOp::eq:
+      return a == b;
+    case MapOp::ne:
+      return a != b;
+    case MapOp::lt:
+      return a < b;
+    default:
+      return a <= b;
+  }
+}
+
+bool compare_elements(MapOp op, const Tensor& a, const Tensor& b, std::int64_t i) {
+  if (is_float(a.dtype)) {
+    return compare(op, round_to(a.dtype, a.floats[i]), round_to(b.dtype, b.floats[i]));
+  }
+  return compare(op, a.integers[i], b.integers[i]);
+}
+
+// Whether element `later` displaces the `best` so far.
+bool beats(ReduceKind kind, const Tensor& tensor, std::int64_t later, std::int64_t best) {
+  const bool seeks_largest = kind == ReduceKind::max || kind == ReduceKind::argmax;
+  const std::int64_t low = seeks_largest ? best : later;
+  const std::int64_t high = seeks_largest ? later : best;
+  if (!is_float(tensor.dtype)) {
+    return tensor.integers[low] < tensor.integers[high];
+  }
+  return !std::isnan(tensor.floats[best]) &&
+         (std::isnan(tensor.floats[later]) || tensor.floats[low] < tensor.floats[high]);
+}
+
+// For each element of a reduction's operand, the result that it feeds and its index there.
+struct Groups {
+  std::vector<std::int64_t> result, index;
+};
+
+Groups groups_of(const ir::Reduce& reduce, const Tensor& operand, const Tensor& result) {
+  const std::vector<std::int64_t> dense =
+      values_of(contiguous_strides({result.shape.begin(), result.shape.end()}));
+  std::vector<std::int64_t> result_strides = dense;
+  std::vector<std::int64_t> index_strides(dense.size(), 0);
+  std::int64_t stride = 1;
+  for (auto axis = reduce.axes.rbegin(); axis != reduce.axes.rend(); ++axis) {
+    result_strides[*axis] = 0;
+    index_strides[*axis] = stride;
+    stride *= operand.shape[*axis];
+  }
+  Groups groups{offsets_of(operand.shape, result_strides),
+                offsets_of(operand.shape, index_strides)};
+  for (std::size_t i = 0; i < groups.result.size() && reduce.block > 0; ++i) {
+    groups.result[i] += groups.index[i] / reduce.block * dense[reduce.axes.front()];
+  }
+  return groups;
+}
+
+}  // namespace
+
+void combine_element(MapOp op, Tensor& target, std::int64_t to, const Tensor& source,
+                     std::int64_t from) {
+  if (target.floats.empty()) {
+    target.integers[to] =
+        apply_to_integers(op, target.dtype, target.integers[to], source.integers[from]);
+  } else {
+    target.floats[to] = apply_to_floats(op, target.floats[to], source.floats[from]);
+  }
+}
+
+Tensor evaluate_map(const ir::Map& map, const std::vector<const Tensor*>& operands) {
+  const Tensor& first = *operands.front();
+  const Tensor& last = *operands.back();
+  const bool changes_dtype = map.op == MapOp::cast || map.op == MapOp::convert;
+  Tensor result = Tensor::zeros(map.dtype, first.shape);
+  const std::int64_t count = result.count();
+  for (std::int64_t i = 0; i < count; ++i) {
+    if (changes_dtype && is_float(map.dtype)) {
+      result.floats[i] = float_element(first, i, map);
+    } else if (changes_dtype) {
+      result.integers[i] = integer_element(first, i, map.dtype);
+    } else if (is_comparison(map.op)) {
+      result.integers[i] = compare_elements(map.op, first, last, i) ? 1 : 0;
+    } else if (map.op == MapOp::select) {
+      result.copy_element(i, first.integers[i] != 0 ? *operands[1] : last, i);
+    } else {
+      result.copy_element(i, first, i);
+      combine_element(map.op, result, i, last, i);
+    }
+  }
+  return result;
+}
+
+void evaluate_reduce(const ir::Reduce& reduce, const Tensor& operand, Tensor& result) {
+  const Groups groups = groups_of(reduce, operand, result);
+  if (reduce.kind == ReduceKind::sum || reduce.kind == ReduceKind::product) {
+    const MapOp op = reduce.kind == ReduceKind::sum ? MapOp::add : MapOp::mul;
+    std::ranges::fill(result.floats, op == MapOp::add ? 0 : 1);
+    std::ranges::fill(result.integers, op == MapOp::add ? 0 : 1);
+    for (std::int64_t i = 0; i < std::ssize(groups.result); ++i) {
+      combine_element(op, result, groups.result[i], operand, i);
+    }
+    return;
+  }
+  std::vector<std::int64_t> winners(result.count(), -1);
+  for (std::int64_t i = 0; i < std::ssize(groups.result); ++i) {
+    std::int64_t& winner = winners[groups.result[i]];
+    if (winner < 0 || beats(reduce.kind, operand, i, winner)) {
+      winner = i;
+    }
+  }
+  for (std::int64_t group = 0; group < std::ssize(winners); ++group) {
+    if (gives_index(reduce.kind)) {
+      result.integers[group] = groups.index[winners[group]];
+    } else {
+      result.copy_element(group, operand, winners[group]);
+    }
+  }
+}
+
+void evaluate_product(const Tensor& left, const Tensor& right, Tensor& result) {
+  const std::int64_t rows = left.shape[1];
+  const std::int64_t depth = left.shape[2];
+  const std::int64_t columns = right.shape[2];
+  for (std::int64_t row = 0; row < left.shape[0] * rows; ++row) {
+    double* sums = result.floats.data() + row * columns;
+    for (std::int64_t k = 0; k < depth; ++k) {
+      const double factor = left.floats[row * depth + k];
+      const double* terms = right.floats.data() + (row / rows * depth + k) * columns;
+      for (std::int64_t column = 0; column < columns; ++column) {
+        sums[column] += factor * terms[column];
+      }
+    }
+  }
+}
+
+}  // namespace rabbet::interpreter

@@ -1,0 +1,21 @@
+// The primitives that compute new values, as opposed to moving them.
+#pragma once
+
+#include <vector>
+
+#include "interpreter/tensor.h"
+#include "ir/graph.h"
+
+namespace rabbet::interpreter {
+
+Tensor evaluate_map(const ir::Map& map, const std::vector<const Tensor*>& operands);
+
+// These fill a result that arrives as zeros of the right type.
+void evaluate_reduce(const ir::Reduce& reduce, const Tensor& operand, Tensor& result);
+void evaluate_product(const Tensor& left, const Tensor& right, Tensor& result);
+
+// Sets target[to] to `op` of itself and source[from].
+void combine_element(MapOp op, Tensor& target, std::int64_t to, const Tensor& source,
+                     std::int64_t from);
+
+}  // namespace rabbet::interpreter
