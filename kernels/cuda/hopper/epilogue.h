@@ -1,0 +1,264 @@
+// Runs a part's program over a consumer's accumulators.
+//
+// Each warp cuts its strips into *spans*, the fewest columns that hold whole chunks, groups and
+// pairs of partners, and takes one span through all stages before the next. So only one span's
+// Carry is ever live.
+#pragma once
+
+#include "cuda/hopper/groups.h"
+#include "cuda/hopper/site.h"
+
+namespace rabbet::hopper {
+
+// What a consumer's warp keeps from tile to tile.
+template <class Config>
+struct Warp {
+  int number;  // among all consumers' warps
+  ChunkStorer<Config> storer;
+  Merger<Config> merger;
+
+  RABBET_FUNCTION Warp(const TensorMaps<Config>& maps, int warp)
+      : number(warp), storer(maps, warp), merger(warp) {}
+  RABBET_FUNCTION int consumer() const { return number / 4; }
+};
+
+template <class Part, class... A>
+RABBET_FUNCTION constexpr int count_chunked_loads(List<A...>, int stage) {
+  return ((is_chunked<Part, A> && A::use == Use::load && A::stage == stage ? 1 : 0) + ... + 0);
+}
+
+// How many of the stages before this one load chunks.
+template <class Part>
+RABBET_FUNCTION constexpr int loading_stages_before(int stage) {
+  int count = 0;
+  for (int earlier = 0; earlier < stage; ++earlier) {
+    count += count_chunked_loads<Part>(typename Part::Program::Accesses{}, earlier) > 0 ? 1 : 0;
+  }
+  return count;
+}
+
+template <class Config, class Part, class Arguments>
+class Epilogue {
+ public:
+  using Shape = Geometry<Config>;
+
+  // Starts the tile's first loads, so it belongs before the main loop.
+  RABBET_FUNCTION Epilogue(const Arguments& arguments, Tile tile, Warp<Config>& warp)
+      : warp_(warp),
+        loader_(warp.number),
+        corner_{arguments, tile.batch, tile.row + first_row(warp), tile.column} {
+    vectors_.fetch(corner_);
+    if constexpr (span_steps > 0) {
+#pragma unroll
+      for (int step = 0; step < memory.load_slots; ++step) {
+        request(0, step);
+      }
+#pragma unroll
+      for (int panel = 0; panel < Shape::panels; ++panel) {
+        loader_.template prefetch<width>(strip_of(panel * spans_across));
+      }
+    }
+  }
+
+  // Belongs between the main loop and `run`.
+  RABBET_FUNCTION void publish_vectors() {
+    vectors_.publish(warp_.consumer());
+  }
+
+  // A long program is compiled for the first few spans only, and the others move up in turn.
+  RABBET_FUNCTION void run(const typename Shape::Accumulators& accumulators) {
+    constexpr int per_pass = spans / plan.passes;
+    Products products[spans];
+#pragma unroll
+    for (int span = 0; span < spans; ++span) {
+      products[span] = products_of(accumulators[span / spans_across], span % spans_across);
+    }
+#pragma unroll 1
+    for (int pass = 0; pass < plan.passes; ++pass) {
+#pragma unroll
+      for (int i = 0; i < per_pass; ++i) {
+        SpanState state;
+        run_stages<0>(pass * per_pass + i, products[i], state);
+      }
+#pragma unroll
+      for (int i = per_pass; i < spans; ++i) {
+        products[i - per_pass] = products[i];
+      }
+    }
+  }
+
+ private:
+  using Program = typename Part::Program;
+  using Holder = Holders<Part>;
+  template <int stage>
+  using SiteOf = Site<Config, Part, Arguments, stage>;
+
+  static constexpr PartPlan plan = Part::plan;
+  static constexpr Memory memory = Config::memory;
+  static constexpr int width = part_width<Config, Part>;
+  static constexpr int spans_across = width / plan.span;
+  static constexpr int spans = Shape::panels * spans_across;
+  static constexpr int span_runs = plan.span / 4;
+  static constexpr int span_chunks = plan.span / memory.chunk;
+  static constexpr int chunk_runs = memory.chunk / 4;
+  // A step loads what one stage needs of one chunk.
+  static constexpr int span_steps = loading_stages_before<Part>(Program::stages) * span_chunks;
+
+  struct Products {
+    op::Lanes<f32, 2> run[span_runs][plan.members];
+  };
+  struct Carries {
+    typename Program::Carry run[span_runs];
+  };
+  struct SpanState {
+    Carries carries;
+    typename Program::Shared shared[Holder::count];
+  };
+
+  RABBET_FUNCTION static int first_row(const Warp<Config>& warp) {
+    return Config::tiling.pingpong ? 0 : warp.consumer() * Shape::consumer_rows;
+  }
+
+  RABBET_FUNCTION static Products products_of(const float (&panel)[Config::tiling.columns / 2],
+                                              int span) {
+    Products products;
+#pragma unroll
+    for (int i = 0; i < span_runs * plan.members; ++i) {
+      const int at = (i / span_runs * width + span * plan.span) / 2 + i % span_runs * 2;
+      products.run[i % span_runs][i / span_runs] = {{panel[at], panel[at + 1]}};
+    }
+    return products;
+  }
+
+  // Both within the consumer's part of the tile.
+  RABBET_FUNCTION int row_of_span(unsigned span) const {
+    return span / spans_across * panel_rows + warp_.number % 4 * warp_rows;
+  }
+  RABBET_FUNCTION static int column_of_span(unsigned span) {
+    return span % spans_across * plan.span;
+  }
+
+  RABBET_FUNCTION Strip<Part, Arguments> strip_of(int span) const {
+    return corner_.moved(row_of_span(span), column_of_span(span));
+  }
+
+  // `row` and `column` count from the span's corner.
+  template <int stage>
+  RABBET_FUNCTION SiteOf<stage> site_at(int span, int row, int column) const {
+    const auto strip = strip_of(span);
+    const bool has_second = !plan.odd_columns || strip.has_column(column + 1);
+    const int inside = strip.has(row, column) ? (has_second ? 2 : 1) : 0;
+    return {{strip.arguments, strip.batch, strip.row + row, strip.column + column, inside, false},
+            warp_.consumer(),
+            row_of_span(span) + row,
+            column_of_span(span) + column};
+  }
+
+  // The step counts from this span's first, and may lie in a later span or beyond the tile.
+  RABBET_FUNCTION void request(int span, int step) const {
+    span += step / span_steps;
+    step %= span_steps;
+    if (span < spans) {
+      request_stages<0>(span, step);
+    }
+    commit_piece_loads();
+  }
+
+  template <int stage>
+  RABBET_FUNCTION void request_stages(int span, int step) const {
+    constexpr int earlier = loading_stages_before<Part>(stage);
+    if (step / span_chunks == earlier) {
+      loader_.request(span * span_steps + step, stage,
+                      strip_of(span).moved(0, step % span_chunks * memory.chunk));
+    }
+    if constexpr (stage + 1 < Program::stages) {
+      request_stages<stage + 1>(span, step);
+    }
+  }
+
+  RABBET_FUNCTION static int partner_of(int run) {
+    constexpr int distance = Program::partner_distance / 8 * 2;
+    if constexpr (distance == 0) {
+      return run;
+    } else {
+      return run / distance % 2 == 0 ? run + distance : run - distance;
+    }
+  }
+
+  template <int stage>
+  RABBET_FUNCTION void run_stages(int span, const Products& products, SpanState& state) {
+    constexpr int earlier = loading_stages_before<Part>(stage);
+    const Carries before = state.carries;
+    TotalsOf<Program, stage> totals[Holder::count];
+#pragma unroll
+    for (int chunk = 0; chunk < span_chunks; ++chunk) {
+      typename SiteOf<stage>::Held held;
+      if constexpr (loading_stages_before<Part>(stage + 1) > earlier) {
+        const int step = earlier * span_chunks + chunk;
+        loader_.template receive<Part, stage>(span * span_steps + step, held);
+        request(span, step + memory.load_slots);
+      }
+#pragma unroll
+      for (int i = 0; i < chunk_runs; ++i) {
+        const int run = chunk * chunk_runs + i;
+        auto site = site_at<stage>(span, row_of_run(run), column_of_run(run));
+        site.held = &held;
+        site.held_run = i;
+#pragma unroll
+        for (int member = 0; member < plan.members; ++member) {
+          site.products[member] = products.run[run][member];
+        }
+        Program::run(Stage<stage>{}, site, state.carries.run[run], before.run[partner_of(run)],
+                     state.shared[Holder::of_run(run)], totals[Holder::of_run(run)]);
+      }
+      warp_.storer.template send<stage>(strip_of(span).moved(0, chunk * memory.chunk), held);
+    }
+    if constexpr (Program::axis != Axis::none) {
+      finish<stage>(span, totals, state);
+    }
+    if constexpr (stage + 1 < Program::stages) {
+      run_stages<stage + 1>(span, products, state);
+    }
+  }
+
+  template <int stage, class Totals>
+  RABBET_FUNCTION void finish(int span, Totals (&totals)[Holder::count], SpanState& state) {
+    constexpr bool deals = Program::axis == Axis::row && Program::stages == 1 &&
+                           Totals::count > 0 && plan.group >= warp_rows && plan.span == 64;
+    if constexpr (deals) {
+      const Totals dealt = warp_.merger.template merge_and_deal<Part>(totals);
+      finish_at<stage>(span, 0, 2 * lane_number(), dealt, state.shared[0]);
+    } else {
+      if constexpr (Totals::count > 0) {
+        warp_.merger.template merge_all<Part>(totals);
+      }
+#pragma unroll
+      for (int holder = 0; holder < Holder::count; ++holder) {
+        const int run = Holder::first_run(holder);
+        finish_at<stage>(span, row_of_run(run), column_of_run(run), totals[holder],
+                         state.shared[holder]);
+      }
+    }
+  }
+
+  // Whoever holds a group's first element makes its stores.
+  template <int stage, class Totals>
+  RABBET_FUNCTION void finish_at(int span, int row, int column, const Totals& totals,
+                                 typename Program::Shared& shared) const {
+    auto site = site_at<-1>(span, row, column);
+    if constexpr (Program::axis == Axis::row) {
+      site.stores_for_group = unsigned(first_row(warp_) + site.local_row) % plan.group == 0;
+    } else {
+      site.stores_for_group = unsigned(column) % plan.group == 0 &&
+                              (plan.group_blocks == 1 || Shape::cluster_column() == 0);
+    }
+    Program::finish(Stage<stage>{}, site, totals, shared);
+  }
+
+  Warp<Config>& warp_;
+  ChunkLoader<Config> loader_;
+  Strip<Part, Arguments> corner_;
+  Vectors<Config, Part> vectors_;
+};
+
+}  // namespace rabbet::hopper

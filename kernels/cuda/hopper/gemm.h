@@ -1,0 +1,103 @@
+// The matrix product for Hopper: persistent blocks of one producer and two or three consumers.
+//
+// The producer warpgroup has the copy engine fill a ring of operand tiles. Cooperating consumers
+// split each tile's rows. In ping-pong they take whole tiles in turn, so that one's epilogue runs
+// while the other multiplies.
+#pragma once
+
+#include "cuda/hopper/epilogue.h"
+#include "cuda/hopper/pipeline.h"
+
+namespace rabbet::hopper {
+
+template <class Config>
+RABBET_FUNCTION void initialize_barriers() {
+  using Shape = Geometry<Config>;
+  constexpr int readers = 4 * Shape::sharers * (Shape::multicasts ? Shape::cluster : 1);
+  if (threadIdx.x < Config::memory.stages) {
+    Shape::full(threadIdx.x).initialize(1);
+    Shape::empty(threadIdx.x).initialize(readers);
+  }
+  if (Config::memory.exchange_bytes > 0 && threadIdx.x < 8 * Config::tiling.consumers) {
+    Shape::exchanged(threadIdx.x / 2, threadIdx.x % 2).initialize(1);
+  }
+  publish_barriers<(Shape::cluster > 1)>();
+}
+
+template <class Config, class Arguments>
+RABBET_FUNCTION void produce(const TensorMaps<Config>& maps, const Arguments& arguments,
+                             int steps) {
+  const TileOrder<Config, Arguments> order(arguments);
+  Producer<Config> producer(maps);
+  wait_for_previous_kernel();
+#pragma unroll 1
+  for (unsigned patch = order.first_patch(); patch < order.patches(); patch += order.clusters()) {
+    order.visit(patch, [&](auto part, Tile tile) { producer.load(part, tile, steps); });
+  }
+  producer.drain();
+}
+
+template <class Config, class Arguments>
+RABBET_FUNCTION void consume(const TensorMaps<Config>& maps, const Arguments& arguments, int steps,
+                             int warp_number) {
+  constexpr bool pingpong = Config::tiling.pingpong;
+  constexpr int both = 2 * warpgroup_threads;
+  const TileOrder<Config, Arguments> order(arguments);
+  Warp<Config> warp(maps, warp_number);
+  const int consumer = warp.consumer();
+  Multiplier<Config> multiplier(consumer);
+  unsigned patch = order.first_patch();
+  if (pingpong && consumer == 1) {
+    patch += order.clusters();
+    multiplier.skip(steps);
+  }
+  wait_for_previous_kernel();
+  let_next_kernel_start();
+
+#pragma unroll 1
+  for (; patch < order.patches(); patch += (pingpong ? 2 : 1) * order.clusters()) {
+    order.visit(patch, [&](auto part, Tile tile) {
+      Epilogue<Config, decltype(part), Arguments> epilogue(arguments, tile, warp);
+      typename Geometry<Config>::Accumulators accumulators;
+      // Taking turns also keeps a consumer from mistaking an earlier lap of the ring for its own.
+      if (pingpong && patch != order.first_patch()) {
+        sync_threads(turn_barrier + consumer, both);
+      }
+      multiplier.start(accumulators, steps);
+      if (pingpong && patch + order.clusters() < order.patches()) {
+        signal_threads(turn_barrier + 1 - consumer, both);
+      }
+      multiplier.finish(accumulators);
+      epilogue.publish_vectors();
+      epilogue.run(accumulators);
+    });
+    if (pingpong) {
+      multiplier.skip(steps);
+    }
+  }
+  warp.storer.drain();
+}
+
+// A block has 128 threads for each consumer, then 128 for the producer. `steps` is the depth in
+// units of 64, rounded up.
+template <class Config, class Arguments>
+RABBET_FUNCTION void gemm(const TensorMaps<Config>& maps, const Arguments& arguments, int steps) {
+  constexpr int consumers = Config::tiling.consumers;
+  // The shuffle tells the compiler that the whole warp has the same value.
+  const int warp = __shfl_sync(~0U, threadIdx.x / warp_threads, 0);
+  if (warp == 4 * consumers && lane_number() < Config::tiling.maps) {
+    prefetch_map(maps.map[lane_number()]);
+  }
+  initialize_barriers<Config>();
+  if (warp >= 4 * consumers) {
+    give_up_registers<consumers == 2 ? 40 : 32>();
+    if (warp == 4 * consumers && is_elected()) {
+      produce(maps, arguments, steps);
+    }
+  } else {
+    take_registers<consumers == 2 ? 232 : 160>();
+    consume(maps, arguments, steps, warp);
+  }
+}
+
+}  // namespace rabbet::hopper

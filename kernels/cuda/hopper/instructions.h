@@ -1,0 +1,215 @@
+// Hopper's instructions for barriers and for moving data. Shared memory goes by 32-bit address.
+#pragma once
+
+#include "cuda/ops.h"
+
+namespace rabbet::hopper {
+
+struct alignas(128) TensorMap {
+  unsigned char opaque[128];
+};
+
+extern __shared__ __align__(1024) unsigned char shared_memory[];
+
+RABBET_FUNCTION unsigned shared_address(int offset) {
+  return static_cast<unsigned>(__cvta_generic_to_shared(shared_memory)) + offset;
+}
+
+template <class T>
+RABBET_FUNCTION T& shared_at(int offset) {
+  return *reinterpret_cast<T*>(shared_memory + offset);
+}
+
+// The same place in another block of the cluster.
+RABBET_FUNCTION unsigned address_in_block(unsigned address, int rank) {
+  unsigned remote;
+  asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(remote) : "r"(address), "r"(rank));
+  return remote;
+}
+
+// True in one lane of a converged warp, and always the same one.
+RABBET_FUNCTION bool is_elected() {
+  unsigned elected;
+  asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }"
+               : "=r"(elected));
+  return elected != 0;
+}
+
+RABBET_FUNCTION void sync_threads(int name, int threads) {
+  asm volatile("bar.sync %0, %1;" ::"r"(name), "r"(threads) : "memory");
+}
+
+RABBET_FUNCTION void signal_threads(int name, int threads) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(name), "r"(threads) : "memory");
+}
+
+// An mbarrier, which counts arrivals and bytes.
+struct Barrier {
+  static constexpr int bytes = 8;
+  unsigned address;
+
+  RABBET_FUNCTION void initialize(int arrivals) const {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(arrivals));
+  }
+
+  RABBET_FUNCTION void arrive() const {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory");
+  }
+
+  RABBET_FUNCTION void arrive_in_block(int rank) const {
+    asm volatile(
+        "mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(address_in_block(address, rank))
+        : "memory");
+  }
+
+  RABBET_FUNCTION void arrive_expecting(int byte_count) const {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address),
+                 "r"(byte_count)
+                 : "memory");
+  }
+
+  // Returns once the phase of this parity has ended. Parity 1 counts as ended at the start.
+  RABBET_FUNCTION void wait(unsigned parity) const {
+    asm volatile(
+        "{ .reg .pred p;\n"
+        "again: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1;\n"
+        "@!p bra again; }" ::"r"(address),
+        "r"(parity)
+        : "memory");
+  }
+};
+
+// Makes new barriers visible to the copy engine and to every thread that may use them.
+template <bool in_cluster>
+RABBET_FUNCTION void publish_barriers() {
+  asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+  __syncthreads();
+  if constexpr (in_cluster) {
+    asm volatile("barrier.cluster.arrive.relaxed.aligned; barrier.cluster.wait.aligned;" ::
+                     : "memory");
+  }
+}
+
+// Both addresses lie in the receiving block. The barrier counts the four bytes.
+RABBET_FUNCTION void send_word(unsigned address, unsigned word, unsigned barrier) {
+  asm volatile(
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [%0], %1, [%2];" ::"r"(
+          address),
+      "r"(word), "r"(barrier)
+      : "memory");
+}
+
+// A place in a tensor map; `inner` runs along memory.
+struct BoxCorner {
+  int inner, outer, batch;
+};
+
+RABBET_FUNCTION void prefetch_map(const TensorMap& map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
+}
+
+RABBET_FUNCTION void load_box(unsigned to, const TensorMap& map, BoxCorner at, Barrier barrier) {
+  asm volatile(
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%2, %3, %4}], [%5];" ::"r"(to),
+      "l"(&map), "r"(at.inner), "r"(at.outer), "r"(at.batch), "r"(barrier.address)
+      : "memory");
+}
+
+// Writes to the same address, and signals the same barrier, in each block of the mask.
+RABBET_FUNCTION void multicast_box(unsigned to, const TensorMap& map, BoxCorner at, Barrier barrier,
+                                   unsigned short blocks) {
+  asm volatile(
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      ".multicast::cluster [%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(to),
+      "l"(&map), "r"(at.inner), "r"(at.outer), "r"(at.batch), "r"(barrier.address), "h"(blocks)
+      : "memory");
+}
+
+// Each thread that wrote a box calls this before the box is stored.
+RABBET_FUNCTION void show_writes_to_copy_engine() {
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+RABBET_FUNCTION void store_box(const TensorMap& map, BoxCorner at, unsigned from) {
+  asm volatile(
+      "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];" ::"l"(&map),
+      "r"(at.inner), "r"(at.outer), "r"(at.batch), "r"(from)
+      : "memory");
+}
+
+RABBET_FUNCTION void commit_box_stores() {
+  asm volatile("cp.async.bulk.commit_group;" ::: "memory");
+}
+
+// Until all but the thread's last `pending` commits have read their shared memory.
+template <int pending>
+RABBET_FUNCTION void wait_for_box_stores() {
+  asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(pending) : "memory");
+}
+
+// Writes zeros, and reads nothing, unless `inside`.
+template <int bytes>
+RABBET_FUNCTION void load_piece(unsigned to, const void* from, bool inside) {
+  if constexpr (bytes == 16) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
+                 "r"(inside ? 16 : 0)
+                 : "memory");
+  } else {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %3, %2;" ::"r"(to), "l"(from),
+                 "r"(inside ? bytes : 0), "n"(bytes)
+                 : "memory");
+  }
+}
+
+RABBET_FUNCTION void commit_piece_loads() {
+  asm volatile("cp.async.commit_group;" ::: "memory");
+}
+
+template <int pending>
+RABBET_FUNCTION void wait_for_piece_loads() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(pending) : "memory");
+}
+
+RABBET_FUNCTION void prefetch_line(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
+// Four 8x8 matrices of 16-bit elements, laid out as an accumulator is. Lane 8 * i + r gives the
+// address of row r of matrix i.
+template <class T>
+RABBET_FUNCTION void load_matrices(unsigned address, Packed<T, 2>* pairs) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(pairs[0].word[0]), "=r"(pairs[1].word[0]), "=r"(pairs[2].word[0]),
+                 "=r"(pairs[3].word[0])
+               : "r"(address)
+               : "memory");
+}
+
+template <class T>
+RABBET_FUNCTION void store_matrices(unsigned address, const Packed<T, 2>* pairs) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(address),
+               "r"(pairs[0].word[0]), "r"(pairs[1].word[0]), "r"(pairs[2].word[0]),
+               "r"(pairs[3].word[0])
+               : "memory");
+}
+
+template <class T>
+RABBET_FUNCTION void store_matrices_transposed(unsigned address, const Packed<T, 2>* pairs) {
+  asm volatile(
+      "stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(address),
+      "r"(pairs[0].word[0]), "r"(pairs[1].word[0]), "r"(pairs[2].word[0]), "r"(pairs[3].word[0])
+      : "memory");
+}
+
+template <int registers>
+RABBET_FUNCTION void give_up_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(registers));
+}
+
+template <int registers>
+RABBET_FUNCTION void take_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(registers));
+}
+
+}  // namespace rabbet::hopper

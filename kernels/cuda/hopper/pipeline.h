@@ -1,0 +1,201 @@
+// The ring of stages through which the producer hands operands to the consumers.
+//
+// A stage holds 64 of the depth: the left operand's tile, then those of the joined right operands.
+// Its `full` barrier waits for the bytes. Its `empty` barrier waits for each warp that reads the
+// stage, and with multicast for those of the whole cluster, since the producer writes theirs too.
+#pragma once
+
+#include "cuda/hopper/tiles.h"
+
+namespace rabbet::hopper {
+
+template <int stages>
+struct RingPosition {
+  unsigned stage = 0;
+  unsigned parity = 0;
+
+  RABBET_FUNCTION void advance() {
+    if (++stage == stages) {
+      stage = 0;
+      parity ^= 1;
+    }
+  }
+
+  RABBET_FUNCTION void skip(unsigned count) {
+    parity ^= (stage + count) / stages % 2;
+    stage = (stage + count) % stages;
+  }
+};
+
+// One thread runs this.
+template <class Config>
+class Producer {
+ public:
+  RABBET_FUNCTION explicit Producer(const TensorMaps<Config>& maps) : maps_(maps) {}
+
+  template <class Part>
+  RABBET_FUNCTION void load(Part, Tile tile, int steps) {
+    constexpr PartPlan plan = Part::plan;
+    constexpr int width = part_width<Config, Part>;
+#pragma unroll 1
+    for (int step = 0; step < steps; ++step) {
+      wait_until_empty();
+      Shape::full(at_.stage).arrive_expecting(Shape::stage_bytes);
+      load_left(tile, step);
+#pragma unroll
+      for (int member = 0; member < plan.members; ++member) {
+        const int batch = (plan.batched_members >> member & 1) != 0 ? tile.batch : 0;
+        load_right<width>(plan.first_map + member, member, {batch, tile.row, tile.column}, step);
+      }
+      at_.advance();
+    }
+  }
+
+  // A block must outlive the signals that the others in its cluster send to it.
+  RABBET_FUNCTION void drain() {
+    for (int i = 0; Shape::multicasts && i < Config::memory.stages; ++i) {
+      wait_until_empty();
+      at_.advance();
+    }
+  }
+
+ private:
+  using Shape = Geometry<Config>;
+  static constexpr Tiling tiling = Config::tiling;
+
+  // The blocks that need the same operand tile each fetch one slice of it for all.
+  struct Share {
+    int slice;
+    unsigned short blocks;
+  };
+
+  RABBET_FUNCTION void wait_until_empty() const {
+    Shape::empty(at_.stage).wait(at_.parity ^ 1);
+  }
+
+  RABBET_FUNCTION void load_left(Tile tile, int step) const {
+    constexpr int slices = tiling.multicasts_left ? tiling.cluster_columns : 1;
+    constexpr unsigned first_row = ((1 << Shape::cluster) - 1) / ((1 << tiling.cluster_rows) - 1);
+    const Share share{Shape::cluster_column(),
+                      static_cast<unsigned short>(first_row << Shape::cluster_row())};
+    load_operand<tiling.rows, tiling.left_depth_major, slices>(
+        0, 0, tile.row, tiling.left_batched ? tile.batch : 0, step, share);
+  }
+
+  template <int width>
+  RABBET_FUNCTION void load_right(int map, int member, Tile tile, int step) const {
+    constexpr int slices = tiling.multicasts_right ? tiling.cluster_rows : 1;
+    constexpr unsigned first_column = (1 << tiling.cluster_rows) - 1;
+    const int shift = Shape::cluster_column() * tiling.cluster_rows;
+    const Share share{Shape::cluster_row(), static_cast<unsigned short>(first_column << shift)};
+    load_operand<width, tiling.right_depth_major, slices>(
+        map, Shape::left_bytes + member * width * line_bytes, tile.column, tile.batch, step, share);
+  }
+
+  template <int extent, bool depth_major, int slices>
+  RABBET_FUNCTION void load_operand(int map, int offset, int first, int batch, int step,
+                                    Share share) const {
+    constexpr int boxes = depth_major ? 1 : extent / panel_rows;
+    constexpr int box_lines = (depth_major ? extent : step_depth) / slices;
+    const int line = slices == 1 ? 0 : share.slice * box_lines;
+    const int depth = step * step_depth;
+#pragma unroll
+    for (int box = 0; box < boxes; ++box) {
+      const unsigned to = shared_address(at_.stage * Shape::stage_bytes + offset +
+                                         box * panel_bytes + line * line_bytes);
+      const BoxCorner corner = depth_major
+                                   ? BoxCorner{depth, first + line, batch}
+                                   : BoxCorner{first + box * panel_rows, depth + line, batch};
+      if constexpr (slices == 1) {
+        load_box(to, maps_.map[map], corner, Shape::full(at_.stage));
+      } else {
+        multicast_box(to, maps_.map[map], corner, Shape::full(at_.stage), share.blocks);
+      }
+    }
+  }
+
+  const TensorMaps<Config>& maps_;
+  RingPosition<Config::memory.stages> at_;
+};
+
+// One warpgroup runs this.
+template <class Config>
+class Multiplier {
+ public:
+  using Shape = Geometry<Config>;
+  using Accumulators = typename Shape::Accumulators;
+
+  RABBET_FUNCTION explicit Multiplier(int consumer)
+      : left_offset_(tiling.pingpong ? 0 : consumer * Shape::consumer_rows * line_bytes) {}
+
+  // Passes over a tile that another consumer takes.
+  RABBET_FUNCTION void skip(int steps) { at_.skip(steps); }
+
+  // Returns with the last step still running.
+  RABBET_FUNCTION void start(Accumulators& accumulators, int steps) {
+    issue<false>(accumulators);
+#pragma unroll 1
+    for (int step = 1; step < steps; ++step) {
+      const unsigned previous = running_;
+      issue<true>(accumulators);
+      wait_for_multiplies<1>();
+      release(previous);
+    }
+  }
+
+  RABBET_FUNCTION void finish(Accumulators& accumulators) {
+    wait_for_multiplies<0>();
+#pragma unroll
+    for (auto& panel : accumulators) {
+      pin(panel);
+    }
+    release(running_);
+  }
+
+ private:
+  static constexpr Tiling tiling = Config::tiling;
+
+  template <bool adds>
+  RABBET_FUNCTION void issue(Accumulators& accumulators) {
+    const unsigned stage = shared_address(at_.stage * Shape::stage_bytes);
+    const auto left = Descriptor<tiling.left_depth_major>::at(stage + left_offset_);
+    const auto right = Descriptor<tiling.right_depth_major>::at(stage + Shape::left_bytes);
+    Shape::full(at_.stage).wait(at_.parity);
+    begin_multiplies();
+    issue_slice<adds>(accumulators, left, right, 0);
+#pragma unroll
+    for (int slice = 1; slice < step_depth / instruction_depth; ++slice) {
+      issue_slice<true>(accumulators, left, right, slice);
+    }
+    commit_multiplies();
+    running_ = at_.stage;
+    at_.advance();
+  }
+
+  template <bool adds, class Left, class Right>
+  RABBET_FUNCTION static void issue_slice(Accumulators& accumulators, Left left, Right right,
+                                          int slice) {
+#pragma unroll
+    for (int panel = 0; panel < Shape::panels; ++panel) {
+      multiply<typename Config::Element, tiling.left_depth_major, tiling.right_depth_major, adds>(
+          accumulators[panel], left.bits(panel, slice), right.bits(0, slice));
+    }
+  }
+
+  RABBET_FUNCTION static void release(unsigned stage) {
+    const int lane = threadIdx.x % warp_threads;
+    if constexpr (Shape::multicasts) {
+      if (lane < Shape::cluster) {
+        Shape::empty(stage).arrive_in_block(lane);
+      }
+    } else if (lane == 0) {
+      Shape::empty(stage).arrive();
+    }
+  }
+
+  int left_offset_;
+  RingPosition<Config::memory.stages> at_;
+  unsigned running_ = 0;  // the stage of the latest step
+};
+
+}  // namespace rabbet::hopper

@@ -1,0 +1,115 @@
+// The warpgroup's matrix instruction, and the descriptors of its operands in shared memory.
+#pragma once
+
+#include "cuda/hopper/instructions.h"
+
+namespace rabbet::hopper {
+
+// An operand's tile is made of 128-byte lines, swizzled in groups of eight. In a depth-major
+// operand a line holds all 64 of one row's (or column's) depth. In the other kind a line holds 64
+// rows (or columns) at one depth, and a panel of 64 such lines is followed by the next 64 rows.
+inline constexpr int step_depth = 64;
+inline constexpr int line_bytes = 128;
+inline constexpr int panel_bytes = 64 * line_bytes;
+inline constexpr int instruction_depth = 16;
+
+template <bool depth_major>
+struct Descriptor {
+  unsigned start;  // the address, in units of 16 bytes
+
+  RABBET_FUNCTION static Descriptor at(unsigned address) { return {(address & 0x3ffff) >> 4}; }
+
+  // Of the `slice`th 16 of the depth, from row (or column) 64 * `panel` on.
+  RABBET_FUNCTION unsigned long long bits(int panel, int slice) const {
+    constexpr int slice_bytes = instruction_depth * (depth_major ? 2 : line_bytes);
+    constexpr unsigned leading_offset = depth_major ? 1 : panel_bytes >> 4;
+    constexpr unsigned long long stride_offset = 8 * line_bytes >> 4;
+    constexpr unsigned long long swizzle_128 = 1;
+    const unsigned low =
+        start + ((panel * panel_bytes + slice * slice_bytes) >> 4) + (leading_offset << 16);
+    return swizzle_128 << 62 | stride_offset << 32 | low;
+  }
+};
+
+RABBET_FUNCTION void begin_multiplies() {
+  asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+}
+
+RABBET_FUNCTION void commit_multiplies() {
+  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}
+
+template <int pending>
+RABBET_FUNCTION void wait_for_multiplies() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(pending) : "memory");
+}
+
+// Keeps the compiler from moving uses of the accumulators across the instructions above.
+template <int count>
+RABBET_FUNCTION void pin(float (&accumulators)[count]) {
+#pragma unroll
+  for (int i = 0; i < count; ++i) {
+    asm volatile("" : "+f"(accumulators[i])::"memory");
+  }
+}
+
+// d = left * right, plus d if `adds`, for 64 rows, 2 * count columns and a depth of 16. Element
+// 4 * j + 2 * h + e of d is at row 16 * warp + lane / 4 + 8 * h, column 8 * j + 2 * (lane % 4) + e.
+// Inline assembly cannot expand a parameter pack, so macros spell out the registers.
+// clang-format off
+#define RABBET_NAMES_32 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
+#define RABBET_NAMES_64 RABBET_NAMES_32 \
+  ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+#define RABBET_NAMES_96 RABBET_NAMES_64 \
+  ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47"
+#define RABBET_NAMES_128 RABBET_NAMES_96 \
+  ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define RABBET_NAMES_160 RABBET_NAMES_128 \
+  ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79"
+#define RABBET_NAMES_192 RABBET_NAMES_160 \
+  ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
+#define RABBET_NAMES_224 RABBET_NAMES_192 \
+  ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111"
+#define RABBET_NAMES_256 RABBET_NAMES_224 \
+  ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
+#define RABBET_FOUR(i) "+f"(d[i]), "+f"(d[(i) + 1]), "+f"(d[(i) + 2]), "+f"(d[(i) + 3])
+#define RABBET_SIXTEEN(i) \
+  RABBET_FOUR(i), RABBET_FOUR((i) + 4), RABBET_FOUR((i) + 8), RABBET_FOUR((i) + 12)
+#define RABBET_VALUES_32 RABBET_SIXTEEN(0)
+#define RABBET_VALUES_64 RABBET_VALUES_32, RABBET_SIXTEEN(16)
+#define RABBET_VALUES_96 RABBET_VALUES_64, RABBET_SIXTEEN(32)
+#define RABBET_VALUES_128 RABBET_VALUES_96, RABBET_SIXTEEN(48)
+#define RABBET_VALUES_160 RABBET_VALUES_128, RABBET_SIXTEEN(64)
+#define RABBET_VALUES_192 RABBET_VALUES_160, RABBET_SIXTEEN(80)
+#define RABBET_VALUES_224 RABBET_VALUES_192, RABBET_SIXTEEN(96)
+#define RABBET_VALUES_256 RABBET_VALUES_224, RABBET_SIXTEEN(112)
+
+#define RABBET_WGMMA(n, types, inputs)                                                       \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." types                       \
+               " {" RABBET_NAMES_##n "}, " inputs ";"                                        \
+               : RABBET_VALUES_##n                                                           \
+               : "l"(left), "l"(right), "n"(adds ? 1 : 0), "n"(left_depth_major ? 0 : 1),    \
+                 "n"(right_depth_major ? 0 : 1))
+
+#define RABBET_MULTIPLY(n, inputs)                                                           \
+  template <class Element, bool left_depth_major, bool right_depth_major, bool adds>         \
+  RABBET_FUNCTION void multiply(float (&d)[(n) / 2], unsigned long long left,                \
+                                unsigned long long right) {                                  \
+    if constexpr (is_same<Element, bf16>) {                                                  \
+      RABBET_WGMMA(n, "bf16.bf16", inputs);                                                  \
+    } else {                                                                                 \
+      RABBET_WGMMA(n, "f16.f16", inputs);                                                    \
+    }                                                                                        \
+  }
+
+RABBET_MULTIPLY(32, "%16, %17, %18, 1, 1, %19, %20")
+RABBET_MULTIPLY(64, "%32, %33, %34, 1, 1, %35, %36")
+RABBET_MULTIPLY(96, "%48, %49, %50, 1, 1, %51, %52")
+RABBET_MULTIPLY(128, "%64, %65, %66, 1, 1, %67, %68")
+RABBET_MULTIPLY(160, "%80, %81, %82, 1, 1, %83, %84")
+RABBET_MULTIPLY(192, "%96, %97, %98, 1, 1, %99, %100")
+RABBET_MULTIPLY(224, "%112, %113, %114, 1, 1, %115, %116")
+RABBET_MULTIPLY(256, "%128, %129, %130, 1, 1, %131, %132")
+// clang-format on
+
+}  // namespace rabbet::hopper

@@ -1,0 +1,89 @@
+#include "targets/cuda/hopper/candidates.h"
+
+#include <array>
+#include <optional>
+
+#include "targets/cuda/hopper/estimate.h"
+#include "targets/cuda/hopper/generate.h"
+
+namespace rabbet::cuda {
+namespace {
+
+using namespace hopper;
+
+// Of those that the model cannot tell apart, the first is taken.
+constexpr std::array<Rings, 10> ring_options{{
+    {64, 2, 2},
+    {64, 4, 2},
+    {64, 1, 2},
+    {64, 2, 1},
+    {64, 1, 1},
+    {32, 4, 4},
+    {32, 2, 2},
+    {32, 2, 1},
+    {32, 1, 2},
+    {32, 1, 1},
+}};
+
+target::Candidate best_candidate(const target::KernelPtr& kernel, const Demands& demands,
+                                 const Tiling& tiling, const Gpu& gpu) {
+  target::Candidate candidate{.name = tiling.name(), .kind = target::StepKind::own_product};
+  std::optional<Plan> best;
+  for (const Rings& rings : ring_options) {
+    Refusable<Plan> plan = make_plan(*kernel, demands, tiling, rings, gpu);
+    if (!plan) {
+      candidate.rejected = plan.refusal().reason;
+      continue;
+    }
+    const double estimate = estimate_microseconds(*kernel, demands, *plan, gpu);
+    if (!best || estimate < candidate.estimated_microseconds) {
+      best = std::move(*plan);
+      candidate.estimated_microseconds = estimate;
+    }
+  }
+  if (best) {
+    candidate.rejected.clear();
+    candidate.generate = [kernel, plan = std::move(*best), gpu] {
+      return generate(*kernel, plan, gpu);
+    };
+  }
+  return candidate;
+}
+
+}  // namespace
+
+std::vector<target::Candidate> hopper_candidates(const target::KernelPtr& kernel, const Gpu& gpu) {
+  const Refusable<Demands> demands =
+      gpu.is_hopper() ? find_demands(*kernel)
+                      : refuse("the product's kernel needs sm_90a, not {}", gpu.architecture());
+  if (!demands) {
+    return {{.name = "hopper",
+             .kind = target::StepKind::own_product,
+             .rejected = demands.refusal().reason}};
+  }
+  std::vector<target::Candidate> candidates;
+  for (const Tiling& tiling : catalogue()) {
+    candidates.push_back(
+        best_candidate(kernel, *demands, spread_over_groups(*kernel, *demands, tiling), gpu));
+  }
+  return candidates;
+}
+
+std::vector<std::int64_t> hopper_partial_blocks(const ir::Kernel& kernel, const Gpu& gpu) {
+  if (!gpu.is_hopper()) {
+    return {};
+  }
+  for (const ir::Part& part : kernel.parts) {
+    const std::optional<ir::Grouping>& grouping = part.program.grouping;
+    if (grouping && grouping->axis == ir::Axis::row) {
+      return {panel_rows};
+    }
+    if (grouping) {
+      return part.rights.size() == 1 ? std::vector<std::int64_t>{128, 256}
+                                     : std::vector<std::int64_t>{64};
+    }
+  }
+  return {};
+}
+
+}  // namespace rabbet::cuda

@@ -1,0 +1,18 @@
+// The matrix product for Hopper (kernels/cuda/hopper), as candidates for a kernel.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "target/target.h"
+#include "targets/cuda/gpu.h"
+
+namespace rabbet::cuda {
+
+// One for each tiling in the catalogue, or a single rejected one if no tiling could serve.
+std::vector<target::Candidate> hopper_candidates(const target::KernelPtr& kernel, const Gpu& gpu);
+
+// See Target::partial_blocks.
+std::vector<std::int64_t> hopper_partial_blocks(const ir::Kernel& kernel, const Gpu& gpu);
+
+}  // namespace rabbet::cuda

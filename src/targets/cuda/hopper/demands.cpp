@@ -1,0 +1,278 @@
+#include "targets/cuda/hopper/demands.h"
+
+#include <algorithm>
+
+#include "emit/emit.h"
+#include "targets/cuda/hopper/program_cost.h"
+#include "targets/cuda/hopper/tiling.h"
+
+namespace rabbet::cuda::hopper {
+namespace {
+
+using namespace ir::scalar;
+
+constexpr int granule = 16;  // bytes to which the copy engine wants everything aligned
+constexpr std::int64_t longest_extent = std::int64_t{1} << 30;
+constexpr std::int64_t longest_stride = std::int64_t{1} << 36;
+
+struct Axis {
+  Size extent, stride;
+};
+
+std::optional<Tensor> as_tensor(const ir::Kernel& kernel, const ir::Matrix& matrix,
+                                const Axis& inner, const Axis& outer) {
+  const ir::KernelBuffer& buffer = kernel.buffers[matrix.buffer];
+  const int size = byte_size(buffer.dtype);
+  const std::int64_t batches = matrix.batch_stride == 0 ? 1 : kernel.parts[0].program.batch.value();
+  // A stride that is never taken must still be a valid one.
+  const std::int64_t unused = ceil_div(inner.extent, granule).value() * granule;
+  const Tensor tensor{.buffer = matrix.buffer,
+                      .element_bytes = size,
+                      .offset = matrix.offset.value(),
+                      .inner = inner.extent.value(),
+                      .outer = outer.extent.value(),
+                      .batches = batches,
+                      .outer_stride = outer.extent == 1 ? unused : outer.stride.value(),
+                      .batch_stride = batches == 1 ? unused : matrix.batch_stride.value()};
+  const auto is_valid = [size](std::int64_t stride) {
+    return stride > 0 && stride < longest_stride && stride * size % granule == 0;
+  };
+  if ((inner.stride != 1 && inner.extent != 1) || buffer.by_value || buffer.alignment < granule ||
+      tensor.offset * size % granule != 0 || !is_valid(tensor.outer_stride) ||
+      !is_valid(tensor.batch_stride)) {
+    return std::nullopt;
+  }
+  return tensor;
+}
+
+std::optional<Tensor> as_operand(const ir::Kernel& kernel, const ir::Matrix& matrix,
+                                 const Axis& depth, const Axis& across, bool depth_major) {
+  return depth_major ? as_tensor(kernel, matrix, depth, across)
+                     : as_tensor(kernel, matrix, across, depth);
+}
+
+std::optional<Tensor> left_tensor(const ir::Kernel& kernel, bool depth_major) {
+  const ir::Matrix& left = kernel.product->left;
+  return as_operand(kernel, left, {kernel.product->depth, left.column_stride},
+                    {kernel.parts[0].program.rows, left.row_stride}, depth_major);
+}
+
+std::optional<Tensor> right_tensor(const ir::Kernel& kernel, const ir::Part& part,
+                                   const ir::Matrix& right, bool depth_major) {
+  return as_operand(kernel, right, {kernel.product->depth, right.row_stride},
+                    {part.program.columns, right.column_stride}, depth_major);
+}
+
+Refused refuse_layout(std::string_view side, const ir::Matrix& matrix) {
+  return refuse(
+      "the {} operand has strides ({}, {}, {}) and offset {}: the copy engine needs one stride of "
+      "1, and the others and the address in multiples of 16 bytes",
+      side, matrix.batch_stride.value(), matrix.row_stride.value(), matrix.column_stride.value(),
+      matrix.offset.value());
+}
+
+// Whether the right operands are depth-major, which all of them must agree on.
+Refusable<bool> right_layout(const ir::Kernel& kernel) {
+  bool all_depth_major = true;
+  bool all_column_major = true;
+  for (const ir::Part& part : kernel.parts) {
+    for (const ir::Matrix& right : part.rights) {
+      const bool by_depth = right_tensor(kernel, part, right, true).has_value();
+      const bool by_column = right_tensor(kernel, part, right, false).has_value();
+      if (!by_depth && !by_column) {
+        return refuse_layout("right", right);
+      }
+      all_depth_major &= by_depth;
+      all_column_major &= by_column;
+    }
+  }
+  if (!all_depth_major && !all_column_major) {
+    return refuse("some of the right operands are transposed and some are not");
+  }
+  return all_depth_major;
+}
+
+// Whether every `length` elements along a variable lie side by side, aligned to their size.
+bool moves_in_pieces(const ir::KernelBuffer& buffer, const ir::Index& offset, int variable,
+                     const Size& extent, int length) {
+  const ir::RunPattern pattern = ir::run_pattern(offset, variable, length);
+  return pattern.kind == ir::RunPattern::contiguous && pattern.multiple % length == 0 &&
+         extent.value() % length == 0 && buffer.alignment >= length * byte_size(buffer.dtype);
+}
+
+int longest_piece(const ir::KernelBuffer& buffer, const ir::Index& offset, const Size& columns) {
+  int piece = granule / byte_size(buffer.dtype);
+  while (piece > 1 && !moves_in_pieces(buffer, offset, ir::column_variable, columns, piece)) {
+    piece /= 2;
+  }
+  return piece;
+}
+
+std::optional<Tensor> output_tensor(const ir::Kernel& kernel, const ir::Program& program,
+                                    const ir::Access& access) {
+  const std::optional<ir::Matrix> matrix = ir::as_matrix(access);
+  const int size = byte_size(kernel.buffers[access.buffer].dtype);
+  if (!matrix || program.columns.value() * size % granule != 0 ||
+      (matrix->batch_stride == 0 && program.batch != 1)) {
+    return std::nullopt;
+  }
+  return as_tensor(kernel, *matrix, {program.columns, matrix->column_stride},
+                   {program.rows, matrix->row_stride});
+}
+
+void route_load(const ir::Kernel& kernel, const ir::Program& program, const ir::Access& access,
+                AccessDemand& demand) {
+  if (!access.offset.depends_on(ir::column_variable)) {
+    demand.path = Path::row_vector;
+  } else if (!access.offset.depends_on(ir::row_variable)) {
+    demand.path = Path::column_vector;
+  } else if (!demand.per_group) {
+    demand.piece = longest_piece(kernel.buffers[access.buffer], access.offset, program.columns);
+    // An asynchronous copy moves four bytes at the least.
+    if (demand.piece > 1 && demand.piece * byte_size(demand.dtype) >= 4) {
+      demand.path = Path::pieces;
+    }
+  }
+}
+
+void route_store(const ir::Kernel& kernel, const ir::Program& program, const ir::Access& access,
+                 int& spare_maps, AccessDemand& demand) {
+  const ir::KernelBuffer& buffer = kernel.buffers[access.buffer];
+  demand.tensor = spare_maps > 0 ? output_tensor(kernel, program, access) : std::nullopt;
+  if (demand.tensor) {
+    --spare_maps;
+    demand.path = Path::boxes;
+  } else if (ir::run_pattern(access.offset, ir::column_variable, run_width).kind ==
+             ir::RunPattern::contiguous) {
+    demand.path = Path::pieces;
+    demand.piece = longest_piece(buffer, access.offset, program.columns);
+  } else if (byte_size(buffer.dtype) == 2 &&
+             moves_in_pieces(buffer, access.offset, ir::row_variable, program.rows, granule / 2)) {
+    demand.path = Path::transposed;
+  }
+}
+
+std::vector<AccessDemand> route_accesses(const ir::Kernel& kernel, const ir::Program& program,
+                                         int& spare_maps) {
+  std::vector<AccessDemand> demands(program.accesses.size());
+  const std::vector<bool> per_group = ir::same_across_group(program);
+  for (std::size_t i = 0; i < program.instructions.size(); ++i) {
+    const auto* load = program.instructions[i].as<Load>();
+    const auto* store = program.instructions[i].as<Store>();
+    if (load == nullptr && store == nullptr) {
+      continue;
+    }
+    const int id = load != nullptr ? load->access : store->access;
+    const ir::Access& access = program.accesses[id];
+    AccessDemand& demand = demands[id];
+    demand.is_store = store != nullptr;
+    demand.per_group = store != nullptr ? store->per_group : per_group[i];
+    demand.dtype = kernel.buffers[access.buffer].dtype;
+    const std::vector<int> variables = access.offset.variables();
+    if (kernel.buffers[access.buffer].by_value ||
+        (!variables.empty() && variables.back() >= ir::first_data_variable)) {
+      continue;
+    }
+    if (load != nullptr) {
+      route_load(kernel, program, access, demand);
+    } else if (!store->per_group && !store->accumulate) {
+      route_store(kernel, program, access, spare_maps, demand);
+    }
+  }
+  return demands;
+}
+
+void describe_reductions(const ir::Program& program, PartDemand& demand) {
+  const int slots = program.grouping && program.grouping->axis == ir::Axis::row ? run_width : 1;
+  int words = 0;
+  bool has_wide = false;
+  for (const ir::Instruction& instruction : program.instructions) {
+    if (const auto* reduce = instruction.as<Reduce>()) {
+      const std::string_view name = name_of(reduce->kind);
+      if (demand.reductions.find(name) == std::string::npos) {
+        demand.reductions += fmt::format("{}{}", demand.reductions.empty() ? "" : " and ", name);
+      }
+      has_wide |= byte_size(instruction.dtype) == 8;
+      words += slots * (gives_index(reduce->kind) ? 2 : 1);
+    }
+  }
+  demand.totals_bytes = words * (has_wide ? 8 : 4);
+}
+
+Refusable<PartDemand> part_demand(const ir::Kernel& kernel, const ir::Part& part, bool depth_major,
+                                  int& spare_maps) {
+  const ir::Program& program = part.program;
+  PartDemand demand{.partner_distance = ir::partner_distance(program)};
+  describe_reductions(program, demand);
+  if (std::max({program.batch, program.rows, program.columns}) > longest_extent) {
+    return refuse("an extent is above {}", longest_extent);
+  }
+  if (demand.partner_distance != 1 && demand.partner_distance % 8 != 0) {
+    return refuse("a partner {} columns away lies in another thread", demand.partner_distance);
+  }
+  if (!emit::is_legal_width(program, run_width)) {
+    return refuse("{} over {} columns: a thread's pair of columns would straddle two groups",
+                  demand.reductions, program.grouping->size.value());
+  }
+  for (const ir::Matrix& right : part.rights) {
+    demand.rights.push_back(right_tensor(kernel, part, right, depth_major).value());
+  }
+  demand.accesses = route_accesses(kernel, program, spare_maps);
+  demand.stages = emit::stage_count(program);
+  demand.carried_words = (emit::carried_bytes(program) + 3) / 4;
+  demand.instructions = instructions_per_element(program, demand.accesses);
+  return demand;
+}
+
+}  // namespace
+
+int PartDemand::chunked_stores() const {
+  return static_cast<int>(std::ranges::count_if(
+      accesses, [](const AccessDemand& access) { return access.is_chunked() && access.is_store; }));
+}
+
+int PartDemand::chunked_load_bytes() const {
+  int bytes = 0;
+  for (const AccessDemand& access : accesses) {
+    bytes += access.is_chunked() && !access.is_store ? byte_size(access.dtype) : 0;
+  }
+  return bytes;
+}
+
+Refusable<Demands> find_demands(const ir::Kernel& kernel) {
+  const ir::Product& product = kernel.product.value();
+  if (product.dtype != DType::bf16 && product.dtype != DType::f16) {
+    return refuse("the operands are {}, not bf16 or f16", name_of(product.dtype));
+  }
+  if (product.depth < 1 || product.depth > longest_extent) {
+    return refuse("a depth of {} is out of range", product.depth.value());
+  }
+  const bool left_depth_major = left_tensor(kernel, true).has_value();
+  const std::optional<Tensor> left = left_tensor(kernel, left_depth_major);
+  if (!left) {
+    return refuse_layout("left", product.left);
+  }
+  const Refusable<bool> right_depth_major = right_layout(kernel);
+  if (!right_depth_major) {
+    return right_depth_major.refusal();
+  }
+  int spare_maps = most_maps - 1;
+  for (const ir::Part& part : kernel.parts) {
+    spare_maps -= static_cast<int>(part.rights.size());
+  }
+  if (spare_maps < 0) {
+    return refuse("one launch takes at most {} right operands", most_maps - 1);
+  }
+
+  Demands demands{*left, left_depth_major, *right_depth_major, {}};
+  for (const ir::Part& part : kernel.parts) {
+    Refusable<PartDemand> demand = part_demand(kernel, part, *right_depth_major, spare_maps);
+    if (!demand) {
+      return demand.refusal();
+    }
+    demands.parts.push_back(std::move(*demand));
+  }
+  return demands;
+}
+
+}  // namespace rabbet::cuda::hopper

@@ -1,0 +1,65 @@
+// What a kernel asks of the Hopper product, whatever the tiling.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ir/kernel.h"
+#include "support/refusable.h"
+
+namespace rabbet::cuda::hopper {
+
+// Tensor maps are parameters of the kernel, which may have 4096 bytes of those.
+inline constexpr int most_maps = 24;
+
+// A batch of matrices as the copy engine sees it: lines of `inner` adjacent elements.
+struct Tensor {
+  int buffer;
+  int element_bytes;
+  std::int64_t offset;                 // in elements, as are the strides
+  std::int64_t inner, outer, batches;  // 1 batch if all are the same
+  std::int64_t outer_stride, batch_stride;
+};
+
+// How an access reaches memory: see kernels/cuda/hopper/config.h.
+enum class Path { direct, row_vector, column_vector, pieces, transposed, boxes };
+
+struct AccessDemand {
+  Path path = Path::direct;
+  bool is_store = false;
+  bool per_group = false;  // made once for each group, or with the same value all over it
+  DType dtype;
+  int piece = 1;                 // elements that move together along `pieces`
+  std::optional<Tensor> tensor;  // for `boxes`
+
+  bool is_chunked() const { return path >= Path::pieces; }
+};
+
+struct PartDemand {
+  std::vector<Tensor> rights;
+  std::vector<AccessDemand> accesses;
+  std::int64_t partner_distance;
+  int stages;
+  std::string reductions;  // their names, for refusals
+  int totals_bytes;        // no stage's Totals are larger
+  int carried_words;       // for each element
+  double instructions;     // that the program takes for each element, roughly
+
+  int members() const { return static_cast<int>(rights.size()); }
+  int chunked_stores() const;
+  // Of one element of each chunked load, together.
+  int chunked_load_bytes() const;
+};
+
+struct Demands {
+  Tensor left;
+  bool left_depth_major, right_depth_major;
+  std::vector<PartDemand> parts;
+};
+
+// Refuses what no tiling could run.
+Refusable<Demands> find_demands(const ir::Kernel& kernel);
+
+}  // namespace rabbet::cuda::hopper

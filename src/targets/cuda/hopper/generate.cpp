@@ -1,0 +1,115 @@
+#include "targets/cuda/hopper/generate.h"
+
+#include <fmt/core.h>
+
+#include <array>
+
+#include "emit/emit.h"
+#include "targets/cuda/hopper/launch.h"
+
+namespace rabbet::cuda::hopper {
+namespace {
+
+std::string_view name_of(Path path) {
+  constexpr std::array names{"direct", "row_vector", "column_vector",
+                             "pieces", "transposed", "boxes"};
+  return names.at(static_cast<std::size_t>(path));
+}
+
+std::string part_text(std::size_t number, const PartPlan& part) {
+  std::string routes;
+  for (const Route& route : part.routes) {
+    routes += fmt::format("      {{.path = Path::{}, .offset = {}, .piece = {}, .map = {}}},\n",
+                          name_of(route.path), route.offset, route.piece, route.map);
+  }
+  return fmt::format(R"(struct Part{0} {{
+  using Program = Program{0};
+  static constexpr PartPlan plan = {{
+      .members = {1}, .first_map = {2}, .batched_members = {3}, .span = {4}, .passes = {5},
+      .group = {6}, .group_blocks = {7}, .has_short_group = {8},
+      .ragged_rows = {9}, .ragged_columns = {10}, .odd_columns = {11}}};
+  static constexpr Route routes[] = {{
+{12}  }};
+}};
+
+)",
+                     number, part.members, part.first_map, part.batched_members, part.span,
+                     part.passes, part.group, part.group_blocks, part.has_short_group,
+                     part.ragged_rows, part.ragged_columns, part.odd_columns, routes);
+}
+
+std::string tiling_text(const Plan& plan) {
+  const Tiling& tiling = plan.tiling;
+  return fmt::format(R"(
+      .rows = {}, .columns = {}, .consumers = {}, .pingpong = {},
+      .cluster_rows = {}, .cluster_columns = {}, .multicasts_left = {}, .multicasts_right = {},
+      .left_depth_major = {}, .right_depth_major = {}, .left_batched = {},
+      .band = {}, .maps = {}, .stores_boxes = {})",
+                     tiling.rows, tiling.columns, tiling.consumers(), tiling.is_pingpong(),
+                     tiling.cluster_rows, tiling.cluster_columns, plan.multicasts_left,
+                     plan.multicasts_right, plan.left_depth_major, plan.right_depth_major,
+                     plan.maps.front().tensor.batches > 1, plan.band, plan.maps.size(),
+                     plan.stores_boxes);
+}
+
+std::string memory_text(const Plan& plan) {
+  const Memory& memory = plan.memory;
+  return fmt::format(R"(
+      .stages = {}, .chunk = {},
+      .stores = {}, .store_slots = {}, .store_slot_bytes = {},
+      .loads = {}, .load_slots = {}, .load_slot_bytes = {},
+      .vectors = {}, .vector_bytes = {}, .exchange = {}, .exchange_bytes = {}, .barriers = {})",
+                     memory.stages, plan.rings.chunk, memory.stores, plan.rings.store_slots,
+                     memory.store_slot_bytes, memory.loads, plan.rings.load_slots,
+                     memory.load_slot_bytes, memory.vectors, memory.vector_bytes, memory.exchange,
+                     memory.exchange_bytes, memory.barriers);
+}
+
+std::string source_text(const ir::Kernel& kernel, const Plan& plan, const std::string& programs,
+                        const std::string& entry) {
+  std::string parts;
+  std::string names;
+  for (std::size_t number = 0; number < plan.parts.size(); ++number) {
+    parts += part_text(number, plan.parts[number]);
+    names += fmt::format("{}Part{}", number == 0 ? "" : ", ", number);
+  }
+  return fmt::format(R"(#include "cuda/hopper/gemm.h"
+
+namespace rabbet::hopper {{
+
+{}
+{}struct Config {{
+  using Element = {};
+  static constexpr Tiling tiling = {{{}}};
+  static constexpr Memory memory = {{{}}};
+  using Parts = List<{}>;
+}};
+
+extern "C" __global__ __launch_bounds__({}, 1) void {}(
+    const __grid_constant__ TensorMaps<Config> maps, const __grid_constant__ Arguments arguments,
+    int steps) {{
+  gemm(maps, arguments, steps);
+}}
+
+}}  // namespace rabbet::hopper
+)",
+                     programs, parts, rabbet::name_of(kernel.product.value().dtype),
+                     tiling_text(plan), memory_text(plan), names, plan.tiling.threads(), entry);
+}
+
+}  // namespace
+
+target::Generated generate(const ir::Kernel& kernel, const Plan& plan, const Gpu& gpu) {
+  emit::EmittedPrograms programs = emit::emit_programs(kernel, {.width = run_width});
+  const std::string entry = fmt::format("{}_{}", kernel.name, plan.tiling.name());
+  return {
+      .sources = {{entry, source_text(kernel, plan, programs.source, entry)}},
+      .bind =
+          [plan, gpu, arguments = std::move(programs.arguments)](
+              std::span<const std::shared_ptr<target::Binary>> binaries) {
+            return make_launch(*binaries.front(), plan, arguments, gpu);
+          },
+  };
+}
+
+}  // namespace rabbet::cuda::hopper

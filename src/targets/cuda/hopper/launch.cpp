@@ -1,0 +1,100 @@
+#include "targets/cuda/hopper/launch.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+
+#include "support/fail.h"
+#include "targets/cuda/driver_api.h"
+#include "targets/cuda/loaded_kernel.h"
+
+namespace rabbet::cuda::hopper {
+namespace {
+
+TensorMapType type_of_size(int bytes) {
+  constexpr std::array types{TensorMapType::u8, TensorMapType::u16, TensorMapType::u32,
+                             TensorMapType::u64};
+  return types.at(std::countr_zero(static_cast<unsigned>(bytes)));
+}
+
+TensorMapSwizzle swizzle_of_line(int bytes) {
+  if (bytes == line_bytes) {
+    return TensorMapSwizzle::bytes128;
+  }
+  return bytes == line_bytes / 2 ? TensorMapSwizzle::bytes64 : TensorMapSwizzle::bytes32;
+}
+
+TensorMap encode(const BoxedTensor& boxed) {
+  const Tensor& tensor = boxed.tensor;
+  const auto wide = [](std::int64_t value) { return static_cast<std::uint64_t>(value); };
+  const std::array extents{wide(tensor.inner), wide(tensor.outer), wide(tensor.batches)};
+  const std::array strides{wide(tensor.outer_stride * tensor.element_bytes),
+                           wide(tensor.batch_stride * tensor.element_bytes)};
+  const std::array box{static_cast<std::uint32_t>(boxed.box_inner),
+                       static_cast<std::uint32_t>(boxed.box_outer), 1U};
+  const std::array steps{1U, 1U, 1U};
+  TensorMap map{};
+  // Each call brings the address.
+  check(driver_api().tensor_map_encode_tiled(
+            &map, type_of_size(tensor.element_bytes), extents.size(), nullptr, extents.data(),
+            strides.data(), box.data(), steps.data(), TensorMapInterleave::none,
+            swizzle_of_line(boxed.box_inner * tensor.element_bytes), TensorMapPromotion::bytes256,
+            TensorMapFill::zeros),
+        "describing a tensor to the copy engine");
+  return map;
+}
+
+class ProductLaunch : public runtime::Launch {
+ public:
+  ProductLaunch(const target::Binary& binary, const Plan& plan, emit::ArgumentWords arguments,
+                const Gpu& gpu)
+      : kernel_(binary, gpu, {plan.tiling.threads(), plan.memory.total, plan.tiling.cluster()}),
+        arguments_(std::move(arguments)),
+        steps_(plan.steps) {
+    const int cluster = plan.tiling.cluster();
+    const int resident = cluster == 1 ? gpu.multiprocessors : kernel_.resident_clusters();
+    if (resident == 0) {
+      fail("this GPU cannot hold a cluster of {} blocks", cluster);
+    }
+    blocks_ = std::min<std::int64_t>(plan.patches(), resident) * cluster;
+    for (const BoxedTensor& boxed : plan.maps) {
+      maps_.push_back(encode(boxed));
+      tensors_.push_back(boxed.tensor);
+    }
+  }
+
+  void run(std::span<void* const> buffers, void* /*workspace*/,
+           const runtime::LaunchContext& context) const override {
+    const DriverApi& driver = driver_api();
+    std::array<TensorMap, most_maps> maps;
+    for (std::size_t i = 0; i < maps_.size(); ++i) {
+      const Tensor& tensor = tensors_[i];
+      char* start =
+          static_cast<char*>(buffers[tensor.buffer]) + tensor.offset * tensor.element_bytes;
+      maps.at(i) = maps_[i];
+      check(driver.tensor_map_replace_address(&maps.at(i), start), "addressing a tensor");
+    }
+    std::vector<std::int64_t> words(arguments_.count());
+    arguments_.fill(buffers, context.fault, words.data());
+    int steps = steps_;
+    std::array<void*, 3> parameters{maps.data(), words.data(), &steps};
+    kernel_.launch(blocks_, parameters.data(), context.stream);
+  }
+
+ private:
+  LoadedKernel kernel_;
+  emit::ArgumentWords arguments_;
+  int steps_;
+  std::int64_t blocks_ = 0;
+  std::vector<TensorMap> maps_;
+  std::vector<Tensor> tensors_;
+};
+
+}  // namespace
+
+std::shared_ptr<runtime::Launch> make_launch(const target::Binary& binary, const Plan& plan,
+                                             const emit::ArgumentWords& arguments, const Gpu& gpu) {
+  return std::make_shared<ProductLaunch>(binary, plan, arguments, gpu);
+}
+
+}  // namespace rabbet::cuda::hopper

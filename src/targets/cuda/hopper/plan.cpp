@@ -1,0 +1,211 @@
+#include "targets/cuda/hopper/plan.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "targets/cuda/hopper/shared_memory.h"
+
+namespace rabbet::cuda::hopper {
+namespace {
+
+constexpr int swizzle_lines = 8;
+constexpr int band_rows = 2048;  // makes the tiles in flight on a whole GPU roughly a square
+constexpr std::int64_t most_patches = std::int64_t{1} << 30;
+// Longer epilogues overflow the instruction cache, and take seconds to compile.
+constexpr double longest_pass = 2000;
+
+bool may_not_divide(const Size& extent, std::int64_t block) {
+  return extent.varies() || extent.value() % block != 0;
+}
+
+bool groups_along(const ir::Program& program, ir::Axis axis) {
+  return program.grouping && program.grouping->axis == axis;
+}
+
+std::optional<Refused> place_column_groups(const ir::Program& program, const PartDemand& demand,
+                                           const Tiling& tiling, PartPlan& part) {
+  const bool is_whole_row = program.grouping->size >= program.columns;
+  const std::int64_t size = std::min(program.grouping->size, program.columns).value();
+  const auto because = [&](const std::string& reason) {
+    return refuse("{} over {} columns: {}", demand.reductions, size, reason);
+  };
+  if (size > part.width) {
+    const std::int64_t blocks = ceil_div(size, part.width).value();
+    if (demand.stages == 1 || (!is_whole_row && size % part.width != 0)) {
+      return because(fmt::format("no tile of {} is a multiple of {} wide", part.width, size));
+    }
+    if (blocks != tiling.cluster_columns) {
+      return because(fmt::format("that takes a cluster {} tiles wide, not {}", blocks,
+                                 tiling.cluster_columns));
+    }
+    part.group = part.width;
+    part.group_blocks = tiling.cluster_columns;
+  } else if (is_whole_row) {
+    part.group = part.width;
+  } else if (size % 8 != 0 && 8 % size != 0) {
+    return because("a group must be 2 or 4 columns, or a multiple of 8");
+  } else if (part.width % size != 0) {
+    return because(fmt::format("a tile of {} is not a multiple of {} wide", part.width, size));
+  } else {
+    part.group = static_cast<int>(size);
+  }
+  part.has_short_group =
+      may_not_divide(program.columns, std::int64_t{part.group} * part.group_blocks);
+  return std::nullopt;
+}
+
+std::optional<Refused> place_row_groups(const ir::Program& program, const PartDemand& demand,
+                                        const Tiling& tiling, PartPlan& part) {
+  // The warps take their panels one after another, so a group must lie within those of one turn.
+  const int reach = tiling.panels() == 1 ? tiling.rows : panel_rows;
+  const bool fits_whole = program.grouping->size >= program.rows && program.rows <= reach;
+  const std::int64_t size = fits_whole ? reach : program.grouping->size.value();
+  if (size % warp_rows != 0 && warp_rows % size != 0) {
+    return refuse("{} over {} rows: a group must divide 16 or be a multiple of it",
+                  demand.reductions, size);
+  }
+  if (reach % size != 0) {
+    return refuse("{} over {} rows: the tile is worked {} rows at a time", demand.reductions, size,
+                  reach);
+  }
+  part.group = static_cast<int>(size);
+  part.has_short_group = may_not_divide(program.rows, size);
+  return std::nullopt;
+}
+
+int count_passes(const PartDemand& demand, const Tiling& tiling, const PartPlan& part) {
+  const int spans = tiling.panels() * part.width / part.span;
+  const double length = demand.instructions * tiling.accumulators() / part.members;
+  int passes = 1;
+  while (passes < spans && (spans % passes != 0 || length / passes > longest_pass)) {
+    ++passes;
+  }
+  return passes;
+}
+
+Refusable<PartPlan> plan_part(const ir::Program& program, const PartDemand& demand,
+                              const Plan& plan) {
+  const Tiling& tiling = plan.tiling;
+  PartPlan part{.members = demand.members(), .width = tiling.columns / demand.members()};
+  const int multiple = plan.right_depth_major ? plan.rings.chunk : panel_rows;
+  if (tiling.columns % (part.members * multiple) != 0) {
+    return refuse("a tile of {} does not give each of {} right operands a multiple of {} columns",
+                  tiling.columns, part.members, multiple);
+  }
+  std::int64_t span = std::lcm(plan.rings.chunk, std::max(2 * demand.partner_distance, 1L));
+  if (program.grouping) {
+    const bool along_rows = groups_along(program, ir::Axis::row);
+    if (auto refused = along_rows ? place_row_groups(program, demand, tiling, part)
+                                  : place_column_groups(program, demand, tiling, part)) {
+      return *refused;
+    }
+    span = along_rows ? span : std::lcm(span, part.group);
+  }
+  if (part.width % span != 0) {
+    return refuse("partners {} columns apart: a tile of {} is not a multiple of {} wide",
+                  demand.partner_distance, part.width, span);
+  }
+  part.span = static_cast<int>(span);
+  part.passes = count_passes(demand, tiling, part);
+
+  const int patch_rows = tiling.rows * tiling.cluster_rows;
+  const int patch_columns = part.width * tiling.cluster_columns;
+  part.ragged_rows = may_not_divide(program.rows, patch_rows);
+  part.ragged_columns = may_not_divide(program.columns, patch_columns);
+  part.odd_columns = may_not_divide(program.columns, run_width);
+  part.patches = (program.batch * ceil_div(program.rows, patch_rows) *
+                  ceil_div(program.columns, patch_columns))
+                     .value();
+  return part;
+}
+
+// Whether an operand's tile can be cut among this many blocks, in whole swizzle patterns.
+bool can_multicast(int extent, bool depth_major, int blocks) {
+  return blocks > 1 && (depth_major ? extent : step_depth) % (blocks * swizzle_lines) == 0;
+}
+
+void add_maps(const Demands& demands, Plan& plan) {
+  const Tiling& tiling = plan.tiling;
+  const auto add_operand = [&](const Tensor& tensor, int extent, bool depth_major, int slices) {
+    plan.maps.push_back({tensor, step_depth, (depth_major ? extent : step_depth) / slices});
+  };
+  add_operand(demands.left, tiling.rows, plan.left_depth_major,
+              plan.multicasts_left ? tiling.cluster_columns : 1);
+  for (std::size_t i = 0; i < plan.parts.size(); ++i) {
+    PartPlan& part = plan.parts[i];
+    part.first_map = static_cast<int>(plan.maps.size());
+    for (int member = 0; member < part.members; ++member) {
+      const Tensor& right = demands.parts[i].rights[member];
+      part.batched_members |= right.batches > 1 ? 1U << member : 0;
+      add_operand(right, part.width, plan.right_depth_major,
+                  plan.multicasts_right ? tiling.cluster_rows : 1);
+    }
+    for (const AccessDemand& access : demands.parts[i].accesses) {
+      part.routes.push_back({.path = access.path, .piece = access.piece});
+      if (access.tensor) {
+        part.routes.back().map = static_cast<int>(plan.maps.size());
+        const int columns = std::min(plan.rings.chunk, line_bytes / access.tensor->element_bytes);
+        plan.maps.push_back({*access.tensor, columns, warp_rows});
+        plan.stores_boxes = true;
+      }
+    }
+  }
+}
+
+}  // namespace
+
+std::int64_t Plan::patches() const {
+  std::int64_t total = 0;
+  for (const PartPlan& part : parts) {
+    total += part.patches;
+  }
+  return total;
+}
+
+Tiling spread_over_groups(const ir::Kernel& kernel, const Demands& demands, Tiling tiling) {
+  for (std::size_t i = 0; i < kernel.parts.size() && tiling.cluster_columns == 1; ++i) {
+    const ir::Program& program = kernel.parts[i].program;
+    if (groups_along(program, ir::Axis::column) && demands.parts[i].stages > 1) {
+      const Size size = std::min(program.grouping->size, program.columns);
+      const Size blocks = ceil_div(size * demands.parts[i].members(), tiling.columns);
+      if (blocks * tiling.cluster_rows <= largest_cluster) {
+        tiling.cluster_columns = static_cast<int>(blocks.value());
+      }
+    }
+  }
+  return tiling;
+}
+
+Refusable<Plan> make_plan(const ir::Kernel& kernel, const Demands& demands, const Tiling& tiling,
+                          const Rings& rings, const Gpu& gpu) {
+  Plan plan{
+      .tiling = tiling,
+      .rings = rings,
+      .multicasts_left =
+          can_multicast(tiling.rows, demands.left_depth_major, tiling.cluster_columns),
+      .multicasts_right = true,
+      .left_depth_major = demands.left_depth_major,
+      .right_depth_major = demands.right_depth_major,
+      .band = band_rows / (tiling.rows * tiling.cluster_rows),
+      .steps = static_cast<int>(ceil_div(kernel.product.value().depth, step_depth).value()),
+  };
+  for (std::size_t i = 0; i < kernel.parts.size(); ++i) {
+    Refusable<PartPlan> part = plan_part(kernel.parts[i].program, demands.parts[i], plan);
+    if (!part) {
+      return part.refusal();
+    }
+    plan.multicasts_right &=
+        can_multicast(part->width, plan.right_depth_major, tiling.cluster_rows);
+    plan.parts.push_back(std::move(*part));
+  }
+  if (plan.patches() > most_patches) {
+    return refuse("there would be {} tiles, too many to count", plan.patches());
+  }
+  add_maps(demands, plan);
+  if (auto refused = lay_out_shared_memory(kernel, demands, gpu, plan)) {
+    return *refused;
+  }
+  return plan;
+}
+
+}  // namespace rabbet::cuda::hopper

@@ -1,0 +1,89 @@
+#include "targets/cuda/hopper/shared_memory.h"
+
+#include <algorithm>
+
+namespace rabbet::cuda::hopper {
+namespace {
+
+constexpr int fewest_stages = 2;
+constexpr int most_stages = 10;
+constexpr int barrier_bytes = 8;
+
+// Vectors and loads get offsets of their own; every store takes a whole slot in its turn.
+void place_accesses(const PartDemand& demand, const Plan& plan, PartPlan& part, Memory& memory) {
+  int vector_bytes = 0;
+  int load_bytes = 0;
+  for (std::size_t i = 0; i < demand.accesses.size(); ++i) {
+    const AccessDemand& access = demand.accesses[i];
+    const int chunk_bytes = warp_rows * plan.rings.chunk * byte_size(access.dtype);
+    if (access.is_chunked() && access.is_store) {
+      memory.store_slot_bytes = std::max(memory.store_slot_bytes, chunk_bytes);
+    } else if (access.is_chunked()) {
+      part.routes[i].offset = load_bytes;
+      load_bytes += chunk_bytes;
+    } else if (access.path != Path::direct) {
+      const int length = access.path == Path::row_vector ? plan.tiling.consumer_rows() : part.width;
+      part.routes[i].offset = vector_bytes;
+      vector_bytes += length * byte_size(compute_type(access.dtype));
+    }
+  }
+  memory.vector_bytes = std::max(memory.vector_bytes, vector_bytes);
+  memory.load_slot_bytes = std::max(memory.load_slot_bytes, load_bytes);
+}
+
+bool merges_warps(const ir::Program& program, const PartPlan& part) {
+  return program.grouping && program.grouping->axis == ir::Axis::row && part.group > warp_rows;
+}
+
+// The Totals that a warp offers to other warps or receives from other blocks, at one time.
+int exchanged_totals(const ir::Program& program, const PartPlan& part) {
+  if (part.group_blocks > 1) {
+    return part.group_blocks * warp_rows;
+  }
+  return merges_warps(program, part) ? part.span / run_width : 0;
+}
+
+}  // namespace
+
+std::optional<Refused> lay_out_shared_memory(const ir::Kernel& kernel, const Demands& demands,
+                                             const Gpu& gpu, Plan& plan) {
+  Memory& memory = plan.memory;
+  bool any_merges_warps = false;
+  bool any_merges_blocks = false;
+  for (std::size_t i = 0; i < plan.parts.size(); ++i) {
+    const ir::Program& program = kernel.parts[i].program;
+    PartPlan& part = plan.parts[i];
+    place_accesses(demands.parts[i], plan, part, memory);
+    const int bytes = 2 * exchanged_totals(program, part) * demands.parts[i].totals_bytes;
+    memory.exchange_bytes = std::max(memory.exchange_bytes, bytes);
+    any_merges_warps |= merges_warps(program, part);
+    any_merges_blocks |= part.group_blocks > 1;
+  }
+  if (any_merges_warps && any_merges_blocks) {
+    return refuse("one part reduces across warps and another across blocks, in the same memory");
+  }
+
+  const int warps = 4 * plan.tiling.consumers();
+  const int stores = warps * plan.rings.store_slots * memory.store_slot_bytes;
+  const int loads = warps * plan.rings.load_slots * memory.load_slot_bytes;
+  const int vectors = plan.tiling.consumers() * memory.vector_bytes;
+  const int exchange = warps * memory.exchange_bytes;
+  const int barriers = 2 * (most_stages + warps) * barrier_bytes;
+  const int epilogue = stores + loads + vectors + exchange + barriers;
+  memory.stages =
+      std::min((gpu.shared_bytes_per_block - epilogue) / plan.tiling.stage_bytes(), most_stages);
+  if (memory.stages < fewest_stages) {
+    return refuse("the epilogue takes {} bytes of shared memory, which leaves too few stages",
+                  epilogue);
+  }
+  // The stores come first, as their swizzle needs them aligned to their size or to 1024 bytes.
+  memory.stores = memory.stages * plan.tiling.stage_bytes();
+  memory.loads = memory.stores + stores;
+  memory.vectors = memory.loads + loads;
+  memory.exchange = memory.vectors + vectors;
+  memory.barriers = memory.exchange + exchange;
+  memory.total = memory.barriers + barriers;
+  return std::nullopt;
+}
+
+}  // namespace rabbet::cuda::hopper
