@@ -1,0 +1,145 @@
+// Loads, stores and all else that depends on where a program is being run.
+//
+// A site has `width`, the coordinates `batch`, `row` and `column`, and `count()`: how many lanes
+// lie inside the space. If `stages_access<A>`, it moves A's memory itself and lends `staged<A>()`.
+#pragma once
+
+#include "cpu/lanes.h"
+
+namespace rabbet::cpu {
+
+template <class T>
+RABBET_FUNCTION ComputeType<T> load_scalar(const void* memory) {
+  return from_vector<ComputeType<T>, 0>(from_storage<T>(read<Stored<T, 1>>(memory)));
+}
+
+template <class Value>
+RABBET_FUNCTION TypeOf<Value> lane_of(const Value& value, int lane) {
+  if constexpr (width_of < Value >> 0) {
+    return value.vector[lane];
+  } else {
+    return value;
+  }
+}
+
+template <class A, class Site, class... Indices>
+RABBET_FUNCTION Unsigned<sizeof(typename A::Type)>* address(const Site& site, int lane,
+                                                            const Indices&... indices) {
+  return reinterpret_cast<Unsigned<sizeof(typename A::Type)>*>(site.arguments.word[A::word]) +
+         A::offset(site.arguments, site.batch, site.row, site.column + lane,
+                   lane_of(indices, lane)...);
+}
+
+template <class A, class Site, class... Indices>
+RABBET_FUNCTION auto load_bits(const Site& site, const Indices&... indices) {
+  using Bits = Stored<typename A::Type, Site::width>;
+  if constexpr (Site::template stages_access<A>) {
+    return site.template staged<A>();
+  } else if constexpr (A::run != Run::scattered) {
+    return read_first<Bits>(address<A>(site, 0, indices...), site.count());
+  } else {
+    Bits bits{};
+    for (int lane = 0; lane < site.count(); ++lane) {
+      bits[lane] = *address<A>(site, lane, indices...);
+    }
+    return bits;
+  }
+}
+
+template <class A, class Site, class Bits, class... Indices>
+RABBET_FUNCTION void store_bits(const Site& site, Bits bits, const Indices&... indices) {
+  if constexpr (Site::template stages_access<A>) {
+    site.template staged<A>() = bits;
+  } else if constexpr (A::run != Run::scattered) {
+    write_first(address<A>(site, 0, indices...), bits, site.count());
+  } else {
+    for (int lane = 0; lane < site.count(); ++lane) {
+      *address<A>(site, lane, indices...) = bits[lane];
+    }
+  }
+}
+
+// What an accumulating store leaves in memory.
+template <class T, class Bits, class V>
+RABBET_FUNCTION Bits add_to_stored(Bits bits, V value) {
+  if constexpr (is_same<T, boolean>) {
+    return to_storage<T>(from_storage<T>(bits) | value);
+  } else {
+    return to_storage<T>((V)(wrapping(from_storage<T>(bits)) + wrapping(value)));
+  }
+}
+
+}  // namespace rabbet::cpu
+
+namespace rabbet::op {
+
+template <class A, class Site, class... Indices>
+RABBET_FUNCTION auto load(const Site& site, Indices... indices) {
+  using T = typename A::Type;
+  if constexpr (A::run == Run::uniform) {
+    return cpu::load_scalar<T>(cpu::address<A>(site, 0, indices...));
+  } else {
+    return Lanes<ComputeType<T>, Site::width>{
+        cpu::from_storage<T>(cpu::load_bits<A>(site, indices...))};
+  }
+}
+
+template <class A, class Site, class Value, class... Indices>
+RABBET_FUNCTION void store(const Site& site, Value value, Indices... indices) {
+  using T = typename A::Type;
+  constexpr bool is_dense = A::run == Run::contiguous || A::run == Run::aligned;
+  if constexpr (A::use == Use::add && is_dense) {
+    const auto before = cpu::load_bits<A>(site, indices...);
+    cpu::store_bits<A>(site, cpu::add_to_stored<T>(before, cpu::to_vector<Site::width>(value)),
+                       indices...);
+  } else if constexpr (A::use == Use::add) {
+    // Lanes may share an offset, so each must see the sum that the one before has left.
+    for (int lane = 0; lane < site.count(); ++lane) {
+      void* memory = cpu::address<A>(site, lane, indices...);
+      cpu::write(memory, cpu::add_to_stored<T>(cpu::read<cpu::Stored<T, 1>>(memory),
+                                               cpu::to_vector<0>(cpu::lane_of(value, lane))));
+    }
+  } else if constexpr (A::run == Run::uniform) {
+    const auto last = cpu::to_vector<0>(cpu::lane_of(value, site.count() - 1));
+    cpu::write(cpu::address<A>(site, 0, indices...), cpu::to_storage<T>(last));
+  } else {
+    cpu::store_bits<A>(site, cpu::to_storage<T>(cpu::to_vector<Site::width>(value)), indices...);
+  }
+}
+
+template <class P, class Site>
+RABBET_FUNCTION auto position(const Site& site) {
+  const i64 first = P::offset(site.arguments, site.batch, site.row, site.column);
+  using V = cpu::Vector<i64, Site::width>;
+  if constexpr (P::run == Run::uniform) {
+    return first;
+  } else if constexpr (P::run != Run::scattered) {
+    return Lanes<i64, Site::width>{first + cpu::lane_numbers<V>()};
+  } else {
+    V positions{};
+    for (int lane = 0; lane < site.count(); ++lane) {
+      positions[lane] = P::offset(site.arguments, site.batch, site.row, site.column + lane);
+    }
+    return Lanes<i64, Site::width>{positions};
+  }
+}
+
+template <int member, class Site>
+RABBET_FUNCTION auto accumulator(const Site& site) {
+  using T = typename Site::Accumulator;
+  return Lanes<T, Site::width>{cpu::read<cpu::Vector<T, Site::width>>(site.accumulators(member))};
+}
+
+template <Fault fault, class Site, class Condition>
+RABBET_FUNCTION void require(const Site& site, Condition condition) {
+  bool holds = true;
+  for (int lane = 0; lane < (cpu::width_of < Condition >> 0 ? site.count() : 1); ++lane) {
+    holds &= cpu::lane_of(condition, lane);
+  }
+  if (__builtin_expect(!holds, 0)) {
+    __atomic_store_n(reinterpret_cast<int*>(site.arguments.word[0]), static_cast<int>(fault),
+                     __ATOMIC_RELAXED);
+  }
+}
+
+}  // namespace rabbet::op

@@ -1,0 +1,184 @@
+// Transcendental functions of vectors.
+//
+// The activations' functions are inline in f32, where they stay within 1.5 units in the last
+// place. The others are computed in f64 by the C library, by its vector forms where it has them.
+#pragma once
+
+#include "cpu/vector.h"
+
+namespace rabbet::cpu {
+
+using WideVector = Vector<f64, vector_bytes / sizeof(f64)>;
+
+// Defines `name` over a WideVector, as glibc's libmvec spells it for this vector width.
+#if RABBET_X86_VECTORS
+#if defined(__AVX512F__)
+#define RABBET_VECTOR_SYMBOL(operands, name) asm("_ZGVeN8" operands "_" name)
+#else
+#define RABBET_VECTOR_SYMBOL(operands, name) asm("_ZGVdN4" operands "_" name)
+#endif
+extern "C" {
+[[gnu::const]] WideVector wide_exp(WideVector) RABBET_VECTOR_SYMBOL("v", "exp");
+[[gnu::const]] WideVector wide_log(WideVector) RABBET_VECTOR_SYMBOL("v", "log");
+[[gnu::const]] WideVector wide_sin(WideVector) RABBET_VECTOR_SYMBOL("v", "sin");
+[[gnu::const]] WideVector wide_cos(WideVector) RABBET_VECTOR_SYMBOL("v", "cos");
+[[gnu::const]] WideVector wide_pow(WideVector, WideVector) RABBET_VECTOR_SYMBOL("vv", "pow");
+}
+#else
+inline WideVector wide_exp(WideVector x) {
+  return each_lane([](f64 value) { return __builtin_exp(value); }, x);
+}
+inline WideVector wide_log(WideVector x) {
+  return each_lane([](f64 value) { return __builtin_log(value); }, x);
+}
+inline WideVector wide_sin(WideVector x) {
+  return each_lane([](f64 value) { return __builtin_sin(value); }, x);
+}
+inline WideVector wide_cos(WideVector x) {
+  return each_lane([](f64 value) { return __builtin_cos(value); }, x);
+}
+inline WideVector wide_pow(WideVector x, WideVector y) {
+  return each_lane([](f64 base, f64 power) { return __builtin_pow(base, power); }, x, y);
+}
+#endif
+
+// One WideVector of a vector's lanes. Spare lanes hold 1, which takes no function's slow path.
+template <int first, class V, int... lane>
+RABBET_FUNCTION WideVector wide_piece(V value, LaneList<lane...>) {
+  if constexpr (lanes_of<V> >= lanes_of<WideVector>) {
+    return convert<f64>(Like<ElementOf<V>, WideVector>{value[first + lane]...});
+  } else {
+    return WideVector{(lane < lanes_of<V> ? value[lane % lanes_of<V>] : 1.0)...};
+  }
+}
+
+// Applies a function of WideVectors to vectors of any width and either precision.
+template <auto function, class V, class... Others>
+RABBET_FUNCTION V in_f64(V first, Others... others) {
+  constexpr int count = lanes_of<WideVector>;
+  constexpr AllLanes<count> lanes;
+  using Piece = Like<ElementOf<V>, WideVector>;
+  Piece pieces[2] = {};
+  pieces[0] =
+      convert<ElementOf<V>>(function(wide_piece<0>(first, lanes), wide_piece<0>(others, lanes)...));
+  if constexpr (lanes_of < V >> count) {
+    pieces[1] = convert<ElementOf<V>>(
+        function(wide_piece<count>(first, lanes), wide_piece<count>(others, lanes)...));
+  }
+  return read<V>(pieces);
+}
+
+// Good to f32's precision only.
+inline WideVector wide_expm1(WideVector x) {
+  return magnitude(x) < 1e-5 ? x * (1 + x * 0.5) : wide_exp(x) - 1;
+}
+
+// Good to f32's precision only.
+inline WideVector wide_log1p(WideVector x) {
+  return magnitude(x) < 1e-5 ? x * (1 - x * 0.5) : wide_log(1 + x);
+}
+
+// Coefficients start with that of the highest power.
+template <class V, class... Rest>
+RABBET_FUNCTION V polynomial(V x, f32 leading, Rest... rest) {
+  V sum = splat<V>(leading);
+  ((sum = multiply_add(sum, x, splat<V>(rest))), ...);
+  return sum;
+}
+
+// exp(x) = fraction * 2^power.
+template <class V>
+struct Exponential {
+  V fraction;
+  Like<i32, V> power;
+};
+
+template <class V>
+RABBET_FUNCTION Exponential<V> split_exp(V x) {
+  // A sum with this has no bits below the units, and the integer in its lowest ones.
+  const V anchor = splat<V>(0x1.8p23f);
+  const V anchored = multiply_add(x, splat<V>(1.44269504f), anchor);
+  const V power = anchored - anchor;
+  V r = multiply_add(power, splat<V>(-0.693145751953125f), x);
+  r = multiply_add(power, splat<V>(-1.42860682e-6f), r);
+  const V tail =
+      polynomial(r, 0.00138207432f, 0.0083686756f, 0.0416682661f, 0.166665211f, 0.49999994f);
+  return {multiply_add(r * r, tail, r) + 1,
+          (Like<i32, V>)((BitsOf<V>)anchored - (BitsOf<V>)anchor)};
+}
+
+template <class I>
+RABBET_FUNCTION Like<f32, I> power_of_two(I power) {
+  return (Like<f32, I>)(((BitsOf<I>)power + 127) << 23);
+}
+
+// For |x| below 87, or NaN.
+template <class V>
+RABBET_FUNCTION V moderate_exp(V x) {
+  const Exponential<V> parts = split_exp(x);
+  return parts.fraction * power_of_two(parts.power);
+}
+
+template <class V>
+RABBET_FUNCTION V exp(V x) {
+  if constexpr (has_f32<V>) {
+    // Masked scores are far below this, and a product that underflows is slow.
+    const auto vanishes = x < -104;
+    const auto [fraction, power] = split_exp(vanishes ? V{} : smaller(x, splat<V>(89)));
+    const auto half = power >> 1;
+    return vanishes ? V{} : fraction * power_of_two(half) * power_of_two(power - half);
+  } else {
+    return in_f64<wide_exp>(x);
+  }
+}
+
+template <class V>
+RABBET_FUNCTION V tanh(V x) {
+  if constexpr (has_f32<V>) {
+    const V size = smaller(magnitude(x), splat<V>(10));
+    const V square = size * size;
+    const V tail = polynomial(square, 0.00174550107f, -0.00767159462f, 0.0214609914f, -0.053895276f,
+                              0.133327261f, -0.333333164f);
+    const V near_zero = multiply_add(tail * square, size, size);
+    const V far = 1 - 2 / (moderate_exp(size + size) + 1);
+    return with_sign_of(size < 0.75f ? near_zero : far, x);
+  } else {
+    return each_lane([](f64 value) { return __builtin_tanh(value); }, x);
+  }
+}
+
+template <class V>
+RABBET_FUNCTION V erf(V x) {
+  if constexpr (has_f32<V>) {
+    const V size = smaller(magnitude(x), splat<V>(4));
+    const V series = polynomial(size * size, -0.000595958962f, 0.00498735299f, -0.0267629661f,
+                                0.11281731f, -0.376124889f, 0.128379151f);
+    const V exponent = polynomial(size, -1.18840389e-05f, 0.000329299248f, -0.00366869802f,
+                                  0.0238171648f, -0.106300361f, -0.635113239f, -0.128657788f);
+    const V near_zero = multiply_add(series, size, size);
+    const V far = 1 - moderate_exp(multiply_add(exponent, size, -size));
+    return with_sign_of(size < 0.93f ? near_zero : far, x);
+  } else {
+    return each_lane([](f64 value) { return __builtin_erf(value); }, x);
+  }
+}
+
+template <class V>
+RABBET_FUNCTION V expm1(V x) {
+  if constexpr (has_f32<V>) {
+    return in_f64<wide_expm1>(x);
+  } else {
+    return each_lane([](f64 value) { return __builtin_expm1(value); }, x);
+  }
+}
+
+template <class V>
+RABBET_FUNCTION V log1p(V x) {
+  if constexpr (has_f32<V>) {
+    return in_f64<wide_log1p>(x);
+  } else {
+    return each_lane([](f64 value) { return __builtin_log1p(value); }, x);
+  }
+}
+
+}  // namespace rabbet::cpu

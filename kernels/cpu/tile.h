@@ -1,0 +1,216 @@
+// The skeleton of every generated CPU kernel: runs a program over one tile. A loop kernel is
+// nothing more, and a product's epilogue is the same with accumulators to read.
+#pragma once
+
+#include "cpu/site.h"
+
+namespace rabbet::cpu {
+
+struct PartConfiguration {
+  bool ragged;     // whether a run or a square may be cut short by the edge of the space
+  u64 transposed;  // a bit for each access that goes through squares; only in programs of one stage
+};
+
+template <int count>
+struct Configuration {
+  PartConfiguration parts[count];
+};
+
+// How many values a lane adds up before they are merged into the group's total.
+inline constexpr int runs_per_chunk = 16;
+
+template <class Totals>
+RABBET_FUNCTION void merge(Totals& totals, Totals& chunk, bool is_first) {
+  if (is_first) {
+    totals = chunk;
+  } else {
+    totals.each([](auto& total, auto& fresh) { total.merge(fresh); }, chunk);
+  }
+}
+
+// Calls visit(site) for each run of these columns in one row.
+template <bool ragged, class AnyFrame, class Index, class Visit>
+RABBET_FUNCTION void for_each_run(const AnyFrame& frame, Index row, Range columns, Visit visit) {
+  using Program = typename AnyFrame::Program;
+  constexpr int width = Program::width;
+  const Index whole_end = ragged ? columns.end & -width : columns.end;
+  for (Index column = columns.begin; column < whole_end; column += width) {
+    visit(Site<AnyFrame, true>(frame, row, column));
+  }
+  if constexpr (ragged) {
+    if (whole_end < columns.end) {
+      visit(
+          Site<AnyFrame, false>(frame, row, whole_end, Program::columns(frame.arguments) % width));
+    }
+  }
+}
+
+#define RABBET_INLINE_LAMBDA __attribute__((always_inline))
+
+// Runs this stage and the later ones over columns of one row: a group, if the program has groups.
+template <bool ragged, int stage, class AnyFrame, class Index, class Carry, class Shared>
+RABBET_FUNCTION void run_row(const AnyFrame& frame, Index row, Range columns, Carry* carries,
+                             Shared& shared) {
+  using Program = typename AnyFrame::Program;
+  using Totals = TotalsOf<Program, stage>;
+  constexpr int width = Program::width;
+  constexpr int partner_runs = Program::partner_distance / width;
+  const Count chunk_columns = Totals::count > 0 ? runs_per_chunk * width : columns.size();
+
+  Totals totals;
+  for (Count start = columns.begin; start < columns.end; start += chunk_columns) {
+    Totals chunk;
+    const Range part{start, smaller(start + chunk_columns, columns.end)};
+    for_each_run<ragged>(frame, row, part, [&](auto site) RABBET_INLINE_LAMBDA {
+      const u64 run = __is_empty(Carry) ? 0 : u64(site.column - columns.begin) / width;
+      u64 partner = run;
+      if constexpr (partner_runs > 0 && !__is_empty(Carry)) {
+        partner = run / partner_runs % 2 == 0 ? run + partner_runs : run - partner_runs;
+      }
+      Program::run(Stage<stage>{}, site, carries[run], carries[partner], shared, chunk);
+    });
+    merge(totals, chunk, start == columns.begin);
+  }
+  Site<AnyFrame, true> site(frame, row, columns.begin);
+  Program::finish(Stage<stage>{}, site, totals, shared);
+
+  if constexpr (stage + 1 < Program::stages) {
+    run_row<ragged, stage + 1>(frame, row, columns, carries, shared);
+  }
+}
+
+template <bool ragged, class AnyFrame, class Carry>
+RABBET_FUNCTION void run_rows(const AnyFrame& frame, Count span, Carry* carries) {
+  using Program = typename AnyFrame::Program;
+  const Range columns = frame.tile.columns;
+  for (typename Program::Index row = frame.tile.rows.begin; row < frame.tile.rows.end; ++row) {
+    for (Count start = columns.begin; start < columns.end; start += span) {
+      typename Program::Shared shared;
+      run_row<ragged, 0>(frame, row, {start, smaller(start + span, columns.end)}, carries, shared);
+    }
+  }
+}
+
+// Groups along rows are taken side by side, so that memory is still read along its rows.
+inline constexpr int runs_per_strip = 64;
+
+// Runs this stage and the later ones over a strip of groups along rows. Nothing is carried.
+template <bool ragged, int stage, class AnyFrame, class Shared>
+RABBET_FUNCTION void run_strip(const AnyFrame& frame, Range rows, Range columns, Shared* shared) {
+  using Program = typename AnyFrame::Program;
+  using Index = typename Program::Index;
+  using Totals = TotalsOf<Program, stage>;
+  static_assert(__is_empty(typename Program::Carry));
+
+  Totals totals[runs_per_strip];
+  for (Count start = rows.begin; start < rows.end; start += runs_per_chunk) {
+    const Index end = smaller(start + runs_per_chunk, rows.end);
+    for_each_run<ragged>(frame, Index(start), columns, [&](auto site) RABBET_INLINE_LAMBDA {
+      const u64 run = u64(site.column - columns.begin) / Program::width;
+      typename Program::Carry carry;
+      Totals chunk;
+      for (; site.row < end; ++site.row) {
+        Program::run(Stage<stage>{}, site, carry, carry, shared[run], chunk);
+      }
+      merge(totals[run], chunk, start == rows.begin);
+    });
+  }
+  for_each_run<ragged>(frame, Index(rows.begin), columns, [&](auto site) RABBET_INLINE_LAMBDA {
+    const u64 run = u64(site.column - columns.begin) / Program::width;
+    Program::finish(Stage<stage>{}, site, totals[run], shared[run]);
+  });
+
+  if constexpr (stage + 1 < Program::stages) {
+    run_strip<ragged, stage + 1>(frame, rows, columns, shared);
+  }
+}
+
+template <bool ragged, class AnyFrame>
+RABBET_FUNCTION void run_strips(const AnyFrame& frame) {
+  using Program = typename AnyFrame::Program;
+  constexpr Count strip = runs_per_strip * Program::width;
+  const Count group = Program::group_size(frame.arguments);
+  const Range rows = frame.tile.rows;
+  const Range columns = frame.tile.columns;
+  for (Count top = rows.begin; top < rows.end; top += group) {
+    for (Count left = columns.begin; left < columns.end; left += strip) {
+      typename Program::Shared shared[runs_per_strip];
+      run_strip<ragged, 0>(frame, {top, smaller(top + group, rows.end)},
+                           {left, smaller(left + strip, columns.end)}, shared);
+    }
+  }
+}
+
+template <class AnySite>
+RABBET_FUNCTION void run_only_stage(AnySite site) {
+  using Program = typename AnySite::Program;
+  typename Program::Carry carry;
+  typename Program::Shared shared;
+  TotalsOf<Program, 0> totals;
+  Program::run(Stage<0>{}, site, carry, carry, shared, totals);
+}
+
+// Walks a transposing program in squares. Those that the edge cuts go element by element.
+template <PartConfiguration configuration, class AnyFrame>
+RABBET_FUNCTION void run_squares(const AnyFrame& frame) {
+  using Index = typename AnyFrame::Program::Index;
+  using Staged = SquareSite<AnyFrame, configuration.transposed>;
+  constexpr Count width = AnyFrame::Program::width;
+  const Range rows = frame.tile.rows;
+  const Range columns = frame.tile.columns;
+  for (Count top = rows.begin; top < rows.end; top += width) {
+    for (Count left = columns.begin; left < columns.end; left += width) {
+      const int height = smaller(width, rows.end - top);
+      const int count = smaller(width, columns.end - left);
+      if (!configuration.ragged || (height == width && count == width)) {
+        typename Staged::AllSquares squares;
+        squares.move(true, frame, Index(top), Index(left));
+        for (int row = 0; row < width; ++row) {
+          run_only_stage(Staged{{frame, Index(top + row), Index(left)}, squares, row});
+        }
+        squares.move(false, frame, Index(top), Index(left));
+      } else if constexpr (configuration.ragged) {
+        for (int row = 0; row < height; ++row) {
+          run_only_stage(Site<AnyFrame, false>(frame, top + row, left, count));
+        }
+      }
+    }
+  }
+}
+
+// The library keeps the Carry of a span small enough for the stack.
+template <class Program, PartConfiguration configuration, class Accumulator, class Arguments>
+__attribute__((noinline)) void run_part(const Arguments& given_arguments, const Tile& given_tile) {
+  using Carry = typename Program::Carry;
+  const Arguments arguments = given_arguments;
+  const Tile tile = given_tile;
+  const Count span =
+      Program::axis == Axis::column ? Program::group_size(arguments) : tile.columns.size();
+  const Count carried_runs = __is_empty(Carry) ? 1 : span / Program::width + 1;
+  auto* carries = static_cast<Carry*>(
+      __builtin_alloca_with_align(carried_runs * sizeof(Carry), 8 * alignof(Carry)));
+
+  Frame<Program, Arguments, Accumulator> frame{arguments, tile, 0};
+  for (frame.batch = tile.batches.begin; frame.batch < tile.batches.end; ++frame.batch) {
+    if constexpr (Program::axis == Axis::row) {
+      run_strips<configuration.ragged>(frame);
+    } else if constexpr (configuration.transposed != 0) {
+      run_squares<configuration>(frame);
+    } else {
+      run_rows<configuration.ragged>(frame, span, carries);
+    }
+  }
+}
+
+template <auto configuration, class Accumulator, int part = 0, class Program, class... Later,
+          class Arguments>
+RABBET_FUNCTION void run_tile(List<Program, Later...>, const Arguments& arguments,
+                              const Tile& tile) {
+  if (tile.part == part) {
+    run_part<Program, configuration.parts[part], Accumulator>(arguments, tile);
+  } else if constexpr (sizeof...(Later) > 0) {
+    run_tile<configuration, Accumulator, part + 1>(List<Later...>{}, arguments, tile);
+  }
+}
+
+}  // namespace rabbet::cpu

@@ -1,0 +1,177 @@
+#include "targets/cpu/compiler.h"
+
+#include <dlfcn.h>
+
+#include <map>
+#include <optional>
+
+#include "runtime/kernel_cache.h"
+#include "runtime/kernel_headers.h"
+#include "support/environment.h"
+#include "support/fail.h"
+#include "support/files.h"
+#include "support/hash.h"
+#include "support/parallel.h"
+#include "support/process.h"
+
+namespace rabbet::cpu {
+namespace {
+
+constexpr std::size_t longest_message = 4000;
+
+class SharedObject final : public target::Binary {
+ public:
+  // The file may be removed afterwards.
+  SharedObject(const std::filesystem::path& file, const std::string& entry)
+      : handle_(dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL), dlclose) {
+    entry_ = handle_ != nullptr ? dlsym(handle_.get(), entry.c_str()) : nullptr;
+    if (entry_ == nullptr) {
+      fail("cannot load a CPU kernel: {}. TMPDIR must name a folder that allows running programs",
+           dlerror());
+    }
+  }
+
+  void* entry() const { return entry_; }
+
+ private:
+  std::unique_ptr<void, int (*)(void*)> handle_;
+  void* entry_;
+};
+
+ProgramResult run_compiler(const std::vector<std::string>& command, std::string_view input = {}) {
+  std::optional<ProgramResult> result = run_program(command, input);
+  if (!result) {
+    fail(
+        "no C++ compiler: '{}' was not found, and CPU kernels are built with it. Install g++ 11 or "
+        "clang 14 or later (on Debian or Ubuntu: apt install g++), or set CXX to one",
+        command.front());
+  }
+  return std::move(*result);
+}
+
+void write_headers(const std::filesystem::path& folder) {
+  for (const runtime::KernelHeader& header : runtime::kernel_headers("cpu")) {
+    write_file(folder / header.path, header.text);
+  }
+}
+
+// One distinct source.
+struct Job {
+  const target::Source* source;
+  std::string key;
+  std::string failure;
+  std::shared_ptr<target::Binary> binary;
+};
+
+}  // namespace
+
+void* entry_of(const target::Binary& binary) {
+  return dynamic_cast<const SharedObject&>(binary).entry();
+}
+
+Compiler::Compiler(const Machine& machine)
+    : program_(environment::cxx_compiler()),
+      flags_{"-std=c++20",
+             "-O2",
+             "-ffp-contract=off",
+             "-fno-math-errno",
+             "-fno-trapping-math",
+             "-fno-strict-aliasing",
+             "-fno-tree-vectorize",
+             "-fno-exceptions",
+             "-fno-rtti",
+             "-fno-stack-protector",
+             "-fno-asynchronous-unwind-tables",
+             "-w",
+             "-pipe",
+             "-fPIC",
+             "-shared",
+             "-nostdlib",
+             "-x",
+             "c++",
+             "-",
+             "-lm",
+             "-lc"} {
+  if (!machine.compiler_flag.empty()) {
+    flags_.push_back(machine.compiler_flag);
+  }
+}
+
+const std::string& Compiler::identity() const {
+  const std::lock_guard lock(identity_mutex_);
+  if (identity_.empty()) {
+    const ProgramResult version = run_compiler({program_, "--version"});
+    if (version.status != 0) {
+      fail("the C++ compiler '{}' does not work; set CXX to one that does. It said: {}", program_,
+           version.errors.substr(0, longest_message));
+    }
+    std::string text = version.output;
+    for (const std::string& flag : flags_) {
+      text += flag + ' ';
+    }
+    for (const runtime::KernelHeader& header : runtime::kernel_headers("cpu")) {
+      text += content_hash({header.path, header.text});
+    }
+    identity_ = content_hash({text});
+  }
+  return identity_;
+}
+
+std::vector<Refusable<std::shared_ptr<target::Binary>>> Compiler::compile(
+    std::span<const target::Source> sources, runtime::KernelCache& cache,
+    const std::function<void()>& poll) const {
+  if (sources.empty()) {
+    return {};
+  }
+  const TemporaryFolder folder;
+  const auto file_of = [&](const Job& job) { return folder.path() / (job.key + ".so"); };
+
+  std::map<std::string_view, Job> jobs;
+  std::vector<Job*> missing;
+  for (const target::Source& source : sources) {
+    const auto [place, is_new] = jobs.try_emplace(source.text, Job{&source});
+    if (!is_new) {
+      continue;
+    }
+    Job& job = place->second;
+    job.key = content_hash({identity(), source.text});
+    if (const std::optional<std::string> found = cache.find(job.key)) {
+      write_file(file_of(job), *found);
+    } else {
+      missing.push_back(&job);
+    }
+  }
+
+  const auto build = [&](std::size_t index) {
+    Job& job = *missing[index];
+    std::vector<std::string> command{program_, "-I", folder.path(), "-o", file_of(job)};
+    command.insert(command.end(), flags_.begin(), flags_.end());
+    const ProgramResult result = run_compiler(command, job.source->text);
+    if (result.status == 0) {
+      cache.insert(job.key, read_file(file_of(job)));
+    } else {
+      job.failure = fmt::format("{} could not compile {}: {}", program_, job.source->entry,
+                                result.errors.substr(0, longest_message));
+    }
+  };
+  if (!missing.empty()) {
+    write_headers(folder.path());
+    run_in_parallel(missing.size(), build, poll);
+  }
+
+  std::vector<Refusable<std::shared_ptr<target::Binary>>> binaries;
+  for (const target::Source& source : sources) {
+    Job& job = jobs.at(source.text);
+    if (!job.failure.empty()) {
+      binaries.emplace_back(Refused{job.failure});
+      continue;
+    }
+    if (job.binary == nullptr) {
+      job.binary = std::make_shared<SharedObject>(file_of(job), source.entry);
+    }
+    binaries.emplace_back(job.binary);
+  }
+  return binaries;
+}
+
+}  // namespace rabbet::cpu

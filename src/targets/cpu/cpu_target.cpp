@@ -1,0 +1,62 @@
+#include "targets/cpu/cpu_target.h"
+
+#include "targets/cpu/compiler.h"
+#include "targets/cpu/cpu_device.h"
+#include "targets/cpu/library_product.h"
+#include "targets/cpu/loop_kernel.h"
+#include "targets/cpu/product_kernel.h"
+#include "targets/cpu/product_plan.h"
+
+namespace rabbet::cpu {
+namespace {
+
+class CpuTarget final : public target::Target {
+ public:
+  explicit CpuTarget(const target::TargetOptions& options)
+      : machine_(describe_machine(options)),
+        library_folders_(options.library_folders),
+        compiler_(machine_),
+        device_(make_device(machine_, compiler_)) {}
+
+  std::vector<target::Candidate> own_candidates(const target::KernelPtr& kernel) const override {
+    if (kernel->product) {
+      return product_candidates(kernel, machine_);
+    }
+    return {loop_candidate(kernel, machine_)};
+  }
+
+  std::vector<target::Candidate> library_candidates(
+      const target::KernelPtr& kernel) const override {
+    return {library_candidate(*kernel, machine_, library_folders_)};
+  }
+
+  bool library_accepts(const ir::Kernel& kernel) const override {
+    return is_library_product(kernel);
+  }
+
+  std::vector<std::int64_t> partial_blocks(const ir::Kernel& kernel) const override {
+    return kernel.product ? product_partial_blocks(kernel) : loop_partial_blocks(kernel, machine_);
+  }
+
+  std::vector<Refusable<std::shared_ptr<target::Binary>>> compile(
+      std::span<const target::Source> sources, runtime::KernelCache& cache,
+      const std::function<void()>& poll) const override {
+    return compiler_.compile(sources, cache, poll);
+  }
+
+  const runtime::Device* device() const override { return device_.get(); }
+
+ private:
+  Machine machine_;
+  std::vector<std::string> library_folders_;
+  Compiler compiler_;
+  std::unique_ptr<runtime::Device> device_;
+};
+
+}  // namespace
+
+std::unique_ptr<target::Target> make_target(const target::TargetOptions& options) {
+  return std::make_unique<CpuTarget>(options);
+}
+
+}  // namespace rabbet::cpu

@@ -1,0 +1,221 @@
+#include "targets/cpu/library_product.h"
+
+#include <algorithm>
+
+#include "targets/cpu/onednn.h"
+#include "targets/cpu/threads.h"
+
+namespace rabbet::cpu {
+namespace {
+
+using Extents = std::array<std::int64_t, 3>;
+
+struct Epilogue {
+  ir::Matrix result;
+  std::optional<ir::Matrix> bias;
+};
+
+bool applies(const ir::Instruction& instruction, MapOp op) {
+  const auto* apply = instruction.as<ir::scalar::Apply>();
+  return apply != nullptr && apply->op == op;
+}
+
+// The strides with those of unit axes made plain, if either the rows or the columns are dense.
+std::optional<Extents> plain_strides(const ir::Matrix& matrix, const Extents& shape) {
+  const auto [batches, rows, columns] = shape;
+  Extents strides{};
+  if ((columns == 1 || matrix.column_stride == 1) && (rows == 1 || matrix.row_stride >= columns)) {
+    const std::int64_t leading = rows == 1 ? columns : matrix.row_stride.value();
+    strides = {rows * leading, leading, 1};
+  } else if ((rows == 1 || matrix.row_stride == 1) && matrix.column_stride >= rows) {
+    strides = {columns * matrix.column_stride.value(), 1, matrix.column_stride.value()};
+  } else {
+    return std::nullopt;
+  }
+  strides[0] = batches > 1 ? matrix.batch_stride.value() : strides[0];
+  return strides;
+}
+
+Extents result_shape(const ir::Program& program) {
+  return {program.batch.value(), program.rows.value(), program.columns.value()};
+}
+
+std::optional<ir::Matrix> as_bias(const ir::Kernel& kernel, const ir::Instruction& instruction) {
+  const auto* load = instruction.as<ir::scalar::Load>();
+  if (load == nullptr) {
+    return std::nullopt;
+  }
+  const auto bias = ir::as_matrix(kernel.parts.front().program.accesses[load->access]);
+  if (!bias || bias->batch_stride != 0 || bias->row_stride != 0 || bias->column_stride != 1) {
+    return std::nullopt;
+  }
+  const DType dtype = kernel.buffers[bias->buffer].dtype;
+  return dtype == kernel.product->dtype || dtype == DType::f32 ? bias : std::nullopt;
+}
+
+// Matches store(accumulator) and store(accumulator + bias), each with or without a last rounding.
+std::optional<Epilogue> match_epilogue(const ir::Kernel& kernel) {
+  if (!kernel.product || kernel.parts.size() != 1 || kernel.parts.front().rights.size() != 1) {
+    return std::nullopt;
+  }
+  const ir::Program& program = kernel.parts.front().program;
+  const std::vector<ir::Instruction>& instructions = program.instructions;
+  const auto* store = instructions.back().as<ir::scalar::Store>();
+  if (store == nullptr || store->accumulate || program.grouping) {
+    return std::nullopt;
+  }
+  const auto result = ir::as_matrix(program.accesses[store->access]);
+  const DType dtype = kernel.buffers[program.accesses[store->access].buffer].dtype;
+  const auto strides = result ? plain_strides(*result, result_shape(program)) : std::nullopt;
+  if (!strides ||
+      (dtype != kernel.product->dtype && dtype != compute_type(kernel.product->dtype))) {
+    return std::nullopt;
+  }
+
+  Epilogue epilogue{*result};
+  std::size_t matched = 2;
+  const ir::Instruction* value = &instructions[instructions.back().operands[0]];
+  if (applies(*value, MapOp::cast) && value->dtype == dtype) {
+    value = &instructions[value->operands[0]];
+    ++matched;
+  }
+  if (applies(*value, MapOp::add) && (*strides)[2] == 1) {
+    const int side = instructions[value->operands[0]].as<ir::scalar::Load>() != nullptr ? 0 : 1;
+    epilogue.bias = as_bias(kernel, instructions[value->operands[side]]);
+    value = epilogue.bias ? &instructions[value->operands[1 - side]] : value;
+    matched += 2;
+  }
+  if (value->as<ir::scalar::Accumulator>() == nullptr || matched != instructions.size()) {
+    return std::nullopt;
+  }
+  return epilogue;
+}
+
+// An operand and where it starts.
+struct Placed {
+  MatmulOperand operand;
+  int buffer;
+  std::int64_t offset_bytes;
+
+  void* address(std::span<void* const> buffers) const {
+    return static_cast<std::byte*>(buffers[buffer]) + offset_bytes;
+  }
+
+  void transpose() {
+    std::swap(operand.shape[1], operand.shape[2]);
+    std::swap(operand.strides[1], operand.strides[2]);
+  }
+};
+
+std::optional<Placed> place(const ir::Kernel& kernel, const ir::Matrix& matrix, Extents shape) {
+  shape[0] = matrix.batch_stride == 0 ? 1 : shape[0];
+  const std::optional<Extents> strides = plain_strides(matrix, shape);
+  if (!strides) {
+    return std::nullopt;
+  }
+  const DType dtype = kernel.buffers[matrix.buffer].dtype;
+  return Placed{{dtype, shape, *strides}, matrix.buffer, matrix.offset.value() * byte_size(dtype)};
+}
+
+struct Operands {
+  Placed left, right, result;
+  std::optional<Placed> bias;
+};
+
+Refusable<Operands> place_operands(const ir::Kernel& kernel) {
+  const std::optional<Epilogue> epilogue = match_epilogue(kernel);
+  if (!epilogue) {
+    return refuse("oneDNN computes one product, with at most a bias, into a dense matrix");
+  }
+  const Extents shape = result_shape(kernel.parts.front().program);
+  const auto [batches, rows, columns] = shape;
+  const std::int64_t depth = kernel.product->depth.value();
+  const auto left = place(kernel, kernel.product->left, {batches, rows, depth});
+  const auto right = place(kernel, kernel.parts.front().rights.front(), {batches, depth, columns});
+  if (!left || !right) {
+    return refuse("the {} operand is dense along neither axis", left ? "right" : "left");
+  }
+  Operands operands{*left, *right, place(kernel, epilogue->result, shape).value()};
+  if (epilogue->bias) {
+    operands.bias = place(kernel, *epilogue->bias, {1, 1, columns});
+  }
+  // oneDNN writes rows, so a column-major result is the transposed product.
+  if (operands.result.operand.strides[2] != 1) {
+    std::swap(operands.left, operands.right);
+    operands.left.transpose();
+    operands.right.transpose();
+    operands.result.transpose();
+  }
+  return operands;
+}
+
+class LibraryLaunch final : public runtime::Launch {
+ public:
+  LibraryLaunch(std::shared_ptr<Matmul> matmul, const Operands& operands)
+      : matmul_(std::move(matmul)), operands_(operands) {
+    matmul_->prepare();
+  }
+
+  void run(std::span<void* const> buffers, void* workspace,
+           const runtime::LaunchContext& context) const override {
+    matmul_->run({operands_.left.address(buffers), operands_.right.address(buffers),
+                  operands_.result.address(buffers),
+                  operands_.bias ? operands_.bias->address(buffers) : nullptr, workspace},
+                 thread_count(context.threads));
+  }
+
+ private:
+  std::shared_ptr<Matmul> matmul_;
+  Operands operands_;
+};
+
+// oneDNN packs both operands, and does not overlap that with multiplying.
+double estimate_microseconds(const ir::Kernel& kernel, const Machine& machine) {
+  constexpr double call_microseconds = 4;
+  constexpr double vector_cycles = 0.62;
+  constexpr double packing_cycles = 0.6;
+  const auto [batches, rows, columns] = result_shape(kernel.parts.front().program);
+  const double speed_up = kernel.product->dtype == DType::bf16 && machine.multiplies_bf16 ? 2 : 1;
+  const auto passes = static_cast<double>(batches * kernel.product->depth.value());
+  const double multiply = passes * static_cast<double>(rows * columns) * vector_cycles /
+                          machine.lanes(kernel.product->dtype) / speed_up;
+  const double cycles = multiply + passes * static_cast<double>(rows + columns) * packing_cycles +
+                        static_cast<double>(ir::least_traffic(kernel)) / memory_bytes_per_cycle;
+  const double serial = cycles / cycles_per_microsecond;
+  return call_microseconds + serial / useful_threads(serial, machine.threads);
+}
+
+}  // namespace
+
+bool is_library_product(const ir::Kernel& kernel) {
+  return match_epilogue(kernel).has_value();
+}
+
+target::Candidate library_candidate(const ir::Kernel& kernel, const Machine& machine,
+                                    const std::vector<std::string>& library_folders) {
+  target::Candidate candidate{"onednn", target::StepKind::library};
+  const Refusable<Operands> operands = place_operands(kernel);
+  if (!operands) {
+    candidate.rejected = operands.refusal().reason;
+    return candidate;
+  }
+  MatmulProblem problem{operands->left.operand, operands->right.operand, operands->result.operand,
+                        std::nullopt, machine.threads};
+  if (operands->bias) {
+    problem.bias = operands->bias->operand;
+  }
+  const Refusable<std::shared_ptr<Matmul>> matmul = describe_matmul(problem, library_folders);
+  if (!matmul) {
+    candidate.rejected = matmul.refusal().reason;
+    return candidate;
+  }
+  candidate.estimated_microseconds = estimate_microseconds(kernel, machine);
+  candidate.workspace_bytes = (*matmul)->workspace_bytes();
+  const auto bind = [matmul = *matmul, operands = *operands](auto) {
+    return std::make_shared<LibraryLaunch>(matmul, operands);
+  };
+  candidate.generate = [bind] { return target::Generated{{}, bind}; };
+  return candidate;
+}
+
+}  // namespace rabbet::cpu

@@ -1,0 +1,15 @@
+// The library choice: a product that is only stored, perhaps with a bias, goes to oneDNN.
+#pragma once
+
+#include "target/target.h"
+#include "targets/cpu/machine.h"
+
+namespace rabbet::cpu {
+
+// As Target::library_accepts.
+bool is_library_product(const ir::Kernel& kernel);
+
+target::Candidate library_candidate(const ir::Kernel& kernel, const Machine& machine,
+                                    const std::vector<std::string>& library_folders);
+
+}  // namespace rabbet::cpu

@@ -1,0 +1,59 @@
+#include "targets/cpu/machine.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "support/fail.h"
+#include "targets/cpu/threads.h"
+
+namespace rabbet::cpu {
+namespace {
+
+constexpr double wake_microseconds = 2;
+constexpr double least_microseconds_per_thread = 6;
+
+// Widest first.
+std::vector<Machine> supported_architectures() {
+  std::vector<Machine> machines;
+#if defined(__x86_64__)
+  if (__builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw") &&
+      __builtin_cpu_supports("avx512dq")) {
+    machines.push_back(
+        {"avx512", "-march=x86-64-v4", 64, 4, __builtin_cpu_supports("avx512bf16") != 0});
+  }
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+      __builtin_cpu_supports("bmi2")) {
+    machines.push_back({"avx2", "-march=x86-64-v3", 32, 2});
+  }
+  machines.push_back({"generic", "", 16, 2});
+#else
+  machines.push_back({"generic", "", 16, 4});
+#endif
+  return machines;
+}
+
+}  // namespace
+
+Machine describe_machine(const target::TargetOptions& options) {
+  std::string names;
+  for (Machine& machine : supported_architectures()) {
+    if (options.architecture.empty() || options.architecture == machine.architecture) {
+      machine.threads = thread_count(options.threads);
+      return machine;
+    }
+    names += (names.empty() ? "" : ", ") + machine.architecture;
+  }
+  fail("this CPU has no architecture '{}'; it has {}", options.architecture, names);
+}
+
+int useful_threads(double serial_microseconds, int available) {
+  return static_cast<int>(
+      std::clamp<double>(serial_microseconds / least_microseconds_per_thread, 1, available));
+}
+
+double shared_microseconds(double serial_microseconds, std::int64_t tasks, int threads) {
+  const double share = static_cast<double>(divide_up(tasks, threads)) / static_cast<double>(tasks);
+  return launch_microseconds + serial_microseconds * share + (share < 1 ? wake_microseconds : 0);
+}
+
+}  // namespace rabbet::cpu

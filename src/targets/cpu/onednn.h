@@ -1,0 +1,46 @@
+// oneDNN's matrix multiplication, through the C interface of version 2 or 3, opened at run time.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "rabbet/dtype.h"
+#include "support/refusable.h"
+
+namespace rabbet::cpu {
+
+// [batch, rows, columns]; an extent of 1 is broadcast.
+struct MatmulOperand {
+  DType dtype;
+  std::array<std::int64_t, 3> shape, strides;
+};
+
+struct MatmulProblem {
+  MatmulOperand left, right, result;
+  std::optional<MatmulOperand> bias;
+  int threads;
+};
+
+struct MatmulAddresses {
+  void *left, *right, *result, *bias, *workspace;
+};
+
+// Several threads may run one at once.
+class Matmul {
+ public:
+  virtual ~Matmul() = default;
+  virtual std::int64_t workspace_bytes() const = 0;
+  // Has oneDNN generate its code. Call it once before `run`.
+  virtual void prepare() = 0;
+  virtual void run(const MatmulAddresses& addresses, int threads) const = 0;
+};
+
+// Refuses if oneDNN is not installed, or has only its slow reference code for the problem.
+Refusable<std::shared_ptr<Matmul>> describe_matmul(const MatmulProblem& problem,
+                                                   const std::vector<std::string>& library_folders);
+
+}  // namespace rabbet::cpu

@@ -1,0 +1,29 @@
+// Shares work among the threads of the OpenMP runtime that the process already has.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+
+namespace rabbet::cpu {
+
+// `requested`, or OpenMP's default if that is 0.
+int thread_count(int requested);
+
+// Calls job(task, thread) for each task, with `thread` below `threads`. Tasks start in order, each
+// on the first thread that is free, so a task's result must not depend on the thread.
+void run_tasks(std::int64_t tasks, int threads,
+               const std::function<void(std::int64_t task, int thread)>& job);
+
+// Sets the calling thread's OpenMP default while it lives, for a library that takes no count.
+class DefaultThreads {
+ public:
+  explicit DefaultThreads(int threads);
+  DefaultThreads(const DefaultThreads&) = delete;
+  DefaultThreads& operator=(const DefaultThreads&) = delete;
+  ~DefaultThreads();
+
+ private:
+  int before_;
+};
+
+}  // namespace rabbet::cpu

@@ -1,0 +1,207 @@
+#include "targets/cpu/tile_code.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "emit/runs.h"
+#include "support/fail.h"
+#include "targets/cpu/compiler.h"
+
+namespace rabbet::cpu {
+namespace {
+
+using ir::scalar::Apply;
+
+// What stages keep for one another lives on a thread's stack. Past this they compute it again.
+constexpr std::int64_t most_carried_bytes = std::int64_t{256} << 10;
+constexpr std::size_t most_transposed_accesses = 64;
+
+bool has_groups_along(const ir::Program& program, ir::Axis axis) {
+  return program.grouping && program.grouping->axis == axis;
+}
+
+// Reductions feed lanes even from a scalar, and an index's total holds 64-bit positions.
+int widest_lane_bytes(const ir::Kernel& kernel, const ir::Program& program, int width) {
+  const std::vector<bool> in_lanes = emit::analyse_runs(kernel, program, width).in_lanes;
+  int widest = byte_size(DType::i32);
+  for (std::size_t i = 0; i < in_lanes.size(); ++i) {
+    const ir::Instruction& instruction = program.instructions[i];
+    if (in_lanes[i] || instruction.as<ir::scalar::Reduce>() != nullptr) {
+      widest = std::max(widest, byte_size(instruction.dtype));
+    }
+  }
+  return widest;
+}
+
+bool suits(const ir::Kernel& kernel, const ir::Program& program, int width, int vector_bytes) {
+  const bool is_mostly_empty = !program.columns.varies() && program.columns.value() * 2 <= width;
+  return !is_mostly_empty && emit::is_legal_width(program, width) &&
+         widest_lane_bytes(kernel, program, width) * width <= vector_bytes;
+}
+
+bool reads_indices(const ir::Index& offset) {
+  const std::vector<int> variables = offset.variables();
+  return !variables.empty() && variables.back() >= ir::first_data_variable;
+}
+
+bool may_be_ragged(const Size& extent, int width) {
+  return width > 1 && (extent.varies() || extent.value() % width != 0);
+}
+
+bool should_carry(const ir::Program& program) {
+  if (has_groups_along(program, ir::Axis::column)) {
+    return emit::carried_bytes(program) * program.grouping->size.value() <= most_carried_bytes;
+  }
+  return !program.grouping;
+}
+
+// Cycles for one vector.
+double operation_cycles(MapOp op, DType dtype, int width) {
+  switch (op) {
+    case MapOp::div:
+    case MapOp::rem:
+      return is_float(dtype) && op == MapOp::div ? 11 : 25.0 * width;
+    case MapOp::sqrt:
+    case MapOp::rsqrt:
+      return 25;
+    case MapOp::exp:
+      return 11;
+    case MapOp::tanh:
+    case MapOp::erf:
+    case MapOp::sigmoid:
+      return dtype == DType::f64 ? 40.0 * width : 18;
+    case MapOp::expm1:
+    case MapOp::log:
+    case MapOp::log1p:
+    case MapOp::sin:
+    case MapOp::cos:
+      return 50;
+    case MapOp::pow:
+      return 120;
+    case MapOp::cast:
+      return compute_type(dtype) == dtype ? 1 : 10;
+    default:
+      return 0.6;
+  }
+}
+
+}  // namespace
+
+int run_width(const ir::Kernel& kernel, const Machine& machine) {
+  int width = machine.lanes(kernel.product ? kernel.product->dtype : DType::f32);
+  const auto suits_part = [&](const ir::Part& part) {
+    return suits(kernel, part.program, width, machine.vector_bytes);
+  };
+  while (width > 1 && !std::all_of(kernel.parts.begin(), kernel.parts.end(), suits_part)) {
+    width /= 2;
+  }
+  return width;
+}
+
+std::uint64_t transposed_accesses(const ir::Program& program, int width) {
+  if (program.grouping || emit::stage_count(program) > 1 || width == 1 || has_scatter(program) ||
+      (!program.rows.varies() && program.rows < width)) {
+    return 0;
+  }
+  std::uint64_t bits = 0;
+  for (std::size_t i = 0; i < std::min(program.accesses.size(), most_transposed_accesses); ++i) {
+    const ir::Index& offset = program.accesses[i].offset;
+    if (!reads_indices(offset) &&
+        ir::run_pattern(offset, ir::column_variable, width).kind == ir::RunPattern::scattered &&
+        ir::run_pattern(offset, ir::row_variable, width).kind == ir::RunPattern::contiguous) {
+      bits |= std::uint64_t{1} << i;
+    }
+  }
+  return bits;
+}
+
+bool has_scatter(const ir::Program& program) {
+  return std::any_of(
+      program.instructions.begin(), program.instructions.end(),
+      [&](const ir::Instruction& instruction) {
+        const auto* store = instruction.as<ir::scalar::Store>();
+        return store != nullptr &&
+               (store->accumulate || reads_indices(program.accesses[store->access].offset));
+      });
+}
+
+std::int64_t row_unit(const ir::Program& program, int width) {
+  if (has_groups_along(program, ir::Axis::row)) {
+    return std::min(program.grouping->size, program.rows).value();
+  }
+  return transposed_accesses(program, width) != 0 ? width : 1;
+}
+
+std::int64_t column_unit(const ir::Program& program, int width) {
+  std::int64_t unit = std::lcm(width, std::max<std::int64_t>(2 * ir::partner_distance(program), 1));
+  if (has_groups_along(program, ir::Axis::column)) {
+    unit = std::lcm(unit, program.grouping->size.value());
+  }
+  return std::min(unit, round_up(program.columns.value(), width));
+}
+
+double program_cycles(const ir::Kernel& kernel, const ir::Program& program, int width) {
+  constexpr double cycles_per_total = 25;
+  const emit::Runs runs = emit::analyse_runs(kernel, program, width);
+  const std::uint64_t transposed = transposed_accesses(program, width);
+  const double runs_per_group =
+      program.grouping ? static_cast<double>(divide_up(program.grouping->size.value(), width)) : 1;
+  double cycles = emit::stage_count(program);
+  for (std::size_t i = 0; i < program.instructions.size(); ++i) {
+    const ir::Instruction& instruction = program.instructions[i];
+    if (const auto* apply = instruction.as<Apply>(); apply != nullptr && runs.in_lanes[i]) {
+      cycles += operation_cycles(apply->op, instruction.dtype, width);
+    } else if (instruction.as<ir::scalar::Reduce>() != nullptr) {
+      cycles += 3 + cycles_per_total / runs_per_group;
+    }
+  }
+  for (std::size_t i = 0; i < runs.accesses.size(); ++i) {
+    const bool is_transposed = i < most_transposed_accesses && (transposed >> i & 1) != 0;
+    const bool is_scattered = runs.accesses[i] == emit::Run::scattered;
+    cycles += is_transposed ? 8 : (is_scattered ? 3.0 * width : 1);
+  }
+  return cycles * static_cast<double>((program.batch * program.rows).value() *
+                                      divide_up(program.columns.value(), width));
+}
+
+TileCode generate_tile_code(const ir::Kernel& kernel, int width) {
+  bool carry = true;
+  std::string parts;
+  for (const ir::Part& part : kernel.parts) {
+    const ir::Program& program = part.program;
+    const std::uint64_t transposed = transposed_accesses(program, width);
+    const bool ragged = may_be_ragged(program.columns, width) ||
+                        (transposed != 0 && may_be_ragged(program.rows, width));
+    parts += fmt::format("    {{.ragged = {}, .transposed = {:#b}}},\n", ragged, transposed);
+    carry &= should_carry(program);
+  }
+  emit::EmittedPrograms programs = emit::emit_programs(kernel, {.width = width, .carry = carry});
+  const std::string entry = "rabbet_" + kernel.name;
+  std::string text = fmt::format(
+      "#include \"cpu/tile.h\"\n\n"
+      "namespace rabbet {{\nnamespace {{\n\n"
+      "constexpr cpu::Configuration<{}> configuration = {{{{\n{}}}}};\n\n"
+      "{}\n}}  // namespace\n\n"
+      "extern \"C\" void {}(const void* arguments, const cpu::Tile& tile) {{\n"
+      "  cpu::run_tile<configuration, {}>(Programs{{}}, *static_cast<const Arguments*>(arguments), "
+      "tile);\n}}\n\n"
+      "}}  // namespace rabbet\n",
+      kernel.parts.size(), parts, programs.source, entry,
+      name_of(kernel.product ? compute_type(kernel.product->dtype) : DType::f32));
+  return {{entry, std::move(text)}, std::move(programs.arguments)};
+}
+
+TileKernel::TileKernel(std::shared_ptr<target::Binary> binary, emit::ArgumentWords arguments)
+    : binary_(std::move(binary)),
+      arguments_(std::move(arguments)),
+      function_(reinterpret_cast<TileFunction*>(entry_of(*binary_))) {}
+
+std::vector<std::int64_t> TileKernel::arguments(std::span<void* const> buffers,
+                                                const runtime::LaunchContext& context) const {
+  expect(context.fault != nullptr, "a launch on the CPU has a place for its fault");
+  std::vector<std::int64_t> words(arguments_.count());
+  arguments_.fill(buffers, context.fault, words.data());
+  return words;
+}
+
+}  // namespace rabbet::cpu
