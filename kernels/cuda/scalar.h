@@ -91,6 +91,15 @@ RABBET_FUNCTION f32 approximate_exp2(f32 x) {
   return result;
 }
 
+// The compiler would turn `?:` into a branch around the dearer side.
+RABBET_FUNCTION f32 choose(bool condition, f32 if_true, f32 if_false) {
+  f32 result;
+  asm("{ .reg .pred p; setp.ne.u32 p, %3, 0; selp.f32 %0, %1, %2, p; }"
+      : "=f"(result)
+      : "f"(if_true), "f"(if_false), "r"(static_cast<u32>(condition)));
+  return result;
+}
+
 // One correction by the exact remainder makes the quotient the correctly rounded one in all but
 // about one case in a million. Lanes that share a divisor share the work on it.
 RABBET_FUNCTION f32 divide(f32 a, f32 b) {
@@ -142,7 +151,7 @@ RABBET_FUNCTION f32 tanh(f32 x) {
   const f32 near_zero = x * fmaf(series, square, 1.0F);
   const f32 grown = approximate_exp2(fabsf(x) * (2 * log2_e));
   const f32 far = fmaf(approximate_reciprocal(grown + 1.0F), -2.0F, 1.0F);
-  return fabsf(x) >= 0.6F ? copysignf(far, x) : near_zero;
+  return choose(fabsf(x) >= 0.6F, copysignf(far, x), near_zero);
 }
 
 // Minimax fits: of erf(x) / x below 0.75, and of log2(erfc(x)) from there on.
@@ -158,7 +167,9 @@ RABBET_FUNCTION f32 erf(f32 x) {
   exponent = fmaf(exponent, size, -0.931456745F);
   exponent = fmaf(exponent, size, -1.6210798F);
   exponent = fmaf(exponent, size, -0.00139722717F);
-  return size >= 0.75F ? copysignf(1.0F - approximate_exp2(exponent), x) : x * series;
+  const f32 far = copysignf(1.0F - approximate_exp2(exponent), x);
+  const f32 near_zero = x * series;
+  return choose(size >= 0.75F, far, near_zero);
 }
 
 // CUDA's own routines. Its f32 exp, log and rsqrt are short and have no branch.

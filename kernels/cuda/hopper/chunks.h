@@ -50,14 +50,19 @@ struct ChunkLayout {
     return place(lane_number() % 16, run * 4 + lane_number() / 16 * 8);
   }
 
-  // Calls f(row, column) for this lane's pieces, which the warp takes in memory's order.
-  template <int piece, class F>
-  RABBET_FUNCTION static void for_each_piece(F f) {
+  // Calls f(place, address, inside) for this lane's pieces. The warp takes them in memory's order.
+  template <class A, int piece, class Place, class F>
+  RABBET_FUNCTION static void for_each_piece(Place strip, F f) {
     constexpr int per_row = columns / piece;
+    const int own_row = lane_number() / per_row;
+    const int own_column = lane_number() % per_row * piece;
+    const Place own = strip.moved(own_row, own_column);
 #pragma unroll
     for (int first = 0; first < warp_rows * per_row; first += warp_threads) {
-      f(first / per_row + lane_number() / per_row,
-        (first % per_row + lane_number() % per_row) * piece);
+      const int down = first / per_row;
+      const int along = first % per_row * piece;
+      f(place(own_row + down, own_column + along), own.template address_from_corner<A>(down, along),
+        own.has(down, along));
     }
   }
 };
@@ -79,11 +84,11 @@ class ChunkLoader {
         using Layout = ChunkLayout<typename A::Type, memory.chunk>;
         constexpr Route route = route_of<Part, A>;
         if (A::stage == stage) {
-          Layout::template for_each_piece<route.piece>([&](int row, int column) {
-            load_piece<route.piece * Layout::size>(
-                shared_address(slot(step) + route.offset + Layout::place(row, column)),
-                strip.template address<A>(row, column), strip.has(row, column));
-          });
+          Layout::template for_each_piece<A, route.piece>(
+              strip, [&](unsigned place, const void* address, bool inside) {
+                load_piece<route.piece * Layout::size>(
+                    shared_address(slot(step) + route.offset + place), address, inside);
+              });
         }
       }
     });
@@ -232,10 +237,10 @@ class ChunkStorer {
     using T = typename A::Type;
     using Layout = ChunkLayout<T, memory.chunk>;
     __syncwarp();
-    Layout::template for_each_piece<piece>([&](int row, int column) {
-      const auto packed = read_packed<T, piece>(shared_memory + start + Layout::place(row, column));
-      if (strip.has(row, column)) {
-        write_packed(strip.template address<A>(row, column), packed);
+    Layout::template for_each_piece<A, piece>(strip, [&](unsigned place, void* to, bool inside) {
+      const auto packed = read_packed<T, piece>(shared_memory + start + place);
+      if (inside) {
+        write_packed(to, packed);
       }
     });
   }

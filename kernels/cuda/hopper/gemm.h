@@ -84,7 +84,7 @@ template <class Config, class Arguments>
 RABBET_FUNCTION void gemm(const TensorMaps<Config>& maps, const Arguments& arguments, int steps) {
   constexpr int consumers = Config::tiling.consumers;
   // The shuffle tells the compiler that the whole warp has the same value.
-  const int warp = __shfl_sync(~0U, threadIdx.x / warp_threads, 0);
+  const int warp = __shfl_sync(~0U, threadIdx.x / warp_threads, 0) % 16;
   if (warp == 4 * consumers && lane_number() < Config::tiling.maps) {
     prefetch_map(maps.map[lane_number()]);
   }

@@ -22,21 +22,21 @@ struct Holders {
   }
 };
 
+// Totals as they travel between threads.
 template <class Totals>
 struct TotalsWords {
   static constexpr int count = (sizeof(Totals) + 3) / 4;
   u32 word[count];
 
   RABBET_FUNCTION static TotalsWords of(const Totals& totals) {
-    TotalsWords words = {};
-    memcpy(&words, &totals, sizeof(Totals));
-    return words;
+    return __builtin_bit_cast(TotalsWords, Padded{totals});
   }
-  RABBET_FUNCTION Totals totals() const {
-    Totals totals;
-    memcpy(&totals, this, sizeof(Totals));
-    return totals;
-  }
+  RABBET_FUNCTION Totals totals() const { return __builtin_bit_cast(Padded, *this).totals; }
+
+ private:
+  struct Padded {
+    alignas(Totals) alignas(u32) Totals totals;
+  };
 };
 
 // One for each warp. Exchanges use the two halves of its shared memory in turn: whoever starts the

@@ -44,6 +44,13 @@ struct Strip {
     return buffer_at<typename A::Type>(arguments, A::word) +
            A::offset(arguments, batch, row + down, column + along);
   }
+
+  // The same, as a distance from the corner's. That is a constant if the offset is linear.
+  template <class A>
+  RABBET_FUNCTION typename A::Type* address_from_corner(int down, int along) const {
+    return address<A>(0, 0) + (A::offset(arguments, batch, row + down, column + along) -
+                               A::offset(arguments, batch, row, column));
+  }
 };
 
 }  // namespace rabbet::hopper

@@ -56,6 +56,9 @@ class TileOrder {
 
   RABBET_FUNCTION static unsigned divide_up(unsigned a, unsigned b) { return (a + b - 1) / b; }
 
+  // Changes no coordinate, but lets the compiler divide offsets as if they had no sign.
+  RABBET_FUNCTION static int known_small(int coordinate) { return coordinate & (1 << 30) - 1; }
+
   template <class Part>
   RABBET_FUNCTION unsigned columns_of(Part) const {
     return divide_up(Part::Program::columns(arguments_),
@@ -67,7 +70,7 @@ class TileOrder {
                                 F& f) const {
     if (sizeof...(Later) == 0 || patch_column < columns_of(Part{})) {
       const int column = patch_column * tiling.cluster_columns + Shape::cluster_column();
-      f(Part{}, Tile{batch, row, column * part_width<Config, Part>});
+      f(Part{}, Tile{batch, known_small(row), known_small(column * part_width<Config, Part>)});
     } else if constexpr (sizeof...(Later) > 0) {
       dispatch(List<Later...>{}, batch, row, patch_column - columns_of(Part{}), f);
     }

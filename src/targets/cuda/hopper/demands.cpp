@@ -12,7 +12,7 @@ namespace {
 using namespace ir::scalar;
 
 constexpr int granule = 16;  // bytes to which the copy engine wants everything aligned
-constexpr std::int64_t longest_extent = std::int64_t{1} << 30;
+constexpr std::int64_t longest_extent = std::int64_t{1} << 29;
 constexpr std::int64_t longest_stride = std::int64_t{1} << 36;
 
 struct Axis {
