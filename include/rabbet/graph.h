@@ -47,6 +47,7 @@ class Graph : public BasicBuilder<Value> {
 
   // A size that each plan gives a value. Variables are numbered in the order of these calls.
   Size size_variable(std::string name, std::int64_t example);
+  std::vector<std::string> size_names() const;
   std::vector<std::int64_t> example_sizes() const;
 
   // Where the nodes added from now on came from, such as "aten.addmm", "model.py:41 in forward".

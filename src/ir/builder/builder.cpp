@@ -54,6 +54,14 @@ Size Graph::size_variable(std::string name, std::int64_t example) {
   return Size::variable(static_cast<int>(owned_->size_variables.size()) - 1, example);
 }
 
+std::vector<std::string> Graph::size_names() const {
+  std::vector<std::string> names;
+  for (const ir::SizeVariable& variable : owned_->size_variables) {
+    names.push_back(variable.name);
+  }
+  return names;
+}
+
 std::vector<std::int64_t> Graph::example_sizes() const {
   std::vector<std::int64_t> examples;
   for (const ir::SizeVariable& variable : owned_->size_variables) {
