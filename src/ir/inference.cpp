@@ -34,15 +34,6 @@ const char* unmet_requirement(MapOp op, DType dtype) {
   return op == MapOp::checked_index && dtype != DType::i64 ? "i64" : nullptr;
 }
 
-bool is_on_host(const Graph& graph, ValueId value) {
-  const Node& node = graph.producer(value);
-  if (const auto* input = node.as<Input>()) {
-    return input->tensor.on_host;
-  }
-  const auto* call = node.as<Call>();
-  return call != nullptr && call->results[value - node.results.front()].on_host;
-}
-
 class Inference {
  public:
   using Types = std::vector<Type>;
@@ -435,6 +426,15 @@ std::optional<Layout> own_layout(const Graph& graph, ValueId value) {
     return Layout{graph.shape(value), call->results[value - node.results.front()].strides, 0};
   }
   return std::nullopt;
+}
+
+bool is_on_host(const Graph& graph, ValueId value) {
+  const Node& node = graph.producer(value);
+  if (const auto* input = node.as<Input>()) {
+    return input->tensor.on_host;
+  }
+  const auto* call = node.as<Call>();
+  return call != nullptr && call->results[value - node.results.front()].on_host;
 }
 
 bool always_equal(const Size& a, const Size& b) {

@@ -22,6 +22,9 @@ std::vector<Type> infer_types(const Graph& graph, const Operation& operation,
 // The layout of an input, a store or a call's result; other values have no memory of their own.
 std::optional<Layout> own_layout(const Graph& graph, ValueId value);
 
+// Whether the value is an input or a call's result that stays in CPU memory.
+bool is_on_host(const Graph& graph, ValueId value);
+
 // Whether two sizes are made alike, and so are equal in every call rather than just in this one.
 bool always_equal(const Size& a, const Size& b);
 bool always_equal(const std::vector<Size>& a, const std::vector<Size>& b);

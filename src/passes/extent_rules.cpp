@@ -1,6 +1,5 @@
 // Rules for extents of 0 and 1, so that no kernel has to know of them.
 #include <algorithm>
-#include <limits>
 
 #include "passes/rules.h"
 #include "passes/view_chain.h"
@@ -22,17 +21,6 @@ ir::Scalar number(DType dtype, std::int64_t value) {
 ValueId filled_like(Editor& editor, ValueId value, std::int64_t with) {
   const ir::Type& type = editor.graph().type(value);
   return editor.constant(type.dtype, number(type.dtype, with), type.shape);
-}
-
-ir::Scalar extreme(DType dtype, bool highest) {
-  if (is_float(dtype)) {
-    return (highest ? 1 : -1) * std::numeric_limits<double>::infinity();
-  }
-  if (dtype == DType::boolean || dtype == DType::u8) {
-    return Size(highest ? (dtype == DType::u8 ? 255 : 1) : 0);
-  }
-  const std::int64_t top = std::numeric_limits<std::int64_t>::max() >> (64 - 8 * byte_size(dtype));
-  return Size(highest ? top : -top - 1);
 }
 
 bool has_depth(const ir::Graph& graph, ValueId value, std::int64_t depth) {
@@ -58,11 +46,7 @@ Rewritten reduce_nothing(Editor& editor, ValueId value) {
   if (reduce == nullptr || !is_empty(graph, node.operands[0])) {
     return std::nullopt;
   }
-  if (reduce->kind == ReduceKind::max || reduce->kind == ReduceKind::min) {
-    const DType dtype = graph.dtype(value);
-    return editor.constant(dtype, extreme(dtype, reduce->kind == ReduceKind::min),
-                           graph.shape(value));
-  }
+  // Only a sum and a product may have an empty axis.
   return filled_like(editor, value, reduce->kind == ReduceKind::product ? 1 : 0);
 }
 

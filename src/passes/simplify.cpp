@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "ir/inference.h"
 #include "passes/editor.h"
 #include "passes/node_order.h"
 #include "passes/view_chain.h"
@@ -13,18 +14,10 @@ namespace {
 using ir::NodeId;
 using ir::ValueId;
 
-bool is_on_host(const ir::Graph& graph, ValueId base) {
-  const ir::Node& node = graph.producer(base);
-  if (const auto* call = node.as<ir::Call>()) {
-    return call->results[base - node.results.front()].on_host;
-  }
-  const auto* input = node.as<ir::Input>();
-  return input != nullptr && input->tensor.on_host;
-}
-
 // Whether the user can see this operand's memory and strides, and not only its values.
 bool is_pinned_operand(const ir::Graph& graph, const ir::Node& node, ValueId operand) {
-  return reads_memory(node) || (node.as<ir::Call>() && is_on_host(graph, base_of(graph, operand)));
+  return reads_memory(node) ||
+         (node.as<ir::Call>() && ir::is_on_host(graph, base_of(graph, operand)));
 }
 
 // The views on the way from memory to an output or a pinned operand. They stay as they were

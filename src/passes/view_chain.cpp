@@ -2,28 +2,12 @@
 
 #include <algorithm>
 
+#include "ir/inference.h"
 #include "ir/layout.h"
 
 namespace rabbet::passes {
-namespace {
 
 using ir::ValueId;
-
-ir::Layout base_layout(const ir::Graph& graph, ValueId base) {
-  const ir::Node& node = graph.producer(base);
-  if (const auto* input = node.as<ir::Input>()) {
-    return {graph.shape(base), input->tensor.strides, 0};
-  }
-  if (const auto* store = node.as<ir::Store>()) {
-    return {graph.shape(base), store->strides, 0};
-  }
-  if (const auto* call = node.as<ir::Call>()) {
-    return {graph.shape(base), call->results[base - node.results.front()].strides, 0};
-  }
-  return ir::contiguous_layout(graph.shape(base));
-}
-
-}  // namespace
 
 bool has_own_memory(const ir::Node& node) {
   return node.as<ir::Input>() || node.as<ir::Store>() || node.as<ir::Call>();
@@ -51,7 +35,8 @@ std::optional<ValueId> last_copy(const ir::Graph& graph, ValueId value) {
   std::reverse(views.begin(), views.end());
 
   std::optional<ValueId> copy;
-  ir::Layout layout = base_layout(graph, value);
+  ir::Layout layout =
+      ir::own_layout(graph, value).value_or(ir::contiguous_layout(graph.shape(value)));
   for (ValueId view : views) {
     if (auto viewed = ir::apply_view(layout, *graph.producer(view).as<ir::View>())) {
       layout = std::move(*viewed);
