@@ -1,0 +1,65 @@
+# Each target first installs what it needs, on Debian or Ubuntu, and skips what is already there.
+#
+#   make setup   builds Rabbet and installs it, with PyTorch, in .venv
+#   make demo    compiles a small model, checks it against eager, and prints the plan and the speed-up
+#   make test    runs every check
+#   make lint    runs only the formatters and the static checks
+#   make bench   races Rabbet against PyTorch; BENCH holds the arguments of bench/race.py
+
+.PHONY: setup demo test test-cpp test-python lint bench environment checkers configure
+.NOTPARALLEL:
+
+PYTHON := $(CURDIR)/.venv/bin/python
+DEVICE = $(shell $(PYTHON) -c 'import torch; print("cuda" if torch.cuda.is_available() else "cpu")')
+BENCH ?= --device $(DEVICE) --racers eager,inductor,rabbet
+
+# The C++ tests run under ASan and UBSan, in a build where warnings are errors.
+CHECKED := build/checked
+CHECKED_FLAGS := -O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all
+# The CUDA driver maps memory into the range that ASan would guard.
+test-cpp: export ASAN_OPTIONS ?= protect_shadow_gap=0
+
+# Clones in different folders share their compiled objects.
+export CMAKE_CXX_COMPILER_LAUNCHER ?= ccache
+export CCACHE_BASEDIR := $(CURDIR)
+export CCACHE_NOHASHDIR := true
+export CMAKE_BUILD_PARALLEL_LEVEL ?= $(shell nproc)
+
+setup: environment
+	$(PYTHON) -m pip install --quiet --no-build-isolation \
+	  --config-settings=build-dir=build/release '.[test]'
+
+demo: setup
+	$(PYTHON) examples/demo.py
+
+bench: setup
+	$(PYTHON) bench/race.py $(BENCH)
+
+test: lint test-cpp test-python
+
+test-cpp: configure
+	cmake --build $(CHECKED)
+	LD_LIBRARY_PATH="$$(scripts/nvrtc_folder.sh)$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH}" \
+	  ctest --test-dir $(CHECKED) --parallel $$(nproc) --output-on-failure --no-tests=error
+
+test-python: setup checkers
+	$(PYTHON) -m pytest --numprocesses auto --maxprocesses 8
+
+lint: setup configure
+	git ls-files -z '*.h' '*.cuh' '*.cpp' '*.cu' | \
+	  xargs -0 "$$(command -v clang-format-14 || echo .venv/bin/clang-format)" --dry-run --Werror
+	$(PYTHON) -m ruff format --check
+	$(PYTHON) -m ruff check
+	$(PYTHON) -m mypy
+	$(PYTHON) -m mypy scripts
+	$(PYTHON) scripts/tidy.py $(CHECKED)
+
+environment:
+	scripts/install_environment.sh
+
+checkers: environment
+	scripts/install_checkers.sh
+
+configure: checkers
+	cmake -S . -B $(CHECKED) -G Ninja -DCMAKE_CXX_FLAGS='$(CHECKED_FLAGS)' -DRABBET_TESTS=ON \
+	  -DRABBET_WERROR=ON -DRABBET_PYTHON=ON -DPython_EXECUTABLE=$(PYTHON)
