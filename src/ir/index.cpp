@@ -300,6 +300,11 @@ std::int64_t Index::evaluate(const std::function<std::int64_t(int)>& value_of) c
   return value;
 }
 
+bool is_static(const Index& index) {
+  const std::vector<int> variables = index.variables();
+  return variables.empty() || variables.back() < first_data_variable;
+}
+
 RunPattern run_pattern(const Index& index, int variable, std::int64_t length) {
   constexpr int lane = -1;
   const Size runs = ceil_div(index.range_of(variable).value_or(1), length);

@@ -84,6 +84,9 @@ class Index {
   Size constant_;
 };
 
+// Whether it depends on the coordinates alone, and on no index read from a tensor.
+bool is_static(const Index& index);
+
 // One index for each axis of a tensor.
 using Coordinates = std::vector<Index>;
 

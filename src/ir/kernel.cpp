@@ -75,12 +75,10 @@ std::int64_t least_traffic(const Kernel& kernel) {
 
 std::optional<Matrix> as_matrix(const Access& access) {
   const Index& offset = access.offset;
-  const std::vector<int> variables = offset.variables();
   const auto batch = offset.stride(batch_variable);
   const auto row = offset.stride(row_variable);
   const auto column = offset.stride(column_variable);
-  if (!batch || !row || !column ||
-      (!variables.empty() && variables.back() >= first_data_variable)) {
+  if (!batch || !row || !column || !is_static(offset)) {
     return std::nullopt;
   }
   return Matrix{access.buffer, offset.constant(), *batch, *row, *column};

@@ -1,0 +1,29 @@
+// Gives a place in memory to every value that an output, an update, a product or a call needs
+// there, and makes the tasks that put it in that place.
+//
+// Places flow backwards: a value is computed straight into the output, the slice of a
+// concatenation or the updated input where it ends up, and is copied only if it has a place
+// already.
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "fusion/tasks.h"
+
+namespace rabbet::fusion {
+
+struct HomeRules {
+  // Whether the pieces of a stored concatenation may be written by their own producers.
+  bool assemble_concats = true;
+  bool dense_operands = false;
+  // The inputs that are updated through a temporary, and why.
+  std::map<ir::ValueId, std::string> deferred_updates;
+};
+
+TaskGraph assign_homes(const ir::Graph& graph, const HomeRules& rules);
+
+// The value that a chain of views starts from.
+ir::ValueId base_of_views(const ir::Graph& graph, ir::ValueId value);
+
+}  // namespace rabbet::fusion

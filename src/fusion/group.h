@@ -1,0 +1,50 @@
+// Tasks that one kernel carries out together.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "fusion/tasks.h"
+#include "ir/index.h"
+
+namespace rabbet::fusion {
+
+struct Member {
+  int task;
+  // The element that it handles at each point of the kernel's space. For a reduction that is an
+  // element of the operand, and for a scatter one of the source.
+  ir::Coordinates at;
+  bool per_group = false;  // `at` names one element for each group, not for each point
+};
+
+// The digit `(variable / inner) % extent` that a part's reductions run over.
+struct ReducedDigit {
+  int variable;
+  Size inner, extent;
+  std::int64_t block = 0;
+  bool operator==(const ReducedDigit&) const = default;
+};
+
+// A product's part runs over [batch, rows, columns]. A loop's runs over one flat row, which is
+// folded into rows and columns when it is lowered and all its accesses are known.
+struct GroupPart {
+  Size batch = 1, rows = 1, columns = 1;
+  std::vector<int> products;  // the tasks of its accumulators, which are members too
+  std::vector<Member> members;
+  std::optional<ReducedDigit> reduced;
+};
+
+struct Group {
+  std::vector<GroupPart> parts;
+
+  bool has_product() const { return !parts.front().products.empty(); }
+  std::vector<int> tasks() const;
+};
+
+// The element of a reduction's result that the operand's element `at` goes into.
+ir::Coordinates reduced_coordinates(const ir::Reduce& reduce, ir::Coordinates at);
+
+// Where a member's own value stands.
+ir::Coordinates result_coordinates(const TaskGraph& tasks, const Member& member);
+
+}  // namespace rabbet::fusion

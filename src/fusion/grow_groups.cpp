@@ -1,0 +1,286 @@
+#include "fusion/grow_groups.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "fusion/lower_group.h"
+#include "fusion/place_member.h"
+
+namespace rabbet::fusion {
+namespace {
+
+// Beyond these a kernel runs out of registers and arguments, and compiles slowly.
+constexpr std::size_t most_instructions = 400;
+constexpr std::size_t most_buffers = 48;
+constexpr std::size_t most_members = 32;
+// Of a value that every layer reads, only the next few readers are tried.
+constexpr std::size_t most_siblings_tried = 8;
+
+bool contains(const std::vector<int>& numbers, int number) {
+  return std::find(numbers.begin(), numbers.end(), number) != numbers.end();
+}
+
+class Grower {
+ public:
+  Grower(const TaskGraph& tasks, const std::vector<std::vector<int>>& readers,
+         ir::Dependencies& dependencies, const SplitRule& rule,
+         const std::vector<ir::ValueId>& biased)
+      : tasks_(tasks),
+        readers_(readers),
+        dependencies_(dependencies),
+        rule_(rule),
+        biased_(biased),
+        order_(dependencies.order()),
+        rank_(order_.size()),
+        claimed_(order_.size()),
+        source_readers_(tasks.graph->value_count()) {
+    for (std::size_t rank = 0; rank < order_.size(); ++rank) {
+      const int task = order_[rank];
+      rank_[task] = static_cast<int>(rank);
+      for (const ir::ValueId source : tasks.tasks[task].sources) {
+        source_readers_[source].push_back(task);
+      }
+    }
+  }
+
+  Grouping grow() && {
+    for (const int task : order_) {
+      if (!claimed_[task] && tasks_.computes<ir::Contract>(task) != nullptr) {
+        commit(grow_product(task));
+      }
+    }
+    for (const int task : order_) {
+      if (is_free(task)) {
+        Group group{{seed_part(tasks_, task)}};
+        extend(group, Epilogue::chains);
+        commit(std::move(group));
+      }
+    }
+    return std::move(result_);
+  }
+
+ private:
+  using Rejections = std::map<int, Refused>;
+
+  bool is_free(int task) const {
+    return !claimed_[task] && tasks_.tasks[task].kind != Task::Kind::call &&
+           tasks_.computes<ir::Contract>(task) == nullptr;
+  }
+
+  void commit(Group group) {
+    const std::vector<int> members = group.tasks();
+    for (const int task : members) {
+      claimed_[task] = true;
+    }
+    dependencies_.merge(members);
+    result_.groups.push_back(std::move(group));
+  }
+
+  Group seed_product(int task) const {
+    Group group{{seed_part(tasks_, task)}};
+    if (rule_.siblings_apart) {
+      return group;
+    }
+    for (const ir::ValueId result : tasks_.node_of(task).results) {
+      const int sibling = tasks_.providers[result]->computed_by;
+      if (sibling == task || claimed_[sibling]) {
+        continue;
+      }
+      group.parts.push_back(seed_part(tasks_, sibling));
+      if (!is_orderly(group, sibling) || !lower_group(tasks_, group, readers_)) {
+        group.parts.pop_back();
+      }
+    }
+    return group;
+  }
+
+  // A chain of reductions is claimed whole or not at all.
+  Group grow_product(int task) {
+    const Group seed = seed_product(task);
+    Group group = seed;
+    if (rule_.epilogue == Epilogue::none) {
+      return group;
+    }
+    const Rejections rejections = extend(group, rule_.epilogue);
+    bool is_broken = false;
+    for (const auto& [rejected, refusal] : rejections) {
+      const bool reduces = tasks_.computes<ir::Reduce>(rejected) != nullptr;
+      if (!reduces || reduces_elements(group, rejected)) {
+        result_.refusals.push_back(
+            {{tasks_.node_of(task).origin, tasks_.node_of(rejected).origin}, refusal.reason});
+        is_broken |= reduces;
+      }
+    }
+    if (is_broken && std::any_of(group.parts.begin(), group.parts.end(),
+                                 [](const GroupPart& part) { return part.reduced.has_value(); })) {
+      group = seed;
+      extend(group, Epilogue::pointwise);
+    }
+    return group;
+  }
+
+  // Whether a reduction reads single elements of the group, and not just its finished results.
+  bool reduces_elements(const Group& group, int reduction) const {
+    return std::any_of(group.parts.begin(), group.parts.end(), [&](const GroupPart& part) {
+      return std::any_of(part.members.begin(), part.members.end(), [&](const Member& member) {
+        return !member.per_group && contains(tasks_.tasks[reduction].reads, member.task);
+      });
+    });
+  }
+
+  // The readers of members; for a loop also whoever computes or reads what it goes over.
+  std::set<int> candidate_ranks(const Group& group) const {
+    std::set<int> ranks;
+    const std::vector<int> members = group.tasks();
+    const auto offer = [&](int task) {
+      return is_free(task) && !contains(members, task) && ranks.insert(rank_[task]).second;
+    };
+    for (const int member : members) {
+      std::for_each(readers_[member].begin(), readers_[member].end(), offer);
+    }
+    if (group.has_product()) {
+      return ranks;
+    }
+    for (const auto& [value, at] : known_values(tasks_, group.parts.front())) {
+      if (!tasks_.is_provided(value)) {
+        continue;
+      }
+      const int producer = tasks_.providers[value]->computed_by;
+      if (producer >= 0 && tasks_.computes<ir::Reduce>(producer) == nullptr) {
+        offer(producer);
+      }
+      std::size_t offered = 0;
+      for (auto reader = source_readers_[value].begin();
+           reader != source_readers_[value].end() && offered < most_siblings_tried; ++reader) {
+        offered += offer(*reader) ? 1 : 0;
+      }
+    }
+    return ranks;
+  }
+
+  // A task that was turned down gets another try after each one that joins, which may have been
+  // all that stood in its way. Returns those that stayed out for a reason worth reporting.
+  Rejections extend(Group& group, Epilogue epilogue) const {
+    Rejections rejections;
+    for (bool grew = true; grew && group.tasks().size() < most_members;) {
+      grew = false;
+      rejections.clear();
+      for (const int rank : candidate_ranks(group)) {
+        const int task = order_[rank];
+        if (!is_allowed(task, epilogue) || !is_orderly(group, task)) {
+          continue;
+        }
+        Refusable<Group> grown = join(group, task, epilogue);
+        if (grown) {
+          group = std::move(*grown);
+          grew = true;
+          break;
+        }
+        rejections.emplace(task, grown.refusal());
+      }
+    }
+    return rejections;
+  }
+
+  bool is_allowed(int task, Epilogue epilogue) const {
+    const Task& candidate = tasks_.tasks[task];
+    if (candidate.kind == Task::Kind::scatter &&
+        tasks_.node_of(task).as<ir::Scatter>()->accumulate) {
+      return false;
+    }
+    if (epilogue == Epilogue::bias) {
+      return candidate.kind == Task::Kind::compute && contains(biased_, candidate.value);
+    }
+    return epilogue == Epilogue::chains || tasks_.computes<ir::Reduce>(task) == nullptr;
+  }
+
+  // Whether the task can run at the same time as the group.
+  bool is_orderly(const Group& group, int task) const {
+    std::vector<int> members = group.tasks();
+    for (const int member : members) {
+      if (contains(tasks_.tasks[task].after, member) ||
+          contains(tasks_.tasks[member].after, task)) {
+        return false;
+      }
+    }
+    if (!contains(members, task)) {
+      members.push_back(task);
+    }
+    return !dependencies_.path_returns(members);
+  }
+
+  // Makes one part of all that the task reads, in the place of the first.
+  Refusable<std::size_t> merge_parts_read(Group& group, int task) const {
+    std::optional<std::size_t> first;
+    for (std::size_t i = 0; i < group.parts.size(); ++i) {
+      const GroupPart& part = group.parts[i];
+      if (std::none_of(part.members.begin(), part.members.end(), [&](const Member& member) {
+            return contains(tasks_.tasks[task].reads, member.task);
+          })) {
+        continue;
+      }
+      if (!first) {
+        first = i;
+        continue;
+      }
+      GroupPart& merged = group.parts[*first];
+      if (merged.columns != part.columns ||
+          (merged.reduced && part.reduced && merged.reduced != part.reduced)) {
+        return refuse("it reads products of different widths or with different groups");
+      }
+      merged.products.insert(merged.products.end(), part.products.begin(), part.products.end());
+      merged.members.insert(merged.members.end(), part.members.begin(), part.members.end());
+      merged.reduced = merged.reduced ? merged.reduced : part.reduced;
+      group.parts.erase(group.parts.begin() + static_cast<std::ptrdiff_t>(i--));
+    }
+    return first.value_or(0);
+  }
+
+  Refusable<Group> join(Group group, int task, Epilogue epilogue) const {
+    const Refusable<std::size_t> part = merge_parts_read(group, task);
+    if (!part) {
+      return part.refusal();
+    }
+    if (auto refusal = place_member(tasks_, group.parts[*part], task)) {
+      return *refusal;
+    }
+    const Refusable<LoweredGroup> lowered = lower_group(tasks_, group, readers_);
+    if (!lowered) {
+      return lowered.refusal();
+    }
+    const ir::Kernel& kernel = lowered->kernel;
+    const ir::Program& program = kernel.parts[*part].program;
+    if (program.instructions.size() > most_instructions || kernel.buffers.size() > most_buffers) {
+      return refuse("the kernel would be too large");
+    }
+    if (epilogue != Epilogue::chains && ir::partner_distance(program) != 0) {
+      return refuse("it reads another column");
+    }
+    if (group.has_product() && rule_.accepts && !rule_.accepts(kernel)) {
+      return refuse("the library has no such epilogue");
+    }
+    return group;
+  }
+
+  const TaskGraph& tasks_;
+  const std::vector<std::vector<int>>& readers_;
+  ir::Dependencies& dependencies_;
+  const SplitRule& rule_;
+  const std::vector<ir::ValueId>& biased_;
+  std::vector<int> order_;
+  std::vector<int> rank_;  // of each task in that order
+  std::vector<bool> claimed_;
+  std::vector<std::vector<int>> source_readers_;
+  Grouping result_;
+};
+
+}  // namespace
+
+Grouping grow_groups(const TaskGraph& tasks, const std::vector<std::vector<int>>& readers,
+                     ir::Dependencies& dependencies, const SplitRule& rule,
+                     const std::vector<ir::ValueId>& biased) {
+  return Grower(tasks, readers, dependencies, rule, biased).grow();
+}
+
+}  // namespace rabbet::fusion

@@ -1,0 +1,332 @@
+#include "fusion/lower_part.h"
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+#include <utility>
+
+#include "fusion/program_builder.h"
+#include "fusion/static_index.h"
+#include "support/overloaded.h"
+
+namespace rabbet::fusion {
+namespace {
+
+constexpr std::int64_t farthest_partner = 128;
+// Past this, members are being computed again at so many indices that storing one is better.
+constexpr int most_recomputed_elements = 64;
+
+class PartLowerer {
+ public:
+  PartLowerer(const GroupPart& part, const LoweringContext& context)
+      : part_(part),
+        context_(context),
+        tasks_(context.tasks),
+        graph_(*context.tasks.graph),
+        program_{part.batch, part.rows, part.columns},
+        builder_(program_) {
+    for (const Member& member : part.members) {
+      if (tasks_.tasks[member.task].kind == Task::Kind::compute) {
+        members_.emplace(member.task, Placed{&member, result_coordinates(tasks_, member)});
+      }
+    }
+  }
+
+  Refusable<ir::Program> lower() && {
+    for (const Member& member : part_.members) {
+      if (context_.is_stored(member.task)) {
+        store(member);
+      }
+    }
+    if (refusal_) {
+      return *refusal_;
+    }
+    return std::move(program_);
+  }
+
+ private:
+  struct Placed {
+    const Member* member;
+    ir::Coordinates at;
+  };
+
+  // Inside a piece of a concatenation of two halves, it is known which half the element is in.
+  struct Half {
+    ir::Index selector;
+    int which;
+  };
+
+  using Memo = std::map<std::pair<ir::ValueId, ir::Coordinates>, int>;
+
+  // Lowering goes on with a placeholder, which keeps the recursion free of checks.
+  int give_up(Refused refusal, ir::ValueId value) {
+    refusal_ = refusal_.value_or(std::move(refusal));
+    return builder_.constant(graph_.dtype(value), Size(0));
+  }
+
+  void store(const Member& member) {
+    const Task& task = tasks_.tasks[member.task];
+    const ir::Node& node = tasks_.node_of(member.task);
+    ir::Coordinates at = result_coordinates(tasks_, member);
+    ir::scalar::Store how{0, member.per_group};
+    int value = 0;
+    if (task.kind == Task::Kind::scatter) {
+      const auto& scatter = *node.as<ir::Scatter>();
+      value = pull(node.operands[1], member.at);
+      at = indexed_coordinates(scatter.follows, node, 2, member.at);
+      how.accumulate = scatter.accumulate;
+    } else if (task.kind == Task::Kind::copy) {
+      value = pull(task.value, member.at);
+    } else {
+      value = compute(member);
+    }
+    builder_.store(task.home.buffer, graph_.dtype(task.value), ir::offset_in(task.home.layout, at),
+                   value, how);
+  }
+
+  // A member's value where it is being computed, before any rounding that its store brings.
+  int compute(const Member& member) {
+    const ir::ValueId value = tasks_.tasks[member.task].value;
+    const ir::Node& node = graph_.producer(value);
+    if (node.as<ir::Contract>() != nullptr) {
+      const auto found = std::find(part_.products.begin(), part_.products.end(), member.task);
+      const int product = builder_.accumulator(static_cast<int>(found - part_.products.begin()),
+                                               graph_.dtype(node.operands[0]));
+      return builder_.map(MapOp::convert, graph_.dtype(value), graph_.dtype(value), {product});
+    }
+    if (const auto* reduce = node.as<ir::Reduce>()) {
+      std::vector<int> operands{pull(node.operands[0], member.at)};
+      if (gives_index(reduce->kind)) {
+        ir::Index position;
+        for (const int axis : reduce->axes) {
+          position = position * graph_.shape(node.operands[0])[axis] + member.at[axis];
+        }
+        operands.push_back(builder_.position(position));
+      }
+      return builder_.reduce(reduce->kind, std::move(operands));
+    }
+    const auto* map = node.as<ir::Map>();
+    if (map != nullptr && (map->op == MapOp::cast || map->op == MapOp::convert) &&
+        context_.is_stored(member.task)) {
+      return builder_.cast(pull(node.operands[0], member.at), compute_type(map->dtype));
+    }
+    return define(value, member.at);
+  }
+
+  // Readers in the kernel see what readers of the stored value see, so that sums and maxima taken
+  // here fit the elements that a later kernel loads.
+  int as_stored(int instruction, int task) {
+    return context_.is_stored(task)
+               ? builder_.cast(instruction, graph_.dtype(tasks_.tasks[task].value))
+               : instruction;
+  }
+
+  int read_member(const Member& member) {
+    if (const auto known = member_values_.find(member.task); known != member_values_.end()) {
+      return known->second;
+    }
+    // The value serves both halves.
+    std::vector<Half> halves = std::exchange(halves_, {});
+    Memo memo = halves.empty() ? Memo() : std::exchange(memo_, {});
+    const int value = as_stored(compute(member), member.task);
+    if (!halves.empty()) {
+      halves_ = std::move(halves);
+      memo_ = std::move(memo);
+    }
+    return member_values_[member.task] = value;
+  }
+
+  int pull(ir::ValueId value, const ir::Coordinates& at) {
+    const ir::Node& node = graph_.producer(value);
+    if (!tasks_.is_provided(value) && node.as<ir::View>() != nullptr) {
+      return define(value, at);
+    }
+    auto key = std::make_pair(value, at);
+    if (const auto known = memo_.find(key); known != memo_.end()) {
+      return known->second;
+    }
+    const int result = tasks_.is_provided(value) ? read(value, at) : define(value, at);
+    memo_.emplace(std::move(key), result);
+    return result;
+  }
+
+  int read(ir::ValueId value, const ir::Coordinates& at) {
+    const Provider& provider = *tasks_.providers[value];
+    if (const auto placed = members_.find(provider.computed_by); placed != members_.end()) {
+      return placed->second.at == at ? read_member(*placed->second.member)
+                                     : read_elsewhere(placed->second, value, at);
+    }
+    if (std::any_of(provider.tasks.begin(), provider.tasks.end(), context_.is_in_group)) {
+      return give_up(refuse("it reads memory that the same kernel is writing"), value);
+    }
+    return builder_.load(provider.home.buffer, graph_.dtype(value),
+                         ir::offset_in(provider.home.layout, at));
+  }
+
+  int read_elsewhere(const Placed& placed, ir::ValueId value, const ir::Coordinates& at) {
+    const ir::Node& node = graph_.producer(value);
+    if (!part_.products.empty() && !placed.member->per_group) {
+      if (const std::optional<int> partner = read_partner(placed, graph_.shape(value), at)) {
+        return *partner;
+      }
+    }
+    if (node.as<ir::Contract>() != nullptr) {
+      return give_up(refuse("it reads the product at other elements than its own"), value);
+    }
+    if (node.as<ir::Reduce>() != nullptr) {
+      return give_up(refuse("it reads the {} of another group", name_of(node.operation)), value);
+    }
+    if (refusal_ || ++recomputed_ > most_recomputed_elements) {
+      return give_up(refuse("it reads too many elements that are computed elsewhere"), value);
+    }
+    return as_stored(define(value, at), placed.member->task);
+  }
+
+  // `at` may be the member's own element with one binary digit of the column set: the element
+  // itself in one half of each block of columns, and its partner in the other.
+  std::optional<int> read_partner(const Placed& placed, const Shape& shape,
+                                  const ir::Coordinates& at) {
+    const ir::Index column = ir::Index::variable(ir::column_variable, part_.columns);
+    const ir::Index own = ir::flatten(placed.at, shape);
+    const ir::Index wanted = ir::flatten(at, shape);
+    const std::int64_t known = ir::partner_distance(program_);
+    for (std::int64_t distance = 1; distance <= farthest_partner; ++distance) {
+      if (part_.columns.value() % (2 * distance) != 0 || (known != 0 && known != distance)) {
+        continue;
+      }
+      const ir::Index first_half = column / (2 * distance) * (2 * distance) + column % distance;
+      for (const int which : {0, 1}) {
+        if (own.substitute(ir::column_variable, first_half + Size(which * distance)) == wanted) {
+          return pick_half(read_member(*placed.member), distance, {column / distance % 2, which});
+        }
+      }
+    }
+    return std::nullopt;
+  }
+
+  int pick_half(int own, std::int64_t distance, const Half& wanted) {
+    for (const Half& half : halves_) {
+      if (half.selector == wanted.selector) {
+        return half.which == wanted.which ? own : builder_.partner(own, distance);
+      }
+    }
+    const int other = builder_.partner(own, distance);
+    const int in_first = builder_.less_than(wanted.selector, 1);
+    return wanted.which == 0 ? builder_.select(in_first, own, other)
+                             : builder_.select(in_first, other, own);
+  }
+
+  int define(ir::ValueId value, const ir::Coordinates& at) {
+    const ir::Node& node = graph_.producer(value);
+    return std::visit(
+        Overloaded{
+            [&](const ir::Constant& constant) {
+              return builder_.constant(constant.dtype, constant.value);
+            },
+            [&](const ir::Iota&) { return builder_.position(at[0]); },
+            [&](const ir::Map& map) {
+              std::vector<int> operands;
+              for (const ir::ValueId operand : node.operands) {
+                operands.push_back(pull(operand, at));
+              }
+              return builder_.map(map.op, map.dtype, graph_.dtype(node.operands.back()),
+                                  std::move(operands));
+            },
+            [&](const ir::View& view) {
+              const ir::ValueId operand = node.operands[0];
+              return pull(operand, ir::operand_coordinates(view, graph_.shape(operand), at));
+            },
+            [&](const ir::Store&) { return pull(node.operands[0], at); },
+            [&](const ir::Concat& concat) { return pick_piece(node, concat.axis, at); },
+            [&](const ir::Gather& gather) {
+              return pull(node.operands[0], indexed_coordinates(gather.follows, node, 1, at));
+            },
+            [&](const auto&) {
+              return give_up(refuse("a {} is not pointwise", name_of(node.operation)), value);
+            },
+        },
+        node.operation);
+  }
+
+  // Every piece is read at the position modulo its extent: right where it is picked, and inside
+  // the piece everywhere else, so no load needs a mask.
+  int pick_piece(const ir::Node& node, int axis, const ir::Coordinates& at) {
+    const auto extent_of = [&](ir::ValueId piece) { return graph_.shape(piece)[axis]; };
+    const bool in_halves =
+        node.operands.size() == 2 && extent_of(node.operands[0]) == extent_of(node.operands[1]);
+    std::int64_t common = 0;
+    bool varies = false;
+    for (const ir::ValueId piece : node.operands) {
+      common = std::gcd(common, extent_of(piece).value());
+      varies |= extent_of(piece).varies();
+    }
+    // Dividing by what the extents share makes the choice the same over a whole run.
+    const Size unit = varies ? Size::varying(common) : Size(common);
+    const ir::Index selector = at[axis] / unit;
+
+    int picked = -1;
+    Size end = graph_.shape(node.results[0])[axis];
+    for (std::size_t i = node.operands.size(); i-- > 0;) {
+      const Size extent = extent_of(node.operands[i]);
+      const Size start = end - extent;
+      ir::Coordinates inside = at;
+      inside[axis] = (at[axis] + (ceil_div(start, extent) * extent - start)) % extent;
+      const int piece = in_halves
+                            ? pull_half(node.operands[i], inside, {selector, static_cast<int>(i)})
+                            : pull(node.operands[i], inside);
+      picked = picked < 0
+                   ? piece
+                   : builder_.select(builder_.less_than(selector, end / unit), piece, picked);
+      end = start;
+    }
+    return picked;
+  }
+
+  int pull_half(ir::ValueId piece, const ir::Coordinates& at, Half half) {
+    Memo outside = std::exchange(memo_, {});
+    halves_.push_back(std::move(half));
+    const int value = pull(piece, at);
+    halves_.pop_back();
+    memo_ = std::move(outside);
+    return value;
+  }
+
+  // The element of a gather's or a scatter's base that belongs to `at`.
+  ir::Coordinates indexed_coordinates(const std::vector<int>& follows, const ir::Node& node,
+                                      std::size_t next_index, const ir::Coordinates& at) {
+    ir::Coordinates result;
+    for (const int axis : follows) {
+      if (axis != ir::indexed_axis) {
+        result.push_back(at[axis]);
+        continue;
+      }
+      const ir::ValueId index = node.operands[next_index++];
+      const Size& extent = graph_.shape(node.operands[0])[result.size()];
+      const std::optional<ir::Index> known = static_index(tasks_, index, at);
+      result.push_back(
+          known && known->bound() < extent ? *known : builder_.coordinate(pull(index, at), extent));
+    }
+    return result;
+  }
+
+  const GroupPart& part_;
+  const LoweringContext& context_;
+  const TaskGraph& tasks_;
+  const ir::Graph& graph_;
+  ir::Program program_;
+  ProgramBuilder builder_;
+  std::map<int, Placed> members_;
+  std::map<int, int> member_values_;
+  Memo memo_;
+  std::vector<Half> halves_;
+  int recomputed_ = 0;
+  std::optional<Refused> refusal_;
+};
+
+}  // namespace
+
+Refusable<ir::Program> lower_part(const GroupPart& part, const LoweringContext& context) {
+  return PartLowerer(part, context).lower();
+}
+
+}  // namespace rabbet::fusion

@@ -1,0 +1,24 @@
+// Turns one part of a group into a scalar program, by pulling each stored element through the
+// views and maps that lead to it. That is also the proof that the members can share a kernel: it
+// is refused if one of them reads another where that one is not being computed.
+#pragma once
+
+#include <functional>
+
+#include "fusion/group.h"
+#include "ir/kernel.h"
+#include "support/refusable.h"
+
+namespace rabbet::fusion {
+
+struct LoweringContext {
+  const TaskGraph& tasks;
+  std::function<bool(int task)> is_in_group;
+  std::function<bool(int task)> is_stored;
+};
+
+// The program has the part's own space and no grouping yet, and its accesses name the task
+// graph's buffers.
+Refusable<ir::Program> lower_part(const GroupPart& part, const LoweringContext& context);
+
+}  // namespace rabbet::fusion

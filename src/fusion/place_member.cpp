@@ -1,0 +1,254 @@
+#include "fusion/place_member.h"
+
+#include <algorithm>
+
+#include "support/fail.h"
+
+namespace rabbet::fusion {
+namespace {
+
+// The value whose elements a task goes over.
+ir::ValueId walked_value(const TaskGraph& tasks, int task) {
+  if (tasks.tasks[task].kind == Task::Kind::scatter) {
+    return tasks.node_of(task).operands[1];
+  }
+  return tasks.computes<ir::Reduce>(task) != nullptr ? tasks.node_of(task).operands[0]
+                                                     : tasks.tasks[task].value;
+}
+
+ir::Coordinates reshaped(const ir::Coordinates& at, const Shape& from, const Shape& to) {
+  return ir::operand_coordinates({ir::Reshape{from}}, to, at);
+}
+
+// Follows the known values forwards to one that is computed from them.
+class Tracer {
+ public:
+  // In the order of preference.
+  enum class Fit { exact, guessed, per_group, none };
+
+  struct Trace {
+    Fit fit = Fit::none;
+    ir::Coordinates at;
+    // The nearest value on the way that has one element for each point. Past a slice or a
+    // broadcast, a value of that size again is guessed to lie in the same order.
+    std::optional<std::pair<Shape, ir::Coordinates>> last_full;
+  };
+
+  Tracer(const TaskGraph& tasks, const GroupPart& part) : tasks_(tasks), graph_(*tasks.graph) {
+    for (auto& [value, at] : known_values(tasks, part)) {
+      traces_[value] = {Fit::exact, at, {{graph_.shape(value), at}}};
+    }
+    std::optional<std::pair<Shape, ir::Coordinates>> reduced;
+    for (const Member& member : part.members) {
+      if (tasks.computes<ir::Reduce>(member.task) != nullptr) {
+        reduced = {graph_.shape(walked_value(tasks, member.task)), member.at};
+      }
+      if (member.per_group && tasks.tasks[member.task].kind == Task::Kind::compute) {
+        traces_[tasks.tasks[member.task].value] = {Fit::per_group,
+                                                   result_coordinates(tasks, member), reduced};
+      }
+    }
+  }
+
+  const Trace& trace(ir::ValueId value, bool look_inside = false) {
+    if (const auto known = traces_.find(value); known != traces_.end()) {
+      return known->second;
+    }
+    Trace result = look_inside || !tasks_.is_provided(value) ? derive(value) : Trace{};
+    return traces_[value] = std::move(result);
+  }
+
+ private:
+  Trace derive(ir::ValueId value) {
+    const ir::Node& node = graph_.producer(value);
+    const Shape& shape = graph_.shape(value);
+    Trace best;
+    for (const ir::ValueId operand : node.operands) {
+      const Trace& candidate = trace(operand);
+      if (candidate.fit < best.fit || (!best.last_full && candidate.last_full)) {
+        best = candidate;
+      }
+    }
+    if (best.fit != Fit::none && node.as_view<ir::Reshape>() != nullptr) {
+      best.at = reshaped(best.at, graph_.shape(node.operands[0]), shape);
+    } else if (const auto* permute = node.as_view<ir::Permute>();
+               permute && best.fit != Fit::none) {
+      const ir::Coordinates before = best.at;
+      for (std::size_t axis = 0; axis < before.size(); ++axis) {
+        best.at[axis] = before[permute->axes[axis]];
+      }
+    } else if (node.as<ir::Map>() == nullptr && node.as<ir::Store>() == nullptr) {
+      best.fit = Fit::none;
+    }
+    if (best.fit == Fit::none && best.last_full &&
+        element_count(best.last_full->first) == element_count(shape)) {
+      best.fit = Fit::guessed;
+      best.at = reshaped(best.last_full->second, best.last_full->first, shape);
+    }
+    if (best.fit <= Fit::guessed) {
+      best.last_full = {shape, best.at};
+    }
+    return best;
+  }
+
+  const TaskGraph& tasks_;
+  const ir::Graph& graph_;
+  std::map<ir::ValueId, Trace> traces_;
+};
+
+// The reduced axes must be one digit of one variable: then the other axes do not change with it.
+Refusable<ReducedDigit> find_reduced_digit(const ir::Reduce& reduce, const Shape& shape,
+                                           const ir::Coordinates& at, const GroupPart& part) {
+  const Refused scattered =
+      refuse("{} over axes that are not neighbours in the kernel's order", name_of(reduce.kind));
+  std::optional<ir::Digit> lowest;
+  Size extent = 1;
+  ir::Coordinates kept = at;
+  for (const int axis : reduce.axes) {
+    extent = extent * shape[axis];
+    kept[axis] = {};
+    for (const ir::Term& term : at[axis].terms()) {
+      if (!term.digit.nested && (!lowest || term.digit.divisor < lowest->divisor)) {
+        lowest = term.digit;
+      }
+    }
+  }
+  if (extent == 1 && part.products.empty()) {
+    return ReducedDigit{ir::column_variable, 1, 1};
+  }
+  if (!lowest || lowest->range.value() % (lowest->divisor * extent).value() != 0) {
+    return scattered;
+  }
+  const Size end = lowest->divisor * extent;
+  const ir::Index variable = ir::Index::variable(lowest->variable, lowest->range);
+  const ir::Index without_digit = variable / end * end + variable % lowest->divisor;
+  for (const ir::Index& index : kept) {
+    if (index.substitute(lowest->variable, without_digit) != index) {
+      return scattered;
+    }
+  }
+  if (reduce.block > 0 && at[reduce.axes[0]] != variable / lowest->divisor % extent) {
+    return scattered;
+  }
+  if (!part.products.empty() &&
+      (lowest->variable == ir::batch_variable || lowest->divisor != 1 ||
+       (reduce.block > 0 && extent != lowest->range && extent.value() % reduce.block != 0))) {
+    return refuse("{} over elements that are not consecutive rows or columns of the product",
+                  name_of(reduce.kind));
+  }
+  return ReducedDigit{lowest->variable, lowest->divisor, extent, reduce.block};
+}
+
+std::optional<Refused> add_member(const TaskGraph& tasks, GroupPart& part, Member member) {
+  if (const auto* reduce = tasks.computes<ir::Reduce>(member.task)) {
+    const Shape& shape = tasks.graph->shape(walked_value(tasks, member.task));
+    const Refusable<ReducedDigit> digit = find_reduced_digit(*reduce, shape, member.at, part);
+    if (!digit) {
+      return digit.refusal();
+    }
+    if (part.reduced && *part.reduced != *digit) {
+      return refuse("{} over groups of {} beside a reduction over other groups, of {}",
+                    name_of(reduce->kind), digit->extent.value(), part.reduced->extent.value());
+    }
+    part.reduced = *digit;
+    member.per_group = true;
+  }
+  part.members.push_back(std::move(member));
+  return std::nullopt;
+}
+
+// Outermost first: the order of memory, with any reduced axes moved together.
+std::vector<int> walking_order(const TaskGraph& tasks, int task) {
+  const auto* reduce = tasks.computes<ir::Reduce>(task);
+  const ir::ValueId value = walked_value(tasks, task);
+  const bool walks_home = reduce == nullptr && tasks.tasks[task].kind != Task::Kind::scatter;
+  const auto& provider = tasks.providers[value];
+  const ir::Layout& read = provider ? provider->home.layout : tasks.natural_layouts[value];
+  const ir::Layout& layout = walks_home ? tasks.tasks[task].home.layout : read;
+  std::vector<int> axes = ir::axes_by_stride(layout.strides);
+  if (tasks.tasks[task].kind == Task::Kind::scatter) {
+    std::sort(axes.begin(), axes.end());  // of two elements with one destination, the later wins
+    return axes;
+  }
+  std::stable_partition(axes.begin(), axes.end(), [&](int axis) {
+    return layout.shape[axis] == 1 || layout.strides[axis] == 0;
+  });
+  if (reduce != nullptr) {
+    const auto is_kept = [&](int axis) {
+      return !std::binary_search(reduce->axes.begin(), reduce->axes.end(), axis);
+    };
+    const auto inner_kept = std::find_if_not(axes.rbegin(), axes.rend(), is_kept).base();
+    std::stable_partition(axes.begin(), inner_kept, is_kept);
+  }
+  return axes;
+}
+
+void walk_back(const TaskGraph& tasks, ir::ValueId value, const ir::Coordinates& at,
+               bool look_inside, KnownValues& known) {
+  const bool is_new = known.emplace(value, at).second;
+  const ir::Node& node = tasks.graph->producer(value);
+  if (!look_inside && (!is_new || tasks.is_provided(value))) {
+    return;
+  }
+  if (node.as<ir::Map>() != nullptr || node.as<ir::Store>() != nullptr) {
+    for (const ir::ValueId operand : node.operands) {
+      walk_back(tasks, operand, at, false, known);
+    }
+  } else if (is_rearrangement(node)) {
+    const ir::ValueId operand = node.operands[0];
+    walk_back(tasks, operand,
+              ir::operand_coordinates(*node.as<ir::View>(), tasks.graph->shape(operand), at), false,
+              known);
+  }
+}
+
+}  // namespace
+
+GroupPart seed_part(const TaskGraph& tasks, int task) {
+  const Shape& shape = tasks.graph->shape(walked_value(tasks, task));
+  if (tasks.computes<ir::Contract>(task) != nullptr) {
+    const ir::Coordinates at{ir::Index::variable(ir::batch_variable, shape[0]),
+                             ir::Index::variable(ir::row_variable, shape[1]),
+                             ir::Index::variable(ir::column_variable, shape[2])};
+    return {shape[0], shape[1], shape[2], {task}, {{task, at}}};
+  }
+  GroupPart part{1, 1, element_count(shape)};
+  const std::vector<int> axes = walking_order(tasks, task);
+  Shape ordered;
+  for (const int axis : axes) {
+    ordered.push_back(shape[axis]);
+  }
+  const ir::Coordinates digits =
+      ir::unflatten(ir::Index::variable(ir::column_variable, part.columns), ordered);
+  const auto refusal =
+      add_member(tasks, part, {task, ir::operand_coordinates({ir::Permute{axes}}, shape, digits)});
+  expect(!refusal, "a task fits a kernel of its own");
+  return part;
+}
+
+KnownValues known_values(const TaskGraph& tasks, const GroupPart& part) {
+  KnownValues known;
+  for (const Member& member : part.members) {
+    const bool reduces = tasks.computes<ir::Reduce>(member.task) != nullptr;
+    if (reduces || !member.per_group) {
+      const bool is_own = !reduces && tasks.tasks[member.task].kind == Task::Kind::compute;
+      walk_back(tasks, walked_value(tasks, member.task), member.at, is_own, known);
+    }
+  }
+  return known;
+}
+
+std::optional<Refused> place_member(const TaskGraph& tasks, GroupPart& part, int task) {
+  const bool reduces = tasks.computes<ir::Reduce>(task) != nullptr;
+  const Task::Kind kind = tasks.tasks[task].kind;
+  Tracer tracer(tasks, part);
+  const Tracer::Trace& trace =
+      tracer.trace(walked_value(tasks, task), kind == Task::Kind::compute && !reduces);
+  const bool per_group = trace.fit == Tracer::Fit::per_group;
+  if (trace.fit == Tracer::Fit::none || (per_group && (reduces || kind == Task::Kind::scatter))) {
+    return refuse("it does not go over the same elements");
+  }
+  return add_member(tasks, part, {task, trace.at, per_group});
+}
+
+}  // namespace rabbet::fusion

@@ -1,0 +1,44 @@
+// Finds the memory that a product or a call reads an operand from: in place if strides describe it.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "fusion/write_values.h"
+
+namespace rabbet::fusion {
+
+struct PlacedOperand {
+  Home home;
+  std::optional<ir::ValueId> source;  // the provided value that it is a view of
+  std::vector<int> writers;           // or the tasks that made a copy for it
+};
+
+class OperandPlacer {
+ public:
+  OperandPlacer(TaskGraph& tasks, ValueWriter& writer) : tasks_(tasks), writer_(writer) {}
+
+  PlacedOperand for_product(ir::ValueId value, bool dense);
+  PlacedOperand for_call(ir::ValueId value, const Strides& strides, const std::string& name);
+
+  // The place of a value that must be a view of a provided one.
+  Home alias(ir::ValueId value) const;
+
+ private:
+  using Test = std::function<bool(const ir::Layout&)>;
+
+  // Stores as little as lets the value be a view, unless that view would fail the test.
+  std::optional<PlacedOperand> place_as_view(ir::ValueId value, const Test& fits, bool row_major);
+  // In this layout, unless it has been stored so before.
+  PlacedOperand store(ir::ValueId value, const ir::Layout& layout, const std::string& reason);
+  ir::ValueId source_of(ir::ValueId value) const;
+
+  TaskGraph& tasks_;
+  ValueWriter& writer_;
+  std::multimap<ir::ValueId, PlacedOperand> stored_;
+};
+
+}  // namespace rabbet::fusion

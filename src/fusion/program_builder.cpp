@@ -1,0 +1,221 @@
+#include "fusion/program_builder.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "support/overloaded.h"
+
+namespace rabbet::fusion {
+namespace {
+
+using namespace ir::scalar;
+
+// Tells -0 from 0, and a size that varies from a literal of the same value.
+bool same_scalar(const ir::Scalar& a, const ir::Scalar& b) {
+  return std::visit(
+      Overloaded{
+          [](double x, double y) {
+            return std::bit_cast<std::uint64_t>(x) == std::bit_cast<std::uint64_t>(y);
+          },
+          [](const Size& x, const Size& y) { return x == y && !x.varies() && !y.varies(); },
+          [](const auto&, const auto&) { return false; },
+      },
+      a, b);
+}
+
+bool same_instruction(const ir::Instruction& a, const ir::Instruction& b) {
+  if (a.operation.index() != b.operation.index() || a.dtype != b.dtype ||
+      a.operands != b.operands) {
+    return false;
+  }
+  return std::visit(
+      Overloaded{
+          [&](const Constant& x) { return same_scalar(x.value, b.as<Constant>()->value); },
+          [&](const Position& x) { return x.index == b.as<Position>()->index; },
+          [&](const Load& x) { return x.access == b.as<Load>()->access; },
+          [&](const Accumulator& x) { return x.member == b.as<Accumulator>()->member; },
+          [&](const Apply& x) { return x.op == b.as<Apply>()->op; },
+          [&](const Reduce& x) { return x.kind == b.as<Reduce>()->kind; },
+          [&](const Partner& x) { return x.distance == b.as<Partner>()->distance; },
+          [&](const Require& x) { return x.fault == b.as<Require>()->fault; },
+          [](const Store&) { return false; },
+      },
+      a.operation);
+}
+
+std::vector<int> data_operands(const ir::Index& index) {
+  std::vector<int> operands;
+  for (const int variable : index.variables()) {
+    if (variable >= ir::first_data_variable) {
+      operands.push_back(variable - ir::first_data_variable);
+    }
+  }
+  return operands;
+}
+
+bool is_sixteen_bit_float(DType dtype) {
+  return dtype == DType::f16 || dtype == DType::bf16;
+}
+
+}  // namespace
+
+int ProgramBuilder::append(ir::Instruction instruction) {
+  std::vector<ir::Instruction>& all = program_.instructions;
+  const auto found = std::find_if(all.begin(), all.end(), [&](const ir::Instruction& known) {
+    return same_instruction(known, instruction);
+  });
+  const int number = static_cast<int>(found - all.begin());
+  if (found == all.end()) {
+    all.push_back(std::move(instruction));
+  }
+  return number;
+}
+
+DType ProgramBuilder::type_of(int instruction) const {
+  return compute_type(program_.instructions[instruction].dtype);
+}
+
+int ProgramBuilder::constant(DType dtype, const ir::Scalar& value) {
+  const auto* number = std::get_if<double>(&value);
+  const bool is_single = number != nullptr && dtype != DType::f64;
+  return append({Constant{is_single ? static_cast<double>(static_cast<float>(*number)) : value},
+                 compute_type(dtype)});
+}
+
+int ProgramBuilder::position(const ir::Index& index) {
+  if (index.terms().empty()) {
+    return constant(DType::i64, index.constant());
+  }
+  if (ir::is_static(index)) {
+    return append({Position{index}, DType::i64});
+  }
+  const auto with = [this](MapOp op, int value, const Size& size) {
+    return apply(op, DType::i64, {value, constant(DType::i64, size)});
+  };
+  int sum = constant(DType::i64, index.constant());
+  for (const auto& [factor, digit] : index.terms()) {
+    int term = digit.variable - ir::first_data_variable;
+    if (digit.nested || term < 0) {
+      term =
+          position(digit.nested ? *digit.nested : ir::Index::variable(digit.variable, digit.range));
+    }
+    term = digit.divisor != 1 ? with(MapOp::div, term, digit.divisor) : term;
+    term = digit.wraps() ? with(MapOp::rem, term, digit.extent) : term;
+    sum = apply(MapOp::add, DType::i64, {sum, with(MapOp::mul, term, factor)});
+  }
+  return sum;
+}
+
+int ProgramBuilder::load(int buffer, DType dtype, const ir::Index& offset) {
+  std::vector<ir::Access>& all = program_.accesses;
+  const auto found = std::find_if(all.begin(), all.end(), [&](const ir::Access& known) {
+    return known.buffer == buffer && !known.is_store && known.offset == offset;
+  });
+  const int access = static_cast<int>(found - all.begin());
+  if (found == all.end()) {
+    all.push_back({buffer, offset});
+  }
+  return append({Load{access}, dtype, data_operands(offset)});
+}
+
+int ProgramBuilder::accumulator(int member, DType dtype) {
+  return append({Accumulator{member}, compute_type(dtype)});
+}
+
+int ProgramBuilder::partner(int operand, std::int64_t distance) {
+  return append({Partner{distance}, type_of(operand), {operand}});
+}
+
+int ProgramBuilder::reduce(ReduceKind kind, std::vector<int> operands) {
+  const DType dtype = gives_index(kind) ? DType::i64 : type_of(operands[0]);
+  return append({Reduce{kind}, dtype, std::move(operands)});
+}
+
+void ProgramBuilder::store(int buffer, DType dtype, const ir::Index& offset, int value, Store how) {
+  how.access = static_cast<int>(program_.accesses.size());
+  program_.accesses.push_back({buffer, offset, true});
+  std::vector<int> operands = data_operands(offset);
+  operands.insert(operands.begin(), value);
+  append({how, dtype, std::move(operands)});
+}
+
+int ProgramBuilder::apply(MapOp op, DType dtype, std::vector<int> operands) {
+  return append({Apply{op}, dtype, std::move(operands)});
+}
+
+int ProgramBuilder::cast(int operand, DType dtype) {
+  const DType wide = compute_type(dtype);
+  if (type_of(operand) != wide) {
+    operand = apply(MapOp::cast, wide, {operand});
+  }
+  const bool is_rounded = wide == dtype || program_.instructions[operand].dtype == dtype;
+  return is_rounded ? operand : apply(MapOp::cast, dtype, {operand});
+}
+
+bool ProgramBuilder::is_constant(int instruction, bool (*test)(double)) const {
+  const auto* constant = program_.instructions[instruction].as<Constant>();
+  return constant != nullptr && std::visit(Overloaded{
+                                               [&](double number) { return test(number); },
+                                               [&](const Size& size) {
+                                                 return !size.varies() &&
+                                                        test(static_cast<double>(size.value()));
+                                               },
+                                           },
+                                           constant->value);
+}
+
+// One operand may have been stored and the other not, as in `y == y.max()`, so both are rounded.
+// bf16 has the range of f32, so rounding does not change how it compares with zero.
+int ProgramBuilder::compare(MapOp op, DType operand_dtype, std::vector<int> operands) {
+  const auto is_zero = [](double number) { return number == 0; };
+  const bool with_zero = is_constant(operands[0], is_zero) || is_constant(operands[1], is_zero);
+  for (int& operand : operands) {
+    if (!is_constant(operand, is_zero) && !(with_zero && operand_dtype == DType::bf16)) {
+      operand = cast(operand, operand_dtype);
+    }
+  }
+  return apply(op, DType::boolean, std::move(operands));
+}
+
+int ProgramBuilder::map(MapOp op, DType dtype, DType operand_dtype, std::vector<int> operands) {
+  if (op == MapOp::cast || op == MapOp::convert) {
+    const bool keeps_precision = op == MapOp::convert && is_sixteen_bit_float(dtype);
+    return cast(operands[0], keeps_precision ? DType::f32 : dtype);
+  }
+  if (op == MapOp::checked_index) {
+    return checked_index(operands[0], operands[1]);
+  }
+  if (is_comparison(op)) {
+    return compare(op, operand_dtype, std::move(operands));
+  }
+  if ((op == MapOp::div || op == MapOp::rem) && !is_float(dtype) &&
+      !is_constant(operands[1], [](double divisor) { return divisor != 0; })) {
+    const int nonzero = apply(MapOp::ne, DType::boolean, {operands[1], constant(dtype, Size(0))});
+    append({Require{ir::Fault::division_by_zero}, DType::boolean, {nonzero}});
+  }
+  return apply(op, compute_type(dtype), std::move(operands));
+}
+
+int ProgramBuilder::less_than(const ir::Index& index, const Size& limit) {
+  return apply(MapOp::lt, DType::boolean, {position(index), constant(DType::i64, limit)});
+}
+
+int ProgramBuilder::select(int condition, int if_true, int if_false) {
+  return apply(MapOp::select, type_of(if_true), {condition, if_true, if_false});
+}
+
+int ProgramBuilder::checked_index(int index, int extent) {
+  const int zero = constant(DType::i64, Size(0));
+  const int inside = apply(MapOp::bit_and, DType::boolean,
+                           {apply(MapOp::le, DType::boolean, {zero, index}),
+                            apply(MapOp::lt, DType::boolean, {index, extent})});
+  append({Require{ir::Fault::index_out_of_range}, DType::boolean, {inside}});
+  return select(inside, index, zero);
+}
+
+ir::Index ProgramBuilder::coordinate(int index, const Size& extent) {
+  const int checked = checked_index(index, constant(DType::i64, extent));
+  return ir::Index::variable(ir::first_data_variable + checked, extent);
+}
+
+}  // namespace rabbet::fusion

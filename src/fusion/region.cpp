@@ -1,0 +1,217 @@
+#include "fusion/region.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "fusion/lower_group.h"
+#include "fusion/partition.h"
+
+namespace rabbet::fusion {
+namespace {
+
+// Copies a group's nodes into a graph of their own.
+class RegionExtractor {
+ public:
+  explicit RegionExtractor(const TaskGraph& tasks) : tasks_(tasks), graph_(*tasks.graph) {}
+
+  RegionStep extract(const Group& group, const std::vector<std::vector<int>>& readers) && {
+    members_ = group.tasks();
+    copy_product(group);
+    for (const int member : members_) {
+      const Task& task = tasks_.tasks[member];
+      if (task.kind == Task::Kind::scatter) {
+        copy_scatter(task);
+      } else if (is_stored(tasks_, member, members_, readers)) {
+        add_output(copy(task.value), task.home, graph_.node(task.node).origin);
+      }
+    }
+    step_.copy_reason = copy_reason(tasks_, group);
+    return finish();
+  }
+
+  RegionStep extract(const WriteBack& write_back) && {
+    add_output(add_input(write_back.from), write_back.to, ir::no_origin);
+    step_.copy_reason = write_back.reason;
+    return finish();
+  }
+
+ private:
+  ir::Graph& region() { return step_.region.graph; }
+
+  RegionStep finish() {
+    step_.bindings.insert(step_.bindings.end(), output_homes_.begin(), output_homes_.end());
+    return std::move(step_);
+  }
+
+  // The strides of unit axes mean nothing, and would only make equal regions look different.
+  static Strides telling_strides(const ir::Layout& layout) {
+    Strides strides = layout.strides;
+    Size inner = 1;
+    for (std::size_t axis = strides.size(); axis-- > 0;) {
+      strides[axis] = layout.shape[axis] == 1 ? inner : strides[axis];
+      inner = strides[axis] * layout.shape[axis];
+    }
+    return strides;
+  }
+
+  ir::ValueId add_input(const Home& home) {
+    const Buffer& buffer = tasks_.buffers[home.buffer];
+    const ir::HostTensor tensor{
+        {buffer.dtype, home.layout.shape}, telling_strides(home.layout), buffer.on_host};
+    const std::string name = fmt::format("in{}", step_.bindings.size());
+    step_.bindings.push_back(home);
+    return region().add_value(ir::Input{name, tensor, tasks_.alignment_of(home)}, {});
+  }
+
+  void add_output(ir::ValueId value, const Home& home, int origin) {
+    region().outputs.push_back(
+        region().add_value(ir::Store{telling_strides(home.layout)}, {value}, origin));
+    step_.region.output_alignments.push_back(tasks_.alignment_of(home));
+    output_homes_.push_back(home);
+  }
+
+  void copy_product(const Group& group) {
+    std::vector<int> products;
+    for (const GroupPart& part : group.parts) {
+      products.insert(products.end(), part.products.begin(), part.products.end());
+    }
+    if (products.empty()) {
+      return;
+    }
+    ir::Contract contract;
+    std::vector<ir::ValueId> operands{add_input(tasks_.tasks[products[0]].operands[0])};
+    for (const int product : products) {
+      operands.push_back(add_input(tasks_.tasks[product].operands[1]));
+      contract.dtypes.push_back(graph_.dtype(tasks_.tasks[product].value));
+    }
+    const ir::NodeId id = region().add(contract, operands, tasks_.node_of(products[0]).origin);
+    for (std::size_t i = 0; i < products.size(); ++i) {
+      copies_[tasks_.tasks[products[i]].value] = region().node(id).results[i];
+    }
+  }
+
+  void copy_scatter(const Task& task) {
+    const ir::Node& node = graph_.node(task.node);
+    std::vector<ir::ValueId> operands{add_input(task.home)};
+    for (auto operand = node.operands.begin() + 1; operand != node.operands.end(); ++operand) {
+      operands.push_back(copy(*operand));
+    }
+    const ir::ValueId scattered = region().add_value(node.operation, operands, node.origin);
+    region().updates.push_back({operands[0], scattered});
+  }
+
+  ir::ValueId copy(ir::ValueId value) {
+    if (const auto known = copies_.find(value); known != copies_.end()) {
+      return known->second;
+    }
+    const ir::Node& node = graph_.producer(value);
+    if (tasks_.is_provided(value) &&
+        std::find(members_.begin(), members_.end(), tasks_.providers[value]->computed_by) ==
+            members_.end()) {
+      return copies_[value] = add_input(tasks_.providers[value]->home);
+    }
+    std::vector<ir::ValueId> operands;
+    for (const ir::ValueId operand : node.operands) {
+      operands.push_back(copy(operand));
+    }
+    return copies_[value] = node.as<ir::Store>() != nullptr
+                                ? operands[0]
+                                : region().add_value(node.operation, operands, node.origin);
+  }
+
+  const TaskGraph& tasks_;
+  const ir::Graph& graph_;
+  std::vector<int> members_;
+  std::map<ir::ValueId, ir::ValueId> copies_;
+  std::vector<Home> output_homes_;
+  RegionStep step_;
+};
+
+CallStep call_step(const TaskGraph& tasks, int task) {
+  CallStep step{tasks.tasks[task].node, tasks.tasks[task].operands};
+  for (const ir::ValueId result : tasks.node_of(task).results) {
+    step.results.push_back(tasks.providers[result]->home.buffer);
+  }
+  return step;
+}
+
+// Where memory is shared in ways that the graph does not show, nothing is written until the end.
+HomeRules home_rules(const ir::Graph& graph, bool inputs_overlap) {
+  std::set<ir::ValueId> aliased;
+  for (const ir::Node& node : graph.nodes()) {
+    if (const auto* call = node.as<ir::Call>(); call != nullptr && call->aliases) {
+      for (const ir::ValueId operand : node.operands) {
+        aliased.insert(base_of_views(graph, operand));
+      }
+    }
+  }
+  HomeRules rules;
+  for (const ir::Update& update : graph.updates) {
+    if (inputs_overlap) {
+      rules.deferred_updates[update.input] = "an updated input shares memory with another input";
+    } else if (aliased.contains(update.input)) {
+      rules.deferred_updates[update.input] = "the host holds a view of an updated input";
+    }
+  }
+  return rules;
+}
+
+// Most tasks that were given a scratch buffer end up fused with all their readers.
+void drop_unused_scratch(Schedule& schedule) {
+  std::vector<int*> mentions;
+  const auto mention_all = [&](std::vector<Home>& homes) {
+    for (Home& home : homes) {
+      mentions.push_back(&home.buffer);
+    }
+  };
+  mention_all(schedule.outputs);
+  for (auto& step : schedule.steps) {
+    if (auto* call = std::get_if<CallStep>(&step)) {
+      mention_all(call->operands);
+      for (int& result : call->results) {
+        mentions.push_back(&result);
+      }
+    } else {
+      mention_all(std::get<RegionStep>(step).bindings);
+    }
+  }
+  std::vector<bool> used(schedule.buffers.size());
+  for (const int* buffer : mentions) {
+    used[*buffer] = true;
+  }
+  std::vector<Buffer> kept;
+  std::vector<int> new_number;
+  for (Buffer& buffer : schedule.buffers) {
+    const bool keep = buffer.kind != Buffer::Kind::scratch || used[new_number.size()];
+    new_number.push_back(static_cast<int>(kept.size()));
+    if (keep) {
+      kept.push_back(std::move(buffer));
+    }
+  }
+  schedule.buffers = std::move(kept);
+  for (int* buffer : mentions) {
+    *buffer = new_number[*buffer];
+  }
+}
+
+}  // namespace
+
+Schedule form_regions(const ir::Graph& graph, bool inputs_overlap) {
+  Partition cut = partition(graph, home_rules(graph, inputs_overlap), {});
+  Schedule schedule{cut.tasks.buffers, {}, cut.tasks.outputs, std::move(cut.refusals)};
+  for (const auto& step : cut.steps) {
+    if (const auto* group = std::get_if<Group>(&step)) {
+      schedule.steps.emplace_back(RegionExtractor(cut.tasks).extract(*group, cut.readers));
+    } else {
+      schedule.steps.emplace_back(call_step(cut.tasks, std::get<int>(step)));
+    }
+  }
+  for (const WriteBack& write_back : cut.tasks.write_backs) {
+    schedule.steps.emplace_back(RegionExtractor(cut.tasks).extract(write_back));
+  }
+  drop_unused_scratch(schedule);
+  return schedule;
+}
+
+}  // namespace rabbet::fusion

@@ -1,0 +1,197 @@
+#include "fusion/select_tasks.h"
+
+#include <algorithm>
+
+namespace rabbet::fusion {
+namespace {
+
+// Costs count simple operations at one element.
+constexpr int cheap_cost = 8;
+constexpr int transcendental_cost = 10;
+constexpr int load_cost = 4;
+constexpr int largest_expression = 200;
+
+bool changes_dtype(const ir::Node& node) {
+  const auto* map = node.as<ir::Map>();
+  return map != nullptr && (map->op == MapOp::cast || map->op == MapOp::convert);
+}
+
+// Storing a widened value would only move more bytes.
+bool is_widening(const ir::Graph& graph, const ir::Node& node) {
+  return changes_dtype(node) &&
+         byte_size(graph.dtype(node.results[0])) >= byte_size(graph.dtype(node.operands[0]));
+}
+
+bool can_be_task(const ir::Graph& graph, const ir::Node& node) {
+  return (node.as<ir::Map>() != nullptr && !is_widening(graph, node)) ||
+         node.as<ir::Gather>() != nullptr || node.as<ir::Concat>() != nullptr;
+}
+
+int own_cost(const ir::Graph& graph, const ir::Node& node) {
+  if (!can_be_task(graph, node)) {
+    return 0;
+  }
+  const auto* map = node.as<ir::Map>();
+  return map != nullptr && map->op >= MapOp::exp && map->op <= MapOp::pow ? transcendental_cost : 1;
+}
+
+void make_task(TaskGraph& tasks, ir::ValueId value) {
+  const ir::Layout& layout = tasks.natural_layouts[value];
+  const int task = tasks.add_compute_task(value, {tasks.add_scratch(value, layout), layout});
+  tasks.tasks[task].copy_reason = "a concatenation has several readers";
+}
+
+// What it takes to compute a value from the provided ones. Counts saturate.
+struct Expense {
+  int operations = 0;
+  int full_loads = 0;  // of tensors as large as the value
+  bool follows_product = false;
+};
+
+std::vector<Expense> expenses(const TaskGraph& tasks) {
+  const ir::Graph& graph = *tasks.graph;
+  std::vector<Expense> all(graph.value_count());
+  for (ir::ValueId value = 0; value < graph.value_count(); ++value) {
+    const ir::Node& node = graph.producer(value);
+    Expense& expense = all[value];
+    if (tasks.is_provided(value)) {
+      expense = {0, 1, node.as<ir::Contract>() != nullptr};
+      continue;
+    }
+    expense.operations = own_cost(graph, node);
+    for (auto operand = node.operands.begin(); operand != node.operands.end(); ++operand) {
+      if (std::find(node.operands.begin(), operand, *operand) != operand) {
+        continue;
+      }
+      const Expense& part = all[*operand];
+      expense.operations = std::min(expense.operations + part.operations, largest_expression);
+      if (node.as_view<ir::Expand>() == nullptr) {
+        expense.full_loads = std::min(expense.full_loads + part.full_loads, 2);
+        expense.follows_product |= part.follows_product;
+      }
+    }
+  }
+  return all;
+}
+
+// Who computes a value if it is no task.
+struct Readers {
+  static constexpr int nobody = -1;
+  static constexpr int several = -2;
+  int owner = nobody;  // a task, or a view past which the indices are different ones
+  bool broadcast = false;
+
+  void add(const Readers& other) {
+    owner = owner == nobody || owner == other.owner ? other.owner : several;
+    broadcast |= other.broadcast;
+  }
+};
+
+void select_shared_values(TaskGraph& tasks) {
+  const ir::Graph& graph = *tasks.graph;
+  const std::vector<Expense> expense = expenses(tasks);
+  std::vector<Readers> readers(graph.value_count());
+  int next_owner = static_cast<int>(tasks.tasks.size());
+  for (int task = 0; task < next_owner; ++task) {
+    for (const ir::ValueId value : tasks.evaluated_by(task)) {
+      readers[value].add({task});
+    }
+  }
+  for (ir::ValueId value = graph.value_count(); value-- > 0;) {
+    Readers passed = readers[value];
+    if (passed.owner == Readers::nobody || tasks.is_provided(value)) {
+      continue;
+    }
+    const ir::Node& node = graph.producer(value);
+    const bool is_shared = passed.owner == Readers::several;
+    const bool is_dear = expense[value].operations > cheap_cost;
+    const bool moves_more = expense[value].full_loads > 1 || expense[value].follows_product;
+    if (can_be_task(graph, node) &&
+        (is_shared ? is_dear || moves_more : passed.broadcast && is_dear)) {
+      make_task(tasks, value);
+      passed = {next_owner++};
+    } else if (node.as_view<ir::Slice>() != nullptr && !is_shared) {
+      passed.owner = next_owner++;
+    }
+    passed.broadcast |= node.as_view<ir::Expand>() != nullptr;
+    for (const ir::ValueId operand : node.operands) {
+      const bool is_read_again =
+          node.as<ir::Gather>() != nullptr &&
+          element_count(graph.shape(operand)) < element_count(graph.shape(value));
+      readers[operand].add({passed.owner, passed.broadcast || is_read_again});
+    }
+  }
+}
+
+// The sizes overcount shared operands. A needless cut costs nothing, as fusion joins it again.
+void cut_long_expressions(TaskGraph& tasks) {
+  const ir::Graph& graph = *tasks.graph;
+  std::vector<int> size(graph.value_count(), load_cost);
+  for (ir::ValueId value = 0; value < graph.value_count(); ++value) {
+    const ir::Node& node = graph.producer(value);
+    if (tasks.is_provided(value)) {
+      continue;
+    }
+    size[value] = node.as<ir::View>() != nullptr ? 0 : 1;
+    for (const ir::ValueId operand : node.operands) {
+      size[value] += size[operand];
+    }
+    if (size[value] > largest_expression && can_be_task(graph, node)) {
+      make_task(tasks, value);
+      size[value] = load_cost;
+    }
+  }
+}
+
+}  // namespace
+
+void select_pointwise_tasks(TaskGraph& tasks) {
+  select_shared_values(tasks);
+  cut_long_expressions(tasks);
+}
+
+std::vector<ir::ValueId> select_bias_tasks(TaskGraph& tasks) {
+  const ir::Graph& graph = *tasks.graph;
+  const std::vector<std::vector<ir::NodeId>> users = ir::users_of_values(graph);
+  const auto only_user = [&](ir::ValueId value) {
+    return users[value].size() == 1 ? &graph.node(users[value][0]) : nullptr;
+  };
+  const auto is_broadcast = [&](ir::ValueId value) {
+    while (changes_dtype(graph.producer(value)) || is_rearrangement(graph.producer(value))) {
+      value = graph.producer(value).operands[0];
+    }
+    return graph.producer(value).as_view<ir::Expand>() != nullptr || graph.shape(value).size() == 1;
+  };
+
+  std::vector<ir::ValueId> selected;
+  for (ir::ValueId value = 0; value < graph.value_count(); ++value) {
+    if (graph.producer(value).as<ir::Contract>() == nullptr) {
+      continue;
+    }
+    const ir::Node* user = only_user(value);
+    while (user != nullptr && (is_rearrangement(*user) || is_widening(graph, *user))) {
+      user = only_user(user->results[0]);
+    }
+    const auto* map = user != nullptr ? user->as<ir::Map>() : nullptr;
+    if (map == nullptr || map->op != MapOp::add ||
+        std::none_of(user->operands.begin(), user->operands.end(), is_broadcast)) {
+      continue;
+    }
+    ir::ValueId biased = user->results[0];
+    for (user = only_user(biased); user != nullptr; user = only_user(user->results[0])) {
+      if (changes_dtype(*user) && !is_widening(graph, *user)) {
+        biased = user->results[0];
+      }
+      if (!is_rearrangement(*user)) {
+        break;
+      }
+    }
+    if (!tasks.providers[biased]) {
+      make_task(tasks, biased);
+    }
+    selected.push_back(biased);
+  }
+  return selected;
+}
+
+}  // namespace rabbet::fusion

@@ -1,0 +1,16 @@
+// Decides which pointwise values become tasks: those that are too dear to compute for each reader.
+#pragma once
+
+#include <optional>
+
+#include "fusion/tasks.h"
+
+namespace rabbet::fusion {
+
+void select_pointwise_tasks(TaskGraph& tasks);
+
+// Makes a task of each product with a vector added to it, which is what libraries can fuse.
+// Returns those values.
+std::vector<ir::ValueId> select_bias_tasks(TaskGraph& tasks);
+
+}  // namespace rabbet::fusion

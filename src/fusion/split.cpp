@@ -1,0 +1,75 @@
+#include "fusion/split.h"
+
+#include <algorithm>
+#include <map>
+
+#include "fusion/block_reductions.h"
+#include "fusion/lower_group.h"
+#include "fusion/partition.h"
+#include "support/fail.h"
+
+namespace rabbet::fusion {
+namespace {
+
+std::vector<int> origins_of(const TaskGraph& tasks, const Group& group) {
+  std::vector<int> origins;
+  for (const ir::NodeId id : nodes_of(tasks, group)) {
+    const int origin = tasks.graph->node(id).origin;
+    if (origin != ir::no_origin &&
+        std::find(origins.begin(), origins.end(), origin) == origins.end()) {
+      origins.push_back(origin);
+    }
+  }
+  return origins;
+}
+
+Split split_graph(const ir::Graph& graph, const Region& region, const SplitRule& rule) {
+  // Concatenations were assembled, where that pays, when the regions were formed.
+  Partition cut = partition(graph, {false, rule.dense_operands}, rule);
+  TaskGraph& tasks = cut.tasks;
+  expect(tasks.write_backs.empty(), "a region scatters in place");
+
+  std::map<int, int> numbers;
+  for (int input = 0; input < static_cast<int>(graph.inputs().size()); ++input) {
+    numbers[input] = input;
+  }
+  for (std::size_t output = 0; output < tasks.outputs.size(); ++output) {
+    const int buffer = tasks.outputs[output].buffer;
+    tasks.buffers[buffer].alignment = region.output_alignments[output];
+    numbers.emplace(buffer, static_cast<int>(numbers.size()));
+  }
+
+  Split split;
+  for (const auto& step : cut.steps) {
+    const auto& group = std::get<Group>(step);
+    Refusable<LoweredGroup> lowered = lower_group(tasks, group, cut.readers);
+    expect(static_cast<bool>(lowered), "a group that was grown can be lowered");
+    for (int& buffer : lowered->buffers) {
+      const auto [number, is_new] = numbers.emplace(buffer, static_cast<int>(numbers.size()));
+      if (is_new) {
+        const Buffer& temporary = tasks.buffers[buffer];
+        split.temporary_bytes.push_back(ir::span(temporary.layout).value() *
+                                        byte_size(temporary.dtype));
+      }
+      buffer = number->second;
+    }
+    split.kernels.push_back({std::move(lowered->kernel), std::move(lowered->buffers),
+                             origins_of(tasks, group), copy_reason(tasks, group)});
+  }
+  return split;
+}
+
+}  // namespace
+
+Refusable<Split> split_region(const Region& region, const SplitRule& rule) {
+  if (rule.block <= 0) {
+    return split_graph(region.graph, region, rule);
+  }
+  const Refusable<ir::Graph> blocked = block_reductions(region.graph, rule.block);
+  if (!blocked) {
+    return blocked.refusal();
+  }
+  return split_graph(*blocked, region, rule);
+}
+
+}  // namespace rabbet::fusion

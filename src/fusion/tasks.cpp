@@ -1,0 +1,155 @@
+#include "fusion/tasks.h"
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+namespace rabbet::fusion {
+namespace {
+
+void sort_unique(std::vector<int>& numbers) {
+  std::sort(numbers.begin(), numbers.end());
+  numbers.erase(std::unique(numbers.begin(), numbers.end()), numbers.end());
+}
+
+ir::Layout dense_layout(const Shape& shape, const Strides& ordered_like) {
+  ir::Layout layout{shape, Strides(shape.size()), 0};
+  const std::vector<int> axes = ir::axes_by_stride(ordered_like);
+  Size stride = 1;
+  for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
+    layout.strides[*axis] = stride;
+    stride = stride * shape[*axis];
+  }
+  return layout;
+}
+
+bool is_broadcast(const ir::Layout& layout) {
+  for (std::size_t axis = 0; axis < layout.shape.size(); ++axis) {
+    if (layout.shape[axis] > 1 && layout.strides[axis] == 0) {
+      return true;
+    }
+  }
+  return false;
+}
+
+ir::Layout natural_layout(const ir::Graph& graph, ir::ValueId value,
+                          const std::vector<ir::Layout>& earlier) {
+  const ir::Node& node = graph.producer(value);
+  const Shape& shape = graph.shape(value);
+  if (const auto* input = node.as<ir::Input>()) {
+    return {shape, input->tensor.strides, 0};
+  }
+  if (const auto* call = node.as<ir::Call>()) {
+    return {shape, call->results[value - node.results.front()].strides, 0};
+  }
+  if (const auto* store = node.as<ir::Store>()) {
+    return {shape, store->strides, 0};
+  }
+  if (const auto* view = node.as<ir::View>()) {
+    if (auto viewed = ir::apply_view(earlier[node.operands[0]], *view)) {
+      return *viewed;
+    }
+  } else if (node.as<ir::Contract>() == nullptr && node.as<ir::Gather>() == nullptr) {
+    for (const ir::ValueId operand : node.operands) {
+      if (earlier[operand].shape.size() == shape.size() && !is_broadcast(earlier[operand])) {
+        return dense_layout(shape, earlier[operand].strides);
+      }
+    }
+  }
+  return ir::contiguous_layout(shape);
+}
+
+}  // namespace
+
+bool is_rearrangement(const ir::Node& node) {
+  return node.as_view<ir::Reshape>() != nullptr || node.as_view<ir::Permute>() != nullptr;
+}
+
+std::vector<ir::Layout> natural_layouts(const ir::Graph& graph) {
+  std::vector<ir::Layout> layouts;
+  layouts.reserve(graph.value_count());
+  for (ir::ValueId value = 0; value < graph.value_count(); ++value) {
+    layouts.push_back(natural_layout(graph, value, layouts));
+  }
+  return layouts;
+}
+
+std::vector<ir::ValueId> TaskGraph::evaluated_by(int task) const {
+  const ir::Node& node = node_of(task);
+  switch (tasks[task].kind) {
+    case Task::Kind::compute:
+      return node.as<ir::Contract>() != nullptr ? std::vector<ir::ValueId>() : node.operands;
+    case Task::Kind::copy:
+      return {tasks[task].value};
+    case Task::Kind::scatter:
+      return {node.operands.begin() + 1, node.operands.end()};
+    case Task::Kind::call:
+      break;
+  }
+  return {};
+}
+
+int TaskGraph::add_scratch(ir::ValueId value, const ir::Layout& layout) {
+  buffers.push_back({Buffer::Kind::scratch, value, graph->dtype(value), layout});
+  return static_cast<int>(buffers.size()) - 1;
+}
+
+int TaskGraph::add_compute_task(ir::ValueId value, const Home& home) {
+  const int task = static_cast<int>(tasks.size());
+  tasks.push_back({Task::Kind::compute, graph->producer_id(value), value, home});
+  providers[value] = Provider{home, {task}, task};
+  return task;
+}
+
+void TaskGraph::link() {
+  const int count = static_cast<int>(tasks.size());
+  std::vector<int> last_visitor(graph->value_count(), -1);
+  std::map<int, std::vector<int>> writers_of_input;
+  for (int task = 0; task < count; ++task) {
+    Task& current = tasks[task];
+    for (std::vector<ir::ValueId> pending = evaluated_by(task); !pending.empty();) {
+      const ir::ValueId value = pending.back();
+      pending.pop_back();
+      if (std::exchange(last_visitor[value], task) == task) {
+        continue;
+      }
+      if (is_provided(value)) {
+        current.sources.push_back(value);
+      } else {
+        const std::vector<ir::ValueId>& operands = graph->producer(value).operands;
+        pending.insert(pending.end(), operands.begin(), operands.end());
+      }
+    }
+    sort_unique(current.sources);
+    for (const ir::ValueId source : current.sources) {
+      const std::vector<int>& writers = providers[source]->tasks;
+      current.reads.insert(current.reads.end(), writers.begin(), writers.end());
+    }
+    sort_unique(current.reads);
+    if (current.kind != Task::Kind::call &&
+        buffers[current.home.buffer].kind == Buffer::Kind::input) {
+      writers_of_input[current.home.buffer].push_back(task);
+    }
+  }
+  for (int task = 0; task < count && !writers_of_input.empty(); ++task) {
+    for (const ir::ValueId source : tasks[task].sources) {
+      const auto writers = writers_of_input.find(providers[source]->home.buffer);
+      if (writers == writers_of_input.end() || !providers[source]->tasks.empty()) {
+        continue;
+      }
+      for (const int writer : writers->second) {
+        if (writer != task) {
+          tasks[writer].after.push_back(task);
+        }
+      }
+    }
+  }
+}
+
+int TaskGraph::alignment_of(const Home& home) const {
+  const Buffer& buffer = buffers[home.buffer];
+  const std::int64_t bits = home.layout.offset.value() * byte_size(buffer.dtype) | buffer.alignment;
+  return static_cast<int>(bits & -bits);
+}
+
+}  // namespace rabbet::fusion

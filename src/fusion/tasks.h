@@ -1,0 +1,90 @@
+// The pieces of work that a graph is cut into before they are fused.
+//
+// A task computes one value exactly once. Values that belong to no task are computed again inside
+// each task that reads them, and views are never more than a change of index.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "fusion/region.h"
+
+namespace rabbet::fusion {
+
+struct Task {
+  enum class Kind {
+    compute,  // a pointwise value, a reduction or one result of a product
+    copy,     // writes a value that another task provides, or that has no need of one
+    scatter,  // into a home that already holds the base
+    call,
+  };
+  Kind kind;
+  ir::NodeId node;
+  ir::ValueId value = -1;
+  Home home;            // where the value goes if it is stored; a call has none
+  bool pinned = false;  // it is stored even if only its own group reads it
+  std::string copy_reason;
+
+  std::vector<Home> operands;        // of a product (left, right) or a call
+  std::vector<ir::ValueId> sources;  // the provided values that it reads
+  std::vector<int> reads;            // the tasks that provide those and the operands
+  std::vector<int> after;  // tasks that must be over first, though it reads nothing of theirs
+};
+
+// How a value comes to be in memory.
+struct Provider {
+  Home home;
+  std::vector<int> tasks;  // all that write it; none for an input
+  int computed_by = -1;    // the one task that computes it, which fused readers need not wait for
+};
+
+// A copy into an updated input, made when all else is over.
+struct WriteBack {
+  Home from, to;
+  std::string reason;
+};
+
+struct TaskGraph {
+  const ir::Graph* graph;
+  std::vector<Buffer> buffers;
+  std::vector<Task> tasks;
+  std::vector<std::optional<Provider>> providers;  // for each value
+  std::vector<Home> outputs;
+  std::vector<WriteBack> write_backs;
+  // For each value, a dense layout in the order that follows its operands' memory.
+  std::vector<ir::Layout> natural_layouts;
+
+  // Whether pointwise readers get the value from a task or from memory rather than computing it.
+  // They look through a store, to the value that it holds.
+  bool is_provided(ir::ValueId value) const {
+    return providers[value] && graph->producer(value).as<ir::Store>() == nullptr;
+  }
+
+  const ir::Node& node_of(int task) const { return graph->node(tasks[task].node); }
+
+  // Whether the task computes a node of this kind.
+  template <class Operation>
+  const Operation* computes(int task) const {
+    return tasks[task].kind == Task::Kind::compute ? node_of(task).as<Operation>() : nullptr;
+  }
+
+  // The values that a task evaluates element by element. None for a product or a call.
+  std::vector<ir::ValueId> evaluated_by(int task) const;
+
+  int add_scratch(ir::ValueId value, const ir::Layout& layout);
+  // Makes the value a task of its own, to be stored at `home` if anything needs that.
+  int add_compute_task(ir::ValueId value, const Home& home);
+
+  // Fills in `sources` and `reads`, and orders readers of an input before those that update it.
+  void link();
+
+  int alignment_of(const Home& home) const;
+};
+
+// Views that keep every element, each once.
+bool is_rearrangement(const ir::Node& node);
+
+std::vector<ir::Layout> natural_layouts(const ir::Graph& graph);
+
+}  // namespace rabbet::fusion

@@ -1,0 +1,171 @@
+#include "fusion/write_values.h"
+
+#include <algorithm>
+
+#include "fusion/assign_homes.h"
+
+namespace rabbet::fusion {
+namespace {
+
+// Up to this many pieces of one row are better picked from by one kernel than written by several.
+constexpr std::size_t most_pieces_in_a_row = 4;
+constexpr int deepest_epilogue_search = 12;
+
+// The layout that a rearrangement's operand must have for its result to have `layout`.
+std::optional<ir::Layout> undo_rearrangement(const ir::Node& node, const Shape& operand,
+                                             const ir::Layout& layout) {
+  if (const auto* permute = node.as_view<ir::Permute>()) {
+    return ir::apply_view(layout, {ir::Permute{ir::inverse_permutation(permute->axes)}});
+  }
+  return ir::apply_view(layout, {ir::Reshape{operand}});
+}
+
+}  // namespace
+
+bool is_dense_matrix(const ir::Layout& layout) {
+  const auto runs_along = [&](int inner, int outer) {
+    return (layout.shape[inner] == 1 || layout.strides[inner] == 1) &&
+           (layout.shape[outer] == 1 || layout.strides[outer] >= layout.shape[inner]);
+  };
+  return runs_along(2, 1) || runs_along(1, 2);
+}
+
+ValueWriter::ValueWriter(TaskGraph& tasks, bool assemble_concats)
+    : tasks_(tasks),
+      graph_(*tasks.graph),
+      assemble_concats_(assemble_concats),
+      use_counts_(graph_.value_count()) {
+  for (const ir::Node& node : graph_.nodes()) {
+    for (const ir::ValueId operand : node.operands) {
+      ++use_counts_[operand];
+    }
+  }
+  for (const ir::Update& update : graph_.updates) {
+    ++use_counts_[update.value];
+  }
+}
+
+Home ValueWriter::new_scratch(ir::ValueId value) {
+  const bool is_view = graph_.producer(value).as<ir::View>() != nullptr;
+  const ir::Layout& natural = tasks_.natural_layouts[value];
+  const ir::Layout layout =
+      is_view || tasks_.providers[value] ? ir::contiguous_layout(natural.shape) : natural;
+  return {tasks_.add_scratch(value, layout), layout};
+}
+
+std::optional<Home> ValueWriter::locate(ir::ValueId value) const {
+  if (const auto& provider = tasks_.providers[value]) {
+    return provider->home;
+  }
+  const ir::Node& node = graph_.producer(value);
+  const auto* view = node.as<ir::View>();
+  const std::optional<Home> operand = view != nullptr ? locate(node.operands[0]) : std::nullopt;
+  const auto layout = operand ? ir::apply_view(operand->layout, *view) : std::nullopt;
+  return layout ? std::optional(Home{operand->buffer, *layout}) : std::nullopt;
+}
+
+std::vector<int> ValueWriter::write(ir::ValueId value, const Home& home,
+                                    const std::string& reason) {
+  return write(value, home, reason, Tenure::lasting);
+}
+
+std::vector<int> ValueWriter::write(ir::ValueId value, const Home& home, const std::string& reason,
+                                    Tenure tenure) {
+  if (element_count(home.layout.shape) == 0 || is_in_place(value, home)) {
+    return {};
+  }
+  if (auto writers = write_directly(value, home, tenure)) {
+    return *writers;
+  }
+  tasks_.tasks.push_back({Task::Kind::copy, graph_.producer_id(value), value, home, true, reason});
+  return {static_cast<int>(tasks_.tasks.size()) - 1};
+}
+
+bool ValueWriter::is_in_place(ir::ValueId value, const Home& home) const {
+  if (graph_.producer(base_of_views(graph_, value)).as<ir::Input>() == nullptr) {
+    return false;
+  }
+  const std::optional<Home> found = locate(value);
+  return found && found->buffer == home.buffer && ir::same_places(found->layout, home.layout);
+}
+
+std::optional<std::vector<int>> ValueWriter::write_directly(ir::ValueId value, const Home& home,
+                                                            Tenure tenure) {
+  const ir::Node& node = graph_.producer(value);
+  if (tasks_.providers[value] || (tenure == Tenure::overwritten && !has_one_user(value))) {
+    return std::nullopt;
+  }
+  if (is_rearrangement(node)) {
+    const auto layout = undo_rearrangement(node, graph_.shape(node.operands[0]), home.layout);
+    return layout ? write_directly(node.operands[0], {home.buffer, *layout}, tenure) : std::nullopt;
+  }
+  if (node.as<ir::Scatter>() != nullptr) {
+    return scatter(value, home);
+  }
+  if (node.as<ir::Concat>() != nullptr && is_worth_assembling(node, home)) {
+    return assemble(value, home, tenure);
+  }
+  // Other readers of a constant would rather compute it than load it.
+  if (node.as<ir::View>() != nullptr || node.operands.empty() ||
+      (node.as<ir::Contract>() != nullptr && !is_dense_matrix(home.layout))) {
+    return std::nullopt;
+  }
+  const int task = tasks_.add_compute_task(value, home);
+  tasks_.tasks[task].pinned = true;
+  tasks_.tasks[task].copy_reason = "a concatenation of values that lie elsewhere";
+  return std::vector{task};
+}
+
+std::vector<int> ValueWriter::assemble(ir::ValueId value, const Home& home, Tenure tenure) {
+  const ir::Node& node = graph_.producer(value);
+  const int axis = node.as<ir::Concat>()->axis;
+  std::vector<int> writers;
+  Size start = 0;
+  for (const ir::ValueId piece : node.operands) {
+    const Size& extent = graph_.shape(piece)[axis];
+    const Home slice{home.buffer,
+                     *ir::apply_view(home.layout, {ir::Slice{axis, start, extent, 1}})};
+    const std::vector<int> piece_writers =
+        write(piece, slice, "a piece of a concatenation lies elsewhere", tenure);
+    writers.insert(writers.end(), piece_writers.begin(), piece_writers.end());
+    start = start + extent;
+  }
+  tasks_.providers[value] = Provider{home, writers};
+  return writers;
+}
+
+std::vector<int> ValueWriter::scatter(ir::ValueId value, const Home& home) {
+  std::vector<int> writers =
+      write(graph_.producer(value).operands[0], home, "the base of a scatter is needed as it was",
+            Tenure::overwritten);
+  Task task{Task::Kind::scatter, graph_.producer_id(value), value, home, true};
+  task.after = writers;
+  writers.push_back(static_cast<int>(tasks_.tasks.size()));
+  tasks_.tasks.push_back(std::move(task));
+  tasks_.providers[value] = Provider{home, writers};
+  return writers;
+}
+
+bool ValueWriter::is_worth_assembling(const ir::Node& concat, const Home& home) const {
+  if (!assemble_concats_) {
+    return false;
+  }
+  const int axis = concat.as<ir::Concat>()->axis;
+  const bool cuts_rows = home.layout.strides[axis] == 1;
+  const bool updates_input = tasks_.buffers[home.buffer].kind == Buffer::Kind::input;
+  return !cuts_rows || updates_input || concat.operands.size() > most_pieces_in_a_row ||
+         std::any_of(concat.operands.begin(), concat.operands.end(), [&](ir::ValueId piece) {
+           return is_epilogue(piece, deepest_epilogue_search);
+         });
+}
+
+bool ValueWriter::is_epilogue(ir::ValueId value, int depth) const {
+  const ir::Node& node = graph_.producer(value);
+  if (depth == 0 || (node.as<ir::Map>() == nullptr && !is_rearrangement(node))) {
+    return node.as<ir::Contract>() != nullptr;
+  }
+  return std::any_of(node.operands.begin(), node.operands.end(),
+                     [&](ir::ValueId operand) { return is_epilogue(operand, depth - 1); });
+}
+
+}  // namespace rabbet::fusion

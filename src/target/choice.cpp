@@ -1,0 +1,251 @@
+#include "target/choice.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "fusion/split.h"
+#include "support/fail.h"
+
+namespace rabbet::target {
+namespace {
+
+using fusion::Epilogue;
+using fusion::Split;
+using fusion::SplitRule;
+
+// One way of cutting the region, and who runs its products.
+struct Family {
+  std::string name;
+  StepKind kind;
+  SplitRule rule;
+  int fusion_rank = 0;
+};
+
+bool is_legal(const Candidate& candidate) {
+  return candidate.rejected.empty();
+}
+
+// Splits that differ in none of this are the same split.
+std::string outline(const Split& split, StepKind kind) {
+  std::string text(name_of(kind));
+  for (const fusion::SplitKernel& step : split.kernels) {
+    text += " " + step.kernel.name;
+    for (const ir::Part& part : step.kernel.parts) {
+      const ir::Program& program = part.program;
+      text += fmt::format("/{}/{}/{}", program.instructions.size(), program.accesses.size(),
+                          program.grouping ? program.grouping->size.value() : 0);
+    }
+  }
+  return text;
+}
+
+std::string commonest_reason(const std::vector<Candidate>& candidates) {
+  std::map<std::string, int> counts;
+  std::string commonest = "the target has no kernel for it";
+  int most = 0;
+  for (const Candidate& candidate : candidates) {
+    if (const int count = ++counts[candidate.rejected]; count > most) {
+      most = count;
+      commonest = candidate.rejected;
+    }
+  }
+  return commonest;
+}
+
+// Leaving partial results pays only if the product itself then stays out of memory.
+bool stores_product(const Split& split) {
+  std::int64_t product_elements = 0;
+  for (const fusion::SplitKernel& step : split.kernels) {
+    const ir::Program& program = step.kernel.parts.front().program;
+    const std::int64_t elements = (program.batch * program.rows * program.columns).value();
+    if (step.kernel.product) {
+      product_elements = elements;
+    } else if (product_elements > 0 && elements >= product_elements) {
+      return true;
+    }
+  }
+  return false;
+}
+
+class ChoiceLister {
+ public:
+  ChoiceLister(const fusion::Region& region, const Target& target)
+      : region_(region), target_(target) {}
+
+  RegionChoices list() && {
+    const auto& nodes = region_.graph.nodes();
+    const auto product = std::find_if(nodes.begin(), nodes.end(), [](const ir::Node& node) {
+      return node.as<ir::Contract>() != nullptr;
+    });
+    if (product == nodes.end()) {
+      add_family({"loop", StepKind::loop});
+    } else {
+      add_own_families(product->results.size() > 1);
+      add_library_families();
+    }
+    std::vector<Choice>& choices = result_.choices;
+    std::stable_sort(choices.begin(), choices.end(), [](const Choice& a, const Choice& b) {
+      return std::pair(!a.rejected.empty(), a.estimated_microseconds) <
+             std::pair(!b.rejected.empty(), b.estimated_microseconds);
+    });
+    if (choices.empty() || !choices.front().rejected.empty()) {
+      fail("no kernel can run a product here: {}", last_refusal_);
+    }
+    return std::move(result_);
+  }
+
+ private:
+  void add_own_families(bool has_siblings) {
+    int rank = 0;
+    const auto add = [&](std::string name, SplitRule rule) {
+      rank += add_family({std::move(name), StepKind::own_product, std::move(rule), rank}) ? 1 : 0;
+    };
+    add("fused", {});
+    if (rank == 0) {
+      std::set<int> origins;
+      for (const ir::Node& node : region_.graph.nodes()) {
+        origins.insert(node.origin);
+      }
+      origins.erase(ir::no_origin);
+      result_.refusals.push_back({{origins.begin(), origins.end()}, last_refusal_});
+    }
+    add("pointwise", {Epilogue::pointwise});
+    if (has_siblings) {
+      add("apart", {Epilogue::chains, true});
+    }
+    if (has_siblings && rank == 0) {
+      add("apart_pointwise", {Epilogue::pointwise, true});
+    }
+    if (rank == 0) {
+      add("plain", {Epilogue::none, true});
+    }
+  }
+
+  void add_library_families() {
+    const auto accepts = [this](const ir::Kernel& kernel) {
+      return target_.library_accepts(kernel);
+    };
+    int rank = 0;
+    for (const auto& [name, epilogue] :
+         {std::pair("library", Epilogue::chains), std::pair("library_bias", Epilogue::bias),
+          std::pair("library_plain", Epilogue::none)}) {
+      rank +=
+          add_family({name, StepKind::library, {epilogue, true, true, 0, accepts}, rank}) ? 1 : 0;
+    }
+  }
+
+  // Adds the family as it is, and with its wide reductions in blocks. Returns whether any is legal.
+  bool add_family(const Family& family) {
+    const Split whole = *fusion::split_region(region_, family.rule);
+    if (!outlines_.insert(outline(whole, family.kind)).second) {
+      return false;
+    }
+    bool any_legal = add_choices(family, whole);
+    const std::string refusal = last_refusal_;
+
+    std::set<std::int64_t> blocks;
+    bool product_reduces = false;
+    for (const fusion::SplitKernel& step : whole.kernels) {
+      const std::vector<ir::Part>& parts = step.kernel.parts;
+      if (std::any_of(parts.begin(), parts.end(),
+                      [](const ir::Part& part) { return part.program.grouping.has_value(); })) {
+        const std::vector<std::int64_t> offered = target_.partial_blocks(step.kernel);
+        blocks.insert(offered.begin(), offered.end());
+        product_reduces |= step.kernel.product.has_value();
+      }
+    }
+    for (const std::int64_t block : blocks) {
+      Family blocked = family;
+      blocked.name += fmt::format("_blocks{}", block);
+      blocked.rule.block = block;
+      const Refusable<Split> split = fusion::split_region(region_, blocked.rule);
+      if (split && !(product_reduces && stores_product(*split))) {
+        any_legal |= add_choices(blocked, *split);
+      }
+    }
+    last_refusal_ = refusal;
+    return any_legal;
+  }
+
+  // The legal ones first, best first.
+  std::vector<Candidate> candidates_for(const KernelPtr& kernel, StepKind kind) const {
+    const bool from_library = kernel->product && kind == StepKind::library;
+    std::vector<Candidate> all =
+        from_library ? target_.library_candidates(kernel) : target_.own_candidates(kernel);
+    std::stable_sort(all.begin(), all.end(), [](const Candidate& a, const Candidate& b) {
+      return std::pair(!is_legal(a), a.estimated_microseconds) <
+             std::pair(!is_legal(b), b.estimated_microseconds);
+    });
+    return all;
+  }
+
+  void add_rejected(const Family& family, const std::string& name, const std::string& reason) {
+    result_.choices.push_back({name, family.kind, family.name, family.fusion_rank, reason});
+  }
+
+  // Choice i takes the i-th candidate for each main kernel: the products, or a loop region's first
+  // kernel. The other kernels take their best.
+  bool add_choices(const Family& family, const Split& split) {
+    std::vector<ChoiceStep> steps;
+    std::vector<std::vector<Candidate>> legal;
+    std::vector<Candidate> rejected;
+    std::vector<std::size_t> mains;
+    for (const fusion::SplitKernel& step : split.kernels) {
+      const auto kernel = std::make_shared<const ir::Kernel>(step.kernel);
+      std::vector<Candidate> all = candidates_for(kernel, family.kind);
+      const auto first_rejected = std::find_if_not(all.begin(), all.end(), is_legal);
+      if (first_rejected == all.begin()) {
+        last_refusal_ = commonest_reason(all);
+        add_rejected(family, family.name, last_refusal_);
+        return false;
+      }
+      if (kernel->product || (family.kind == StepKind::loop && steps.empty())) {
+        mains.push_back(steps.size());
+        rejected.assign(first_rejected, all.end());
+      }
+      all.erase(first_rejected, all.end());
+      legal.push_back(std::move(all));
+      steps.push_back({kernel, {}, step.buffers, step.origins, step.copy_reason});
+    }
+
+    std::size_t count = 1;
+    for (const std::size_t main : mains) {
+      count = std::max(count, legal[main].size());
+    }
+    for (std::size_t i = 0; i < count; ++i) {
+      Choice choice{family.name, family.kind, family.name, family.fusion_rank,
+                    "",          0,           steps,       split.temporary_bytes};
+      for (std::size_t step = 0; step < steps.size(); ++step) {
+        const bool is_main = std::find(mains.begin(), mains.end(), step) != mains.end();
+        const Candidate& candidate = legal[step][is_main ? std::min(i, legal[step].size() - 1) : 0];
+        choice.steps[step].candidate = candidate;
+        choice.estimated_microseconds += candidate.estimated_microseconds;
+        if (is_main) {
+          choice.name += (step == mains.front() ? ":" : "+") + candidate.name;
+        }
+      }
+      result_.choices.push_back(std::move(choice));
+    }
+    if (mains.size() == 1) {
+      for (const Candidate& candidate : rejected) {
+        add_rejected(family, family.name + ":" + candidate.name, candidate.rejected);
+      }
+    }
+    return true;
+  }
+
+  const fusion::Region& region_;
+  const Target& target_;
+  std::set<std::string> outlines_;
+  std::string last_refusal_;
+  RegionChoices result_;
+};
+
+}  // namespace
+
+RegionChoices list_choices(const fusion::Region& region, const Target& target) {
+  return ChoiceLister(region, target).list();
+}
+
+}  // namespace rabbet::target
