@@ -31,7 +31,7 @@ RABBET_FUNCTION u32 round_to_fp8(f32 value) {
 #endif
 
 // Two values rounded to the narrow float T, the first in the low bits. As in eager, a value too
-// large for f8e4m3 becomes NaN, and one too large for f8e5m2 becomes infinite.
+// large for f8e4m3 becomes 448, and one too large for f8e5m2 becomes infinite.
 template <class T>
 RABBET_FUNCTION u32 pack_pair(f32 low, f32 high) {
   u32 pair;
@@ -41,13 +41,10 @@ RABBET_FUNCTION u32 pack_pair(f32 low, f32 high) {
     asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
   } else if constexpr (is_same<T, f8e4m3>) {
 #if __CUDA_ARCH__ < 890
-    pair = round_to_fp8<3, 7, 0x7f>(low) | round_to_fp8<3, 7, 0x7f>(high) << 8;
+    pair = round_to_fp8<3, 7, 0x7e>(low) | round_to_fp8<3, 7, 0x7e>(high) << 8;
 #else
-    const auto checked = [](f32 x) { return fabsf(x) > 464.0F ? __uint_as_float(0x7fffffff) : x; };
     u16 bits;
-    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;"
-        : "=h"(bits)
-        : "f"(checked(high)), "f"(checked(low)));
+    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(bits) : "f"(high), "f"(low));
     pair = bits;
 #endif
   } else {

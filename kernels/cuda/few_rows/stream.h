@@ -1,0 +1,122 @@
+// Brings an operand into shared memory a slab at a time, and from there into the matrix units.
+#pragma once
+
+#include "cuda/direct_site.h"
+
+namespace rabbet::few_rows {
+
+inline constexpr int chunk = 8;  // elements in the 16 bytes that one copy moves
+
+// A piece of a 16-bit matrix in shared memory: `lines` lines of `length` contiguous elements. The
+// chunks of a line are permuted so that those of 8 lines in a row lie in different banks.
+template <int line_count, int line_length>
+struct Slab {
+  static constexpr int lines = line_count;
+  static constexpr int length = line_length;
+  static constexpr int chunks = length / chunk;
+  static constexpr int bytes = lines * length * 2;
+
+  RABBET_FUNCTION static u32 offset(u32 line, u32 index) {
+    const u32 swizzle = chunks >= 8 ? line % 8 : line * chunks / 8 % chunks;
+    return (line * chunks + (index ^ swizzle)) * 16;
+  }
+};
+
+// What is left of a matrix in global memory from some corner on.
+struct Window {
+  const u16* corner;
+  i64 stride;  // from one line to the next
+  int lines, length;
+
+  RABBET_FUNCTION Window skip(int line_count, int elements) const {
+    return {corner + line_count * stride + elements, stride, lines - line_count, length - elements};
+  }
+};
+
+// Weights are read once, so they should not push anything else out of the L2 cache.
+RABBET_FUNCTION u64 evict_first_policy() {
+  u64 policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+  return policy;
+}
+
+// Starts copying the window's corner into a slab. What lies outside the window becomes zero.
+template <class Slab, int threads, bool read_once>
+RABBET_FUNCTION void start_copy(u32 slab, const Window& window) {
+  constexpr int lines_at_once = threads / Slab::chunks;
+  const int index = threadIdx.x % Slab::chunks;
+  const int first_line = threadIdx.x / Slab::chunks;
+  const int bytes_inside = 2 * ::min(::max(window.length - index * chunk, 0), chunk);
+  const u16* from = window.corner + first_line * window.stride + index * chunk;
+#pragma unroll
+  for (int skipped = 0; skipped < Slab::lines; skipped += lines_at_once) {
+    const int line = first_line + skipped;
+    if (Slab::lines % lines_at_once == 0 || line < Slab::lines) {
+      const u32 to = slab + Slab::offset(line, index);
+      const int bytes = line < window.lines ? bytes_inside : 0;
+      if constexpr (read_once) {
+        asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2, %3;" ::"r"(to),
+                     "l"(from), "r"(bytes), "l"(evict_first_policy()));
+      } else {
+        asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
+                     "r"(bytes));
+      }
+    }
+    from += lines_at_once * window.stride;
+  }
+}
+
+RABBET_FUNCTION void close_copy_group() {
+  asm volatile("cp.async.commit_group;" ::: "memory");
+}
+
+template <int still_open>
+RABBET_FUNCTION void wait_for_copy_groups() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(still_open) : "memory");
+}
+
+// Asks the L2 cache for the window's first lines and elements. The cache is coherent, so this is
+// harmless even while an earlier kernel still writes them.
+template <int threads>
+RABBET_FUNCTION void prefetch(const Window& window, int lines, int length) {
+#if __CUDA_ARCH__ >= 900
+  const int bytes = ::min(length, window.length) / chunk * 16;
+  for (int line = threadIdx.x; line < ::min(lines, window.lines) && bytes > 0; line += threads) {
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(window.skip(line, 0).corner),
+                 "r"(bytes));
+  }
+#endif
+}
+
+// Four 8 x 8 matrices; each lane gives the address of one line.
+template <bool transposed>
+RABBET_FUNCTION void load_matrices(u32 (&to)[4], u32 line) {
+  if constexpr (transposed) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+                 : "r"(line));
+  } else {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+                 : "r"(line));
+  }
+}
+
+// sums[16 x 8] += left[16 x 16] * right[16 x 8]
+template <class T>
+RABBET_FUNCTION void multiply_add(f32 (&sums)[4], const u32 (&left)[4], u32 right0, u32 right1) {
+#define RABBET_MMA(type)                                                 \
+  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type             \
+      ".f32"                                                             \
+      " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])       \
+      : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "r"(right0), "r"(right1))
+  if constexpr (is_same<T, bf16>) {
+    RABBET_MMA("bf16");
+  } else {
+    RABBET_MMA("f16");
+  }
+#undef RABBET_MMA
+}
+
+}  // namespace rabbet::few_rows

@@ -1,0 +1,45 @@
+// The skeleton of a loop kernel without reductions. Threads take consecutive runs.
+//
+// Config: threads; runs, for each thread; ragged.
+#pragma once
+
+#include "cuda/fetch_ahead.h"
+
+namespace rabbet::pointwise {
+
+template <class Config, class Program, class Arguments>
+RABBET_FUNCTION void run(List<Program>, const Arguments& arguments) {
+  using Index = typename Program::Index;
+  using Count = typename Choose<sizeof(Index) == 8, u64, u32>::Type;  // divides faster
+  using Site = AheadSite<Program, Arguments, Config::ragged>;
+  constexpr int width = Program::width;
+
+  const Count batches = Program::batches(arguments);
+  const Count rows = Program::rows(arguments);
+  const Index columns = Program::columns(arguments);
+  const Count runs_per_row = divide_up<Count>(columns, width);
+  const auto site_of = [&](int i) -> Site {
+    const Count run = (Count{blockIdx.x} * Config::runs + i) * Config::threads + threadIdx.x;
+    const Count line = rows * batches == 1 ? 0 : run / runs_per_row;
+    const Count batch = batches == 1 ? 0 : line / rows;
+    const Index column = (run - line * runs_per_row) * width;
+    const bool exists = run < batches * rows * runs_per_row;
+    return {{arguments, Index(batch), Index(line - batch * rows), column,
+             Config::ragged ? lanes_inside<width>(exists, columns - column) : exists * width}};
+  };
+
+  wait_for_previous_kernel();
+  let_next_kernel_start();
+  with_sites<Config::runs>(site_of, [](auto& sites) {
+#pragma unroll
+    for (Site& site : sites) {
+      site.template fetch_stage<0>();
+    }
+#pragma unroll
+    for (Site& site : sites) {
+      run_only_stage<Program>(site);
+    }
+  });
+}
+
+}  // namespace rabbet::pointwise

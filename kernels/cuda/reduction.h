@@ -1,0 +1,178 @@
+// The skeleton of a loop kernel with reductions.
+//
+// A team of threads takes each group, and its members take the group's runs in turn. Along columns
+// a team's members are neighbours; along rows, neighbours belong to the teams of neighbouring runs.
+//
+// Config: threads; cluster, the blocks that one team spans; team; runs, which a member loads at a
+// time; held, whether those are all of its runs, so that it can keep their Carry; ragged.
+#pragma once
+
+#include "cuda/cluster.h"
+#include "cuda/fetch_ahead.h"
+
+namespace rabbet::reduction {
+
+inline constexpr int warp = 32;
+
+// Merges the totals of a team whose members are neighbours.
+template <class Config, class Totals>
+RABBET_FUNCTION void merge_neighbours(Totals& totals) {
+  using Blocks = Cluster<Config::cluster>;
+  constexpr int warps = Config::team / warp;
+  merge_across_lanes<(warps > 0 ? warp : Config::team)>(totals);
+  if constexpr (warps > 1) {
+    // Each stage has memory of its own, so one barrier is enough.
+    constexpr int block_warps = Config::threads / warp;
+    __shared__ alignas(Totals) char memory[Config::cluster * block_warps * sizeof(Totals)];
+    Totals* of_warp = reinterpret_cast<Totals*>(memory);
+    const int own = Blocks::rank() * block_warps + threadIdx.x / warp;
+    const int lane = threadIdx.x % warp;
+    if (lane < Config::cluster) {
+      *Blocks::in_block(lane, of_warp + own) = totals;
+    }
+    Blocks::synchronize();
+    totals = of_warp[own / warps * warps + lane % warps];
+    if constexpr (warps > warp) {
+      merge(totals, of_warp[warp + lane]);
+    }
+    merge_across_lanes<(warps > warp ? warp : warps)>(totals);
+  }
+}
+
+// Room for each thread to leave one Total of up to `bytes`.
+template <int threads, int bytes>
+RABBET_FUNCTION void* exchange_memory() {
+  __shared__ alignas(16) char memory[threads * bytes];
+  return memory;
+}
+
+// Merges the totals of a team whose members lie `spacing` threads apart.
+template <class Config, int width, class Totals>
+RABBET_FUNCTION void merge_spaced(Totals& totals) {
+  constexpr int spacing = Config::threads / Config::team;
+  constexpr int in_warp = spacing < warp ? warp / spacing : 1;
+  constexpr int holders = Config::team / in_warp;
+  merge_across_lanes<in_warp, spacing>(totals);
+  if constexpr (holders > 1) {
+    const int member = threadIdx.x / spacing;
+    const int team = threadIdx.x % spacing;
+    totals.each([&]<class Total>(Total& total) {
+      auto* left = static_cast<Total*>(exchange_memory<holders * spacing, 16 * width>());
+      __syncthreads();
+      if (member % in_warp == 0) {
+        left[member / in_warp * spacing + team] = total;
+      }
+      __syncthreads();
+      total = left[team];
+#pragma unroll 1
+      for (int holder = 1; holder < holders; ++holder) {
+        total.merge(left[holder * spacing + team]);
+      }
+    });
+  }
+}
+
+template <class Config, class Program, class Arguments>
+class Member {
+ public:
+  RABBET_FUNCTION explicit Member(const Arguments& arguments) : arguments_(arguments) {
+    constexpr int teams = Config::cluster * Config::threads / Config::team;
+    const int thread = Cluster<Config::cluster>::rank() * Config::threads + threadIdx.x;
+    member_ = along_rows ? thread / teams : thread % Config::team;
+    const Count team = Count{blockIdx.x / Config::cluster} * teams +
+                       (along_rows ? thread % teams : thread / Config::team);
+
+    const Index size = Program::group_size(arguments);
+    const Index rows = Program::rows(arguments);
+    const Index columns = Program::columns(arguments);
+    const Count teams_across = divide_up<Count>(columns, along_rows ? width : size);
+    const Count teams_down = divide_up<Count>(rows, along_rows ? size : 1);
+    const Count band = team / teams_across;
+    batch_ = Program::batches(arguments) == 1 ? 0 : band / teams_down;
+    row_ = (band - batch_ * teams_down) * (along_rows ? size : 1);
+    column_ = team % teams_across * (along_rows ? width : size);
+    const Index left = along_rows ? rows - row_ : columns - column_;
+    const bool exists = band < teams_down * Program::batches(arguments);
+    length_ = !exists ? 0 : left < size ? left : size;
+  }
+
+  template <int stage = 0>
+  RABBET_FUNCTION void run_stages() {
+    TotalsOf<Program, stage> totals;
+    if constexpr (Config::held) {
+      run_pass<stage>(member_, totals);
+    } else {
+#pragma unroll 1
+      for (Index run = member_; run * step < length_; run += Config::team * Config::runs) {
+        run_pass<stage>(run, totals);
+      }
+    }
+    if constexpr (stage == 0) {
+      Cluster<Config::cluster>::wait();
+    }
+    if constexpr (decltype(totals)::count > 0 && along_rows) {
+      merge_spaced<Config, width>(totals);
+    } else if constexpr (decltype(totals)::count > 0) {
+      merge_neighbours<Config>(totals);
+    }
+    auto first = direct_site(0);
+    Program::finish(Stage<stage>{}, first, totals, shared_);
+    if constexpr (stage + 1 < Program::stages) {
+      run_stages<stage + 1>();
+    }
+  }
+
+ private:
+  using Index = typename Program::Index;
+  using Count = typename Choose<sizeof(Index) == 8, u64, u32>::Type;  // divides faster
+  using Site = AheadSite<Program, Arguments, Config::ragged>;
+  static constexpr bool along_rows = Program::axis == Axis::row;
+  static constexpr int width = Program::width;
+  static constexpr int step = along_rows ? 1 : width;  // from one run of a group to the next
+
+  RABBET_FUNCTION typename Site::Direct direct_site(Index run) const {
+    const Index along = run * step;
+    const Index remaining = along_rows ? Program::columns(arguments_) - column_ : length_ - along;
+    const bool exists = along < length_;
+    return {arguments_,
+            batch_,
+            row_ + (along_rows ? along : 0),
+            column_ + (along_rows ? 0 : along),
+            Config::ragged ? lanes_inside<width>(exists, remaining) : exists * width,
+            member_ == 0};
+  }
+
+  template <int stage, class Totals>
+  RABBET_FUNCTION void run_pass(Index first_run, Totals& totals) {
+    const auto site_of = [&](int i) { return Site{direct_site(first_run + i * Config::team)}; };
+    with_sites<Config::runs>(site_of, [&](auto& sites) {
+#pragma unroll
+      for (Site& site : sites) {
+        site.template fetch_stage<stage>();
+      }
+#pragma unroll
+      for (int i = 0; i < Config::runs; ++i) {
+        Program::run(Stage<stage>{}, sites[i], carries_[i], carries_[i], shared_, totals);
+      }
+    });
+  }
+
+  const Arguments& arguments_;
+  int member_;
+  Index batch_, row_, column_;  // where the group starts
+  Index length_;                // of the group; 0 for a team past the last group
+  typename Program::Carry carries_[Config::runs];
+  typename Program::Shared shared_;
+};
+
+template <class Config, class Program, class Arguments>
+RABBET_FUNCTION void run(List<Program>, const Arguments& arguments) {
+  // With the wait in stage 0, this shows that all of a team's blocks have started.
+  Cluster<Config::cluster>::arrive();
+  Member<Config, Program, Arguments> member(arguments);
+  wait_for_previous_kernel();
+  let_next_kernel_start();
+  member.run_stages();
+}
+
+}  // namespace rabbet::reduction

@@ -1,0 +1,157 @@
+#include "targets/cuda/compiler.h"
+
+#include <utility>
+
+#include "runtime/kernel_cache.h"
+#include "runtime/kernel_headers.h"
+#include "support/fail.h"
+#include "support/hash.h"
+#include "support/shared_library.h"
+
+namespace rabbet::cuda {
+namespace {
+
+constexpr int oldest_release = 12;
+
+SharedLibrary open_nvrtc(const LibrarySearch& search) {
+  auto library = SharedLibrary::open(search.file_names("nvrtc"), search.folders);
+  if (!library) {
+    fail(
+        "NVRTC, which compiles CUDA kernels, was not found (libnvrtc.so.12 or .13): install the "
+        "CUDA toolkit or a CUDA build of PyTorch, or add its folder to LD_LIBRARY_PATH");
+  }
+  return *std::move(library);
+}
+
+}  // namespace
+
+std::vector<std::string> LibrarySearch::file_names(std::string_view library) const {
+  std::vector<std::string> names;
+  for (int release = newest_release; release >= oldest_release; --release) {
+    names.push_back(fmt::format("lib{}.so.{}", library, release));
+  }
+  return names;
+}
+
+class Compiler::Nvrtc {
+ public:
+  Nvrtc(const std::string& architecture, const LibrarySearch& search)
+      : library_(open_nvrtc(search)) {
+    int major = 0;
+    int minor = 0;
+    library_.function<int(int*, int*)>("nvrtcVersion")(&major, &minor);
+    version_ = fmt::format("{}.{}", major, minor);
+    // Programs say where they want a fused multiply-add; anywhere else one could change a result.
+    flags_ = {"--gpu-architecture=" + architecture, "--std=c++20", "--fmad=false",
+              "--device-as-default-execution-space", "--ptxas-options=--verbose"};
+    if (std::pair(major, minor) >= std::pair(12, 4)) {
+      flags_.emplace_back("--minimal");
+    }
+    // NVRTC's own cache would answer without the assembler's report.
+    if (major >= 13) {
+      flags_.emplace_back("--no-cache");
+    }
+    fingerprint_ = version_;
+    for (const std::string& flag : flags_) {
+      fingerprint_ = content_hash({fingerprint_, flag});
+    }
+    for (const runtime::KernelHeader& header : runtime::kernel_headers("cuda")) {
+      header_paths_.push_back(header.path.data());
+      header_texts_.push_back(header.text.data());
+      fingerprint_ = content_hash({fingerprint_, header.path, header.text});
+    }
+  }
+
+  const std::string& version() const { return version_; }
+  std::string key(const target::Source& source) const {
+    return content_hash({fingerprint_, source.text});
+  }
+
+  // The compiler's log, a null character, and the machine code.
+  Refusable<std::string> compile(const target::Source& source) const {
+    using Create =
+        int(void**, const char*, const char*, int, const char* const*, const char* const*);
+    void* program = nullptr;
+    const std::string file_name = source.entry + ".cu";
+    if (library_.function<Create>("nvrtcCreateProgram")(
+            &program, source.text.c_str(), file_name.c_str(),
+            static_cast<int>(header_paths_.size()), header_texts_.data(),
+            header_paths_.data()) != 0) {
+      return refuse("NVRTC could not take the source of {}", source.entry);
+    }
+    const std::unique_ptr<void*, int (*)(void**)> owner(
+        &program, library_.function<int(void**)>("nvrtcDestroyProgram"));
+    std::vector<const char*> flags;
+    for (const std::string& flag : flags_) {
+      flags.push_back(flag.c_str());
+    }
+    const int status = library_.function<int(void*, int, const char* const*)>(
+        "nvrtcCompileProgram")(program, static_cast<int>(flags.size()), flags.data());
+    const std::string log = read(program, "nvrtcGetProgramLogSize", "nvrtcGetProgramLog").c_str();
+    if (status != 0) {
+      return refuse("NVRTC {} could not compile {}: {}", version_, source.entry, log);
+    }
+    return log + '\0' + read(program, "nvrtcGetCUBINSize", "nvrtcGetCUBIN");
+  }
+
+ private:
+  std::string read(void* program, const char* get_size, const char* get_bytes) const {
+    std::size_t size = 0;
+    library_.function<int(void*, std::size_t*)>(get_size)(program, &size);
+    std::string bytes(size, '\0');
+    library_.function<int(void*, char*)>(get_bytes)(program, bytes.data());
+    return bytes;
+  }
+
+  SharedLibrary library_;
+  std::string version_;
+  std::string fingerprint_;  // of all that goes into a binary but the source
+  std::vector<std::string> flags_;
+  std::vector<const char*> header_paths_, header_texts_;
+};
+
+Compiler::Compiler(std::string architecture, LibrarySearch search)
+    : architecture_(std::move(architecture)), search_(std::move(search)) {}
+
+Compiler::~Compiler() = default;
+
+const Compiler::Nvrtc& Compiler::nvrtc() const {
+  const std::scoped_lock lock(mutex_);
+  if (!nvrtc_) {
+    nvrtc_ = std::make_unique<Nvrtc>(architecture_, search_);
+  }
+  return *nvrtc_;
+}
+
+std::string Compiler::version() const {
+  return nvrtc().version();
+}
+
+Refusable<std::shared_ptr<Cubin>> Compiler::compile(const target::Source& source,
+                                                    runtime::KernelCache* cache) const {
+  const std::string key = nvrtc().key(source);
+  {
+    const std::scoped_lock lock(mutex_);
+    if (const auto known = cubins_.find(key); known != cubins_.end()) {
+      return known->second;
+    }
+  }
+  std::optional<std::string> entry = cache != nullptr ? cache->find(key) : std::nullopt;
+  if (!entry) {
+    auto compiled = nvrtc().compile(source);
+    if (!compiled) {
+      return compiled.refusal();
+    }
+    entry = std::move(*compiled);
+    if (cache != nullptr) {
+      cache->insert(key, *entry);
+    }
+  }
+  const std::size_t log_end = entry->find('\0');
+  auto cubin =
+      std::make_shared<Cubin>(source.entry, entry->substr(log_end + 1), entry->substr(0, log_end));
+  const std::scoped_lock lock(mutex_);
+  return cubins_.try_emplace(key, std::move(cubin)).first->second;
+}
+
+}  // namespace rabbet::cuda

@@ -1,0 +1,50 @@
+// Compiles generated sources to machine code with NVRTC.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "support/refusable.h"
+#include "target/target.h"
+#include "targets/cuda/cubin.h"
+
+namespace rabbet::cuda {
+
+// Where to look for NVIDIA's libraries, and which releases the driver can run.
+struct LibrarySearch {
+  std::vector<std::string> folders;
+  int newest_release = 13;
+
+  // Such as libnvrtc.so.13 and libnvrtc.so.12 for "nvrtc".
+  std::vector<std::string> file_names(std::string_view library) const;
+};
+
+// Opens NVRTC when it is first needed, and throws Error then if there is none. Safe to share.
+class Compiler {
+ public:
+  Compiler(std::string architecture, LibrarySearch search);
+  ~Compiler();
+
+  // Such as "13.0".
+  std::string version() const;
+
+  // A refusal holds the compiler's message. Equal sources give the same Cubin, which is then loaded
+  // only once however many plans use it. `cache` may be null.
+  Refusable<std::shared_ptr<Cubin>> compile(const target::Source& source,
+                                            runtime::KernelCache* cache) const;
+
+ private:
+  class Nvrtc;
+  const Nvrtc& nvrtc() const;
+
+  std::string architecture_;
+  LibrarySearch search_;
+  mutable std::mutex mutex_;
+  mutable std::unique_ptr<Nvrtc> nvrtc_;
+  mutable std::map<std::string, std::shared_ptr<Cubin>> cubins_;
+};
+
+}  // namespace rabbet::cuda

@@ -1,0 +1,129 @@
+#include "targets/cuda/cuda_target.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "support/fail.h"
+#include "support/parallel.h"
+#include "targets/cuda/compiler.h"
+#include "targets/cuda/cuda_device.h"
+#include "targets/cuda/driver_api.h"
+#include "targets/cuda/few_rows/candidates.h"
+#include "targets/cuda/library/candidates.h"
+#include "targets/cuda/loops/pointwise.h"
+#include "targets/cuda/loops/reductions.h"
+
+namespace rabbet::cuda {
+namespace {
+
+using target::Candidate;
+using target::KernelPtr;
+
+std::vector<Candidate> loop_candidates(const KernelPtr& kernel, const Gpu& gpu) {
+  std::vector<LoopPlan> plans;
+  if (kernel->parts.front().program.grouping) {
+    plans = plan_reductions(*kernel, gpu);
+  } else {
+    plans.push_back(plan_pointwise(*kernel, gpu));
+    if (auto transposing = plan_transpose(*kernel)) {
+      plans.push_back(*std::move(transposing));
+    }
+  }
+  std::vector<Candidate> candidates;
+  for (LoopPlan& plan : plans) {
+    candidates.push_back(loop_candidate(kernel, std::move(plan), gpu));
+  }
+  return candidates;
+}
+
+// The GPU that the options mean, if it is here.
+std::optional<Gpu> find_gpu(const target::TargetOptions& options) {
+  if (options.architecture.empty()) {
+    return installed_gpu(options.device_index);
+  }
+  const int wanted = typical_gpu(options.architecture).capability;
+  try {
+    const Gpu gpu = installed_gpu(options.device_index);
+    return gpu.capability == wanted ? std::optional(gpu) : std::nullopt;
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+LibrarySearch library_search(const target::TargetOptions& options, bool has_gpu) {
+  LibrarySearch search{options.library_folders};
+  search.folders.emplace_back("/usr/local/cuda/lib64");
+  if (int version = 0; has_gpu && driver_api().version(&version) == 0) {
+    search.newest_release = std::min(search.newest_release, version / 1000);
+  }
+  return search;
+}
+
+class CudaTarget final : public target::Target {
+ public:
+  CudaTarget(const target::TargetOptions& options, const std::optional<Gpu>& installed)
+      : gpu_(installed ? *installed : typical_gpu(options.architecture)),
+        allow_tf32_(options.allow_tf32) {
+    const LibrarySearch search = library_search(options, installed.has_value());
+    compiler_ = std::make_shared<Compiler>(gpu_.architecture(), search);
+    library_ = std::make_shared<CublasLt>(search);
+    if (installed) {
+      device_ = make_device(options.device_index, gpu_, compiler_,
+                            [library = library_] { return library->version(); });
+    }
+  }
+
+  std::vector<Candidate> own_candidates(const KernelPtr& kernel) const override {
+    if (!kernel->product) {
+      return loop_candidates(kernel, gpu_);
+    }
+    return few_rows_candidates(kernel, gpu_);
+  }
+
+  std::vector<Candidate> library_candidates(const KernelPtr& kernel) const override {
+    return cublaslt_candidates(*kernel, {gpu_, allow_tf32_, library_, device_.get()});
+  }
+
+  bool library_accepts(const ir::Kernel& kernel) const override {
+    return static_cast<bool>(as_blas_outputs(kernel));
+  }
+
+  std::vector<std::int64_t> partial_blocks(const ir::Kernel& kernel) const override {
+    if (!kernel.product) {
+      return loop_partial_blocks(kernel, gpu_);
+    }
+    return few_rows_partial_blocks(kernel);
+  }
+
+  std::vector<Refusable<std::shared_ptr<target::Binary>>> compile(
+      std::span<const target::Source> sources, runtime::KernelCache& cache,
+      const std::function<void()>& poll) const override {
+    std::vector<Refusable<std::shared_ptr<target::Binary>>> binaries(sources.size(), Refused{});
+    const auto compile_one = [&](std::size_t i) {
+      if (const auto cubin = compiler_->compile(sources[i], &cache)) {
+        binaries[i] = std::shared_ptr<target::Binary>(*cubin);
+      } else {
+        binaries[i] = cubin.refusal();
+      }
+    };
+    run_in_parallel(sources.size(), compile_one, poll);
+    return binaries;
+  }
+
+  const runtime::Device* device() const override { return device_.get(); }
+
+ private:
+  Gpu gpu_;
+  bool allow_tf32_;
+  std::shared_ptr<const Compiler> compiler_;
+  std::shared_ptr<const CublasLt> library_;
+  std::unique_ptr<runtime::Device> device_;
+};
+
+}  // namespace
+
+std::unique_ptr<target::Target> make_target(const target::TargetOptions& options) {
+  return std::make_unique<CudaTarget>(options, find_gpu(options));
+}
+
+}  // namespace rabbet::cuda

@@ -1,0 +1,182 @@
+#include "targets/cuda/few_rows/candidates.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "targets/cuda/few_rows/problem.h"
+#include "targets/cuda/skeleton.h"
+
+namespace rabbet::cuda {
+namespace {
+
+constexpr int threads = 128;
+constexpr int warps = threads / 32;
+constexpr int widest_tile = 256;  // counting the columns of all members
+constexpr int weights_in_a_stage = 8192;
+constexpr int reserved_shared_bytes = 1024;  // by the hardware, for each block
+
+// The share of the L2 cache that is filled with weights while the previous kernel ends.
+constexpr double prefetched_share = 0.25;
+
+constexpr double fixed_microseconds = 1.2;
+constexpr double round_trip_microseconds = 1.0;
+constexpr double bytes_per_microsecond_of_a_multiprocessor = 45e3;
+
+struct Tiling {
+  int rows, columns, depth;  // of a stage
+  int cluster;
+  int stages = 0;
+  std::int64_t blocks = 0;
+};
+
+class Planner {
+ public:
+  Planner(target::KernelPtr kernel, const FewRowsProblem& problem, const Gpu& gpu)
+      : kernel_(std::move(kernel)), problem_(problem), gpu_(gpu) {}
+
+  void add_candidates(int columns, const TileFit& fit, std::vector<target::Candidate>& all) const {
+    const Size& rows = kernel_->parts.front().program.rows;
+    const int depth = static_cast<int>(std::clamp<std::int64_t>(
+        power_of_two_from(weights_in_a_stage / (columns * problem_.members)), 64, 256));
+    const std::int64_t steps = divide_up(kernel_->product->depth.value(), depth);
+    for (int cluster = 1; cluster <= (gpu_.has_clusters() ? 8 : 1); cluster *= 2) {
+      Tiling tiling{.rows = static_cast<int>(16 * divide_up(rows.value(), 16)),
+                    .columns = columns,
+                    .depth = depth,
+                    .cluster = cluster,
+                    .blocks = cluster * tiles(fit)};
+      if (cluster > 1 && (cluster > steps || tiling.blocks > 4 * gpu_.multiprocessors)) {
+        break;
+      }
+      tiling.stages = stage_count(tiling);
+      if (shared_bytes(tiling) <= gpu_.shared_bytes_per_block) {
+        all.push_back({.name = fmt::format("few_rows_{}_split{}", columns, cluster),
+                       .kind = target::StepKind::own_product,
+                       .estimated_microseconds = estimate(tiling),
+                       .generate = [planner = *this, tiling, fit] {
+                         return generate(*planner.kernel_, planner.use(tiling, fit), planner.gpu_);
+                       }});
+      }
+    }
+  }
+
+ private:
+  std::int64_t tiles(const TileFit& fit) const {
+    std::int64_t count = 0;
+    for (const ir::Part& part : kernel_->parts) {
+      count += divide_up(part.program.columns.value(), fit.used_columns);
+    }
+    return count * kernel_->parts.front().program.batch.value();
+  }
+
+  int weight_bytes(const Tiling& tiling) const {
+    return 2 * problem_.members * tiling.columns * tiling.depth;
+  }
+  int stage_bytes(const Tiling& tiling) const {
+    return weight_bytes(tiling) + 2 * tiling.rows * tiling.depth;
+  }
+
+  // Half of the shared memory stays free, so that the next kernel can start early and prefetch.
+  int stage_count(const Tiling& tiling) const {
+    const int budget = gpu_.shared_bytes_per_multiprocessor / 2 - reserved_shared_bytes;
+    const int sharing = tiling.blocks > gpu_.multiprocessors ? 2 : 1;
+    return std::clamp(budget / sharing / stage_bytes(tiling), 3, 6);
+  }
+
+  int shared_bytes(const Tiling& tiling) const {
+    const int deep = std::max(1, warps * 16 / tiling.columns);
+    const int sums = 4 * deep * tiling.rows * (problem_.members * tiling.columns + 8);
+    return std::max(sums, tiling.stages * stage_bytes(tiling));
+  }
+
+  double estimate(const Tiling& tiling) const {
+    const std::int64_t steps =
+        divide_up(divide_up(kernel_->product->depth.value(), tiling.depth), tiling.cluster);
+    const int resident = std::max(
+        1, gpu_.shared_bytes_per_multiprocessor / (shared_bytes(tiling) + reserved_shared_bytes));
+    const std::int64_t in_turn = divide_up(tiling.blocks, gpu_.multiprocessors);
+    const auto bytes = static_cast<double>(ir::least_traffic(*kernel_));
+    // Every block reads the left operand again, from the L2 cache.
+    const double again = static_cast<double>(kernel_->parts.front().program.rows.value()) /
+                         (problem_.members * tiling.columns);
+    const double memory = bytes / gpu_.bytes_per_microsecond * (1 + 0.1 * again);
+    const double intake = static_cast<double>(in_turn * steps * weight_bytes(tiling)) *
+                          (1 + again) / bytes_per_microsecond_of_a_multiprocessor;
+    const double waiting = static_cast<double>(divide_up(in_turn, resident) * steps) /
+                           (tiling.stages - 1) * round_trip_microseconds;
+    return fixed_microseconds + std::max({memory, intake, waiting}) + 0.05 * (intake + waiting) +
+           0.05 * tiling.cluster;
+  }
+
+  SkeletonUse use(const Tiling& tiling, const TileFit& fit) const {
+    std::string lanes;
+    for (const int count : fit.group_lanes) {
+      lanes += fmt::format("{}, ", count);
+    }
+    const bool ragged = std::ranges::any_of(kernel_->parts, [&](const ir::Part& part) {
+      return part.program.columns.varies() || part.program.columns.value() % fit.width != 0;
+    });
+    std::string config = fmt::format("  using Type = {};\n", name_of(kernel_->product->dtype));
+    config += config_line("parts", static_cast<std::int64_t>(kernel_->parts.size())) +
+              config_line("members", problem_.members) +
+              config_flag("depth_is_contiguous", problem_.depth_is_contiguous) +
+              config_line("rows", tiling.rows) + config_line("columns", tiling.columns) +
+              config_line("depth", tiling.depth) + config_line("stages", tiling.stages) +
+              config_line("used_columns", fit.used_columns) + config_flag("ragged", ragged) +
+              config_flag("evict", true) +
+              fmt::format("  static constexpr int group_lanes[] = {{{}}};\n", lanes);
+    const double room = prefetched_share * static_cast<double>(gpu_.l2_bytes);
+    const auto prefetched_steps =
+        static_cast<int>(room / static_cast<double>(tiling.blocks * weight_bytes(tiling)));
+    return {.name = "few_rows",
+            .config = config,
+            .emit = {.width = fit.width},
+            .shape = {threads, shared_bytes(tiling), tiling.cluster},
+            .blocks = tiling.blocks,
+            .operands = operand_words(*kernel_, problem_, fit.used_columns, prefetched_steps)};
+  }
+
+  target::KernelPtr kernel_;
+  FewRowsProblem problem_;
+  Gpu gpu_;
+};
+
+target::Candidate rejection(const Refused& refused) {
+  return {.name = "few_rows", .kind = target::StepKind::own_product, .rejected = refused.reason};
+}
+
+}  // namespace
+
+std::vector<target::Candidate> few_rows_candidates(const target::KernelPtr& kernel,
+                                                   const Gpu& gpu) {
+  const auto problem = few_rows_problem(*kernel);
+  if (!problem) {
+    return {rejection(problem.refusal())};
+  }
+  const Planner planner(kernel, *problem, gpu);
+  std::vector<target::Candidate> candidates;
+  Refused refused = refuse("{} joined products do not fit in shared memory", problem->members);
+  for (int columns = 16; columns * problem->members <= widest_tile; columns *= 2) {
+    if (const auto fit = fit_tile(*kernel, columns)) {
+      planner.add_candidates(columns, *fit, candidates);
+    } else {
+      refused = fit.refusal();
+    }
+  }
+  return candidates.empty() ? std::vector{rejection(refused)} : candidates;
+}
+
+std::vector<std::int64_t> few_rows_partial_blocks(const ir::Kernel& kernel) {
+  const auto problem = few_rows_problem(kernel);
+  if (!problem) {
+    return {};
+  }
+  const std::int64_t block = widest_tile / 2 / power_of_two_from(problem->members);
+  const bool is_wider = std::ranges::any_of(kernel.parts, [&](const ir::Part& part) {
+    const auto& grouping = part.program.grouping;
+    return grouping && grouping->axis == ir::Axis::column && grouping->size > block;
+  });
+  return is_wider && block > 0 ? std::vector{block} : std::vector<std::int64_t>{};
+}
+
+}  // namespace rabbet::cuda

@@ -1,0 +1,18 @@
+// The catalogue of products with up to 64 rows, which stream their weights once.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "target/target.h"
+#include "targets/cuda/gpu.h"
+
+namespace rabbet::cuda {
+
+// One rejected entry if the skeleton cannot run the kernel.
+std::vector<target::Candidate> few_rows_candidates(const target::KernelPtr& kernel, const Gpu& gpu);
+
+// The tile width to cut reductions into, if some are wider than every tile.
+std::vector<std::int64_t> few_rows_partial_blocks(const ir::Kernel& kernel);
+
+}  // namespace rabbet::cuda

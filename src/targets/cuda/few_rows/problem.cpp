@@ -1,0 +1,142 @@
+#include "targets/cuda/few_rows/problem.h"
+
+#include <algorithm>
+#include <bit>
+#include <numeric>
+
+#include "emit/emit.h"
+#include "targets/cuda/skeleton.h"
+
+namespace rabbet::cuda {
+namespace {
+
+constexpr int most_rows = 64;
+constexpr int chunk = 8;  // elements in 16 bytes
+constexpr int warp = 32;
+constexpr std::int64_t longest_extent = 1 << 30;
+
+// Whether each line of the matrix is contiguous and starts on a multiple of 16 bytes.
+bool has_aligned_lines(const ir::Kernel& kernel, const ir::Matrix& matrix, bool lines_are_rows,
+                       const Size& lines) {
+  const Size& along = lines_are_rows ? matrix.column_stride : matrix.row_stride;
+  const Size& between = lines_are_rows ? matrix.row_stride : matrix.column_stride;
+  const ir::KernelBuffer& buffer = kernel.buffers[matrix.buffer];
+  const auto is_aligned = [](const Size& size) { return size.value() % chunk == 0; };
+  return !buffer.by_value && buffer.alignment == 16 && along == 1 && is_aligned(matrix.offset) &&
+         (lines == 1 || is_aligned(between)) &&
+         (kernel.parts.front().program.batch == 1 || is_aligned(matrix.batch_stride));
+}
+
+bool rights_have_aligned_lines(const ir::Kernel& kernel, bool depth_is_contiguous) {
+  return std::ranges::all_of(kernel.parts, [&](const ir::Part& part) {
+    const Size& lines = depth_is_contiguous ? part.program.columns : kernel.product->depth;
+    return std::ranges::all_of(part.rights, [&](const ir::Matrix& right) {
+      return has_aligned_lines(kernel, right, !depth_is_contiguous, lines);
+    });
+  });
+}
+
+// The span of columns that must lie in one tile, and the multiple at which such spans start.
+std::int64_t whole_span(const ir::Program& program) {
+  const std::int64_t group = program.grouping ? program.grouping->size.value() : 1;
+  return std::lcm(group, std::max<std::int64_t>(2 * ir::partner_distance(program), 1));
+}
+
+bool fits_one_tile(const ir::Program& program, int columns) {
+  return program.columns <= columns;
+}
+
+}  // namespace
+
+Refusable<FewRowsProblem> few_rows_problem(const ir::Kernel& kernel) {
+  const ir::Product& product = *kernel.product;
+  const Size& rows = kernel.parts.front().program.rows;
+  if (rows > most_rows) {
+    return refuse("{} rows are more than the {} of a few-rows product", rows.value(), most_rows);
+  }
+  if (product.dtype != DType::bf16 && product.dtype != DType::f16) {
+    return refuse("a few-rows product takes bf16 or f16, not {}", name_of(product.dtype));
+  }
+  if (!has_aligned_lines(kernel, product.left, true, rows)) {
+    return refuse("the rows of the left operand are not contiguous and aligned to 16 bytes");
+  }
+  FewRowsProblem problem{.members = 1,
+                         .depth_is_contiguous = rights_have_aligned_lines(kernel, true)};
+  if (!problem.depth_is_contiguous && !rights_have_aligned_lines(kernel, false)) {
+    return refuse("the right operands are not contiguous along one axis and aligned to 16 bytes");
+  }
+  for (const ir::Part& part : kernel.parts) {
+    problem.members = std::max(problem.members, static_cast<int>(part.rights.size()));
+    if (max(part.program.columns, product.depth) > longest_extent) {
+      return refuse("a few-rows product has at most 2^30 columns and depth");
+    }
+  }
+  return problem;
+}
+
+Refusable<TileFit> fit_tile(const ir::Kernel& kernel, int columns) {
+  std::int64_t span = 1;
+  for (const ir::Part& part : kernel.parts) {
+    const ir::Program& program = part.program;
+    if (program.grouping && program.grouping->axis == ir::Axis::row) {
+      return refuse("a few-rows product does not reduce over its rows");
+    }
+    span = fits_one_tile(program, columns) ? span : std::lcm(span, whole_span(program));
+  }
+  if (span > columns) {
+    return refuse("groups of {} columns do not fit a tile of {}", span, columns);
+  }
+  const int used = columns % span == 0 ? columns : static_cast<int>(span);
+  TileFit fit{.used_columns = used, .width = std::max(columns / warp, 4)};
+  const auto suits = [&](const ir::Part& part) {
+    return emit::is_legal_width(part.program, fit.width);
+  };
+  while (fit.width > 1 && !std::ranges::all_of(kernel.parts, suits)) {
+    fit.width /= 2;
+  }
+  if (fit.width * warp < columns || used % chunk != 0) {
+    return refuse("groups of {} columns do not suit a tile of {}", span, columns);
+  }
+  for (const ir::Part& part : kernel.parts) {
+    const ir::Program& program = part.program;
+    const std::int64_t group = program.grouping ? program.grouping->size.value() : fit.width;
+    const bool fills_tile = group == used || (group >= program.columns && group <= used);
+    if ((!fills_tile && !std::has_single_bit(static_cast<std::uint64_t>(group))) ||
+        (program.columns > used && used % whole_span(program) != 0)) {
+      return refuse("groups of {} columns do not divide a tile of {}", group, used);
+    }
+    fit.group_lanes.push_back(static_cast<int>((fills_tile ? columns : group) / fit.width));
+  }
+  return fit;
+}
+
+std::vector<std::int64_t> operand_words(const ir::Kernel& kernel, const FewRowsProblem& problem,
+                                        int used_columns, int prefetched_steps) {
+  std::vector<std::int64_t> parts;
+  std::int64_t tiles = 0;
+  for (const ir::Part& part : kernel.parts) {
+    parts.insert(parts.end(), {tiles, part.program.columns.value()});
+    tiles += divide_up(part.program.columns.value(), used_columns);
+    for (const ir::Matrix& right : part.rights) {
+      const Size& stride = problem.depth_is_contiguous ? right.column_stride : right.row_stride;
+      parts.insert(parts.end(), {1 + right.buffer, right.offset.value(), right.batch_stride.value(),
+                                 stride.value()});
+    }
+    constexpr std::size_t words_per_operand = 4;
+    parts.resize(parts.size() + words_per_operand * (problem.members - part.rights.size()));
+  }
+  const ir::Matrix& left = kernel.product->left;
+  std::vector<std::int64_t> words{kernel.parts.front().program.rows.value(),
+                                  kernel.product->depth.value(),
+                                  tiles,
+                                  prefetched_steps,
+                                  1,
+                                  1 + left.buffer,
+                                  left.offset.value(),
+                                  left.batch_stride.value(),
+                                  left.row_stride.value()};
+  words.insert(words.end(), parts.begin(), parts.end());
+  return words;
+}
+
+}  // namespace rabbet::cuda

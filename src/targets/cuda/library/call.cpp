@@ -1,0 +1,137 @@
+#include "targets/cuda/library/call.h"
+
+#include <algorithm>
+#include <limits>
+#include <numeric>
+#include <utility>
+
+namespace rabbet::cuda {
+namespace {
+
+constexpr std::int64_t longest_extent = std::numeric_limits<int>::max();
+
+// `rows` and `columns` are the matrix's own; `flip` takes its transpose instead.
+std::optional<BlasMatrix> place(const ir::Kernel& kernel, const ir::Matrix& matrix,
+                                std::int64_t rows, std::int64_t columns, bool flip) {
+  const ir::KernelBuffer& buffer = kernel.buffers[matrix.buffer];
+  std::int64_t down = matrix.row_stride.value();
+  std::int64_t across = matrix.column_stride.value();
+  const auto transpose = [&] {
+    std::swap(rows, columns);
+    std::swap(down, across);
+  };
+  const auto is_column_major = [&] {
+    return (rows == 1 || down == 1) && (columns == 1 || across >= rows);
+  };
+  if (flip) {
+    transpose();
+  }
+  const bool transposed = !is_column_major();
+  if (transposed) {
+    transpose();
+  }
+  const std::int64_t leading = columns == 1 ? rows : across;
+  if (!is_column_major() || buffer.by_value || std::max(leading, columns) > longest_extent) {
+    return std::nullopt;
+  }
+  const std::int64_t bytes = byte_size(buffer.dtype);
+  const bool is_batched = kernel.parts.front().program.batch > 1;
+  const std::int64_t batch_stride = is_batched ? matrix.batch_stride.value() : 0;
+  const std::int64_t multiple = std::gcd(matrix.offset.value(), batch_stride) * bytes;
+  return BlasMatrix{.buffer = matrix.buffer,
+                    .dtype = buffer.dtype,
+                    .offset_bytes = matrix.offset.value() * bytes,
+                    .alignment = static_cast<int>(std::gcd(multiple, buffer.alignment)),
+                    .rows = rows,
+                    .columns = columns,
+                    .leading = leading,
+                    .batch_stride = batch_stride,
+                    .transposed = transposed};
+}
+
+// A matrix of the output's shape, which must also have its dtype and its order in memory.
+std::optional<BlasMatrix> place_like_output(const ir::Kernel& kernel, const ir::Matrix& matrix,
+                                            const BlasOutputs& outputs) {
+  const ir::Program& program = kernel.parts.front().program;
+  const auto placed =
+      place(kernel, matrix, program.rows.value(), program.columns.value(), outputs.is_row_major);
+  return placed && !placed->transposed && placed->dtype == outputs.d.dtype ? placed : std::nullopt;
+}
+
+// The library's bias runs down the columns of D, and is the same for every batch.
+std::optional<BlasMatrix> place_bias(const ir::Kernel& kernel, const ir::Matrix& bias,
+                                     const BlasOutputs& outputs) {
+  const bool by_row = outputs.is_row_major;
+  const std::int64_t length = outputs.d.rows;
+  const auto placed = place(kernel, bias, by_row ? 1 : length, by_row ? length : 1, by_row);
+  const bool repeats =
+      outputs.d.columns == 1 || (by_row ? bias.row_stride : bias.column_stride) == 0;
+  const bool fits = placed && repeats && !placed->transposed && placed->batch_stride == 0 &&
+                    placed->dtype == outputs.d.dtype;
+  return fits ? placed : std::nullopt;
+}
+
+Refusable<BlasOutputs> place_outputs(const ir::Kernel& kernel, const LibraryEpilogue& epilogue,
+                                     bool is_row_major) {
+  BlasOutputs outputs{is_row_major, epilogue.alpha, epilogue.beta, epilogue.activation};
+  outputs.d.dtype = kernel.buffers[epilogue.output.buffer].dtype;
+  const auto d = place_like_output(kernel, epilogue.output, outputs);
+  if (!d) {
+    return refuse("the output is contiguous along neither its rows nor its columns");
+  }
+  outputs.d = *d;
+  if (epilogue.bias && !(outputs.bias = place_bias(kernel, *epilogue.bias, outputs))) {
+    return refuse("cuBLASLt's bias has the output's dtype and lies along its contiguous axis");
+  }
+  if (epilogue.addend && !(outputs.c = place_like_output(kernel, *epilogue.addend, outputs))) {
+    return refuse("cuBLASLt adds only a matrix of the output's dtype and order");
+  }
+  if (epilogue.before_activation) {
+    outputs.auxiliary = place_like_output(kernel, *epilogue.before_activation, outputs);
+    if (!outputs.auxiliary || outputs.auxiliary->leading % 8 != 0 ||
+        outputs.auxiliary->alignment < 16) {
+      return refuse("cuBLASLt's second output has the first's dtype and order, and aligned rows");
+    }
+  }
+  return outputs;
+}
+
+}  // namespace
+
+Refusable<BlasOutputs> as_blas_outputs(const ir::Kernel& kernel) {
+  const auto epilogue = match_epilogue(kernel);
+  if (!epilogue) {
+    return epilogue.refusal();
+  }
+  const DType operands = kernel.product->dtype;
+  const DType result = kernel.buffers[epilogue->output.buffer].dtype;
+  if (result != operands && result != compute_type(operands)) {
+    return refuse("cuBLASLt does not store a product of {} as {}", name_of(operands),
+                  name_of(result));
+  }
+  if (epilogue->activation == Activation::tanh_gelu && byte_size(result) > 2) {
+    return refuse("cuBLASLt's GELU is too rough for {}", name_of(result));
+  }
+  auto by_rows = place_outputs(kernel, *epilogue, true);
+  auto by_columns = place_outputs(kernel, *epilogue, false);
+  return by_rows || (!by_columns && epilogue->output.column_stride == 1) ? by_rows : by_columns;
+}
+
+Refusable<BlasCall> as_blas_call(const ir::Kernel& kernel) {
+  const auto outputs = as_blas_outputs(kernel);
+  if (!outputs) {
+    return outputs.refusal();
+  }
+  const ir::Part& part = kernel.parts.front();
+  const std::int64_t depth = kernel.product->depth.value();
+  const bool flip = outputs->is_row_major;
+  const auto left = place(kernel, kernel.product->left, part.program.rows.value(), depth, flip);
+  const auto right = place(kernel, part.rights.front(), depth, part.program.columns.value(), flip);
+  if (!left || !right || part.program.batch > longest_extent) {
+    return refuse("cuBLASLt takes operands with a contiguous axis and extents below 2^31");
+  }
+  return BlasCall{part.program.batch.value(), flip ? *right : *left, flip ? *left : *right,
+                  *outputs};
+}
+
+}  // namespace rabbet::cuda

@@ -1,0 +1,43 @@
+// A kernel as one call of a column-major BLAS: D[m, n] = epilogue(A[m, k] * B[k, n], C[m, n]).
+// A row-major output is the transposed product, with the operands swapped.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "ir/kernel.h"
+#include "support/refusable.h"
+#include "targets/cuda/library/epilogue.h"
+
+namespace rabbet::cuda {
+
+struct BlasMatrix {
+  int buffer;
+  DType dtype;
+  std::int64_t offset_bytes;
+  int alignment;               // of every batch's first element, in bytes
+  std::int64_t rows, columns;  // as it is stored
+  std::int64_t leading, batch_stride;
+  bool transposed;
+};
+
+struct BlasOutputs {
+  bool is_row_major;
+  double alpha, beta;
+  Activation activation;
+  BlasMatrix d;
+  std::optional<BlasMatrix> c, bias, auxiliary;
+};
+
+struct BlasCall {
+  std::int64_t batch;
+  BlasMatrix a, b;
+  BlasOutputs outputs;
+};
+
+// Everything but the operands of the product.
+Refusable<BlasOutputs> as_blas_outputs(const ir::Kernel& kernel);
+
+Refusable<BlasCall> as_blas_call(const ir::Kernel& kernel);
+
+}  // namespace rabbet::cuda

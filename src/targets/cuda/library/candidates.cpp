@@ -1,0 +1,102 @@
+#include "targets/cuda/library/candidates.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "support/fail.h"
+
+namespace rabbet::cuda {
+namespace {
+
+constexpr int listed_algorithms = 4;
+
+class LibraryLaunch final : public runtime::Launch {
+ public:
+  LibraryLaunch(std::shared_ptr<const Matmul> matmul, const Algorithm& algorithm)
+      : matmul_(std::move(matmul)), algorithm_(algorithm) {}
+
+  void run(std::span<void* const> buffers, void* workspace,
+           const runtime::LaunchContext& context) const override {
+    matmul_->run(algorithm_, buffers, workspace, context.stream);
+  }
+
+ private:
+  std::shared_ptr<const Matmul> matmul_;
+  Algorithm algorithm_;
+};
+
+// As a share of the rate of a well-aligned 16-bit product.
+double relative_rate(const BlasCall& call, bool allow_tf32) {
+  const auto is_aligned = [](const BlasMatrix& matrix) {
+    return matrix.alignment == 16 && matrix.leading * byte_size(matrix.dtype) % 16 == 0;
+  };
+  const bool aligned = is_aligned(call.a) && is_aligned(call.b) && is_aligned(call.outputs.d);
+  if (call.a.dtype == DType::f64 || (call.a.dtype == DType::f32 && !allow_tf32)) {
+    return 0.07;
+  }
+  return (call.a.dtype == DType::f32 ? 0.45 : 1) * (aligned ? 1 : 0.2);
+}
+
+double estimate(const ir::Kernel& kernel, const BlasCall& call, const LibraryContext& context) {
+  const ir::Program& program = kernel.parts.front().program;
+  const double flops = 2 * static_cast<double>((program.batch * program.rows).value()) *
+                       static_cast<double>((program.columns * kernel.product->depth).value());
+  const double computing =
+      flops / (context.gpu.flops_per_microsecond * relative_rate(call, context.allow_tf32));
+  const double moving =
+      static_cast<double>(ir::least_traffic(kernel)) / context.gpu.bytes_per_microsecond;
+  // Its kernels run the epilogue after the product, not beside it.
+  const double exposed = call.outputs.activation == Activation::tanh_gelu ? 0.6 : 0.25;
+  return 2 * launch_microseconds + std::max(computing, moving) +
+         exposed * std::min(computing, moving);
+}
+
+target::Candidate rejection(std::string reason) {
+  return {.name = "cublaslt", .kind = target::StepKind::library, .rejected = std::move(reason)};
+}
+
+// `matmul` is null where there is no device.
+target::Candidate candidate(int rank, double microseconds, std::shared_ptr<const Matmul> matmul,
+                            const Algorithm& algorithm) {
+  const auto bind = [matmul = std::move(matmul),
+                     algorithm](std::span<const std::shared_ptr<target::Binary>>) {
+    expect(matmul != nullptr, "a plan made without a device is never bound");
+    return std::make_shared<LibraryLaunch>(matmul, algorithm);
+  };
+  return {.name = fmt::format("cublaslt_{}", rank),
+          .kind = target::StepKind::library,
+          .estimated_microseconds = microseconds * (1 + 0.02 * rank),
+          .workspace_bytes = static_cast<std::int64_t>(algorithm.workspace_bytes),
+          .generate = [bind] {
+            return target::Generated{{}, bind};
+          }};
+}
+
+}  // namespace
+
+std::vector<target::Candidate> cublaslt_candidates(const ir::Kernel& kernel,
+                                                   const LibraryContext& context) {
+  const auto call = as_blas_call(kernel);
+  if (!call) {
+    return {rejection(call.refusal().reason)};
+  }
+  const double microseconds = estimate(kernel, *call, context);
+  if (context.device == nullptr) {
+    return {candidate(0, microseconds, nullptr, {})};
+  }
+  std::vector<target::Candidate> candidates;
+  try {
+    const auto active = context.device->activate();
+    const auto matmul = std::make_shared<const Matmul>(context.library, *call, context.allow_tf32);
+    for (const Algorithm& algorithm : matmul->algorithms(listed_algorithms)) {
+      const auto rank = static_cast<int>(candidates.size());
+      candidates.push_back(candidate(rank, microseconds, matmul, algorithm));
+    }
+  } catch (const Error& error) {
+    return {rejection(error.what())};
+  }
+  return candidates.empty() ? std::vector{rejection("cuBLASLt has no algorithm for this product")}
+                            : candidates;
+}
+
+}  // namespace rabbet::cuda

@@ -1,0 +1,23 @@
+// The library's ways to run a product.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "target/target.h"
+#include "targets/cuda/gpu.h"
+#include "targets/cuda/library/cublaslt.h"
+
+namespace rabbet::cuda {
+
+struct LibraryContext {
+  Gpu gpu;
+  bool allow_tf32;
+  std::shared_ptr<const CublasLt> library;
+  const runtime::Device* device;  // without one, the library's first pick is listed unseen
+};
+
+std::vector<target::Candidate> cublaslt_candidates(const ir::Kernel& kernel,
+                                                   const LibraryContext& context);
+
+}  // namespace rabbet::cuda

@@ -1,0 +1,241 @@
+#include "targets/cuda/library/epilogue.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <map>
+#include <numbers>
+#include <vector>
+
+namespace rabbet::cuda {
+namespace {
+
+using namespace ir::scalar;  // NOLINT(google-build-using-namespace)
+
+// Multiples of the product and of loads, by access.
+using Combination = std::map<int, double>;
+constexpr int product_term = -1;
+
+double tanh_gelu(double x) {
+  return 0.5 * x * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
+}
+
+// Only operations that are analytic, for which agreeing at a few points is no accident.
+std::optional<double> apply_analytic(MapOp op, double a, double b) {
+  switch (op) {
+    case MapOp::add:
+      return a + b;
+    case MapOp::sub:
+      return a - b;
+    case MapOp::mul:
+      return a * b;
+    case MapOp::neg:
+      return -a;
+    case MapOp::tanh:
+      return std::tanh(a);
+    case MapOp::sigmoid:
+      return 1 / (1 + std::exp(-a));
+    default:
+      return std::nullopt;
+  }
+}
+
+class Matcher {
+ public:
+  explicit Matcher(const ir::Kernel& kernel)
+      : kernel_(kernel), program_(kernel.parts.front().program) {
+    for (int i = 0; i < static_cast<int>(program_.instructions.size()); ++i) {
+      combinations_.push_back(combine(i));
+    }
+  }
+
+  Refusable<LibraryEpilogue> match() const {
+    std::vector<int> stores;
+    for (int i = 0; i < static_cast<int>(program_.instructions.size()); ++i) {
+      const auto* store = at(i).as<Store>();
+      if (at(i).as<Require>() != nullptr || (store != nullptr && store->accumulate)) {
+        return refuse("cuBLASLt neither checks indices nor scatters");
+      }
+      if (store != nullptr) {
+        stores.insert(combinations_[stored_value(i)] ? stores.begin() : stores.end(), i);
+      }
+    }
+    if (stores.empty() || stores.size() > 2 || !matrix_of(stores.front()) ||
+        !matrix_of(stores.back())) {
+      return refuse("cuBLASLt stores one matrix, or two around a GELU");
+    }
+    LibraryEpilogue epilogue{.output = *matrix_of(stores.back())};
+    const std::optional<int> argument = find_activation(stored_value(stores.back()), epilogue);
+    if (!argument || !assign_terms(*combinations_[*argument], epilogue)) {
+      return refuse("cuBLASLt has no epilogue for this program");
+    }
+    if (stores.size() == 2) {
+      if (epilogue.activation != Activation::tanh_gelu ||
+          combinations_[stored_value(stores.front())] != combinations_[*argument]) {
+        return refuse("cuBLASLt's only second output is the argument of a GELU");
+      }
+      epilogue.before_activation = matrix_of(stores.front());
+    }
+    return epilogue;
+  }
+
+ private:
+  const ir::Instruction& at(int i) const { return program_.instructions[i]; }
+
+  bool applies(int i, MapOp op) const {
+    const auto* apply = at(i).as<Apply>();
+    return apply != nullptr && apply->op == op;
+  }
+
+  bool changes_nothing(int i) const {
+    return applies(i, MapOp::cast) && at(i).dtype == compute_type(at(at(i).operands[0]).dtype);
+  }
+
+  std::optional<double> constant(int i) const {
+    const auto* constant = at(i).as<Constant>();
+    const double* value = constant != nullptr ? std::get_if<double>(&constant->value) : nullptr;
+    return value != nullptr ? std::optional(*value) : std::nullopt;
+  }
+
+  std::optional<ir::Matrix> matrix_of(int store) const {
+    return ir::as_matrix(program_.accesses[at(store).as<Store>()->access]);
+  }
+
+  // A store rounds as a cast to its dtype does.
+  int stored_value(int store) const {
+    const DType dtype =
+        kernel_.buffers[program_.accesses[at(store).as<Store>()->access].buffer].dtype;
+    int value = at(store).operands[0];
+    while (changes_nothing(value) || (applies(value, MapOp::cast) && at(value).dtype == dtype)) {
+      value = at(value).operands[0];
+    }
+    return value;
+  }
+
+  // The library skips a term whose factor is 0, and would lose its NaNs.
+  std::optional<Combination> scaled(int i, std::optional<double> factor) const {
+    if (!combinations_[i] || !factor || !std::isnormal(static_cast<float>(*factor))) {
+      return std::nullopt;
+    }
+    Combination result = *combinations_[i];
+    for (auto& [term, multiple] : result) {
+      multiple *= *factor;
+    }
+    return result;
+  }
+
+  std::optional<Combination> combine(int i) const {
+    const std::vector<int>& operands = at(i).operands;
+    if (at(i).as<Accumulator>() != nullptr) {
+      return Combination{{product_term, 1}};
+    }
+    if (const auto* load = at(i).as<Load>(); load != nullptr && is_float(at(i).dtype)) {
+      return Combination{{load->access, 1}};
+    }
+    if (changes_nothing(i) || applies(i, MapOp::neg)) {
+      return scaled(operands[0], changes_nothing(i) ? 1 : -1);
+    }
+    if (applies(i, MapOp::mul)) {
+      const auto left = scaled(operands[0], constant(operands[1]));
+      return left ? left : scaled(operands[1], constant(operands[0]));
+    }
+    if (applies(i, MapOp::add) || applies(i, MapOp::sub)) {
+      auto sum = combinations_[operands[0]];
+      auto other = scaled(operands[1], applies(i, MapOp::add) ? 1 : -1);
+      if (sum && other) {
+        sum->merge(*other);
+        return other->empty() ? sum : std::nullopt;
+      }
+    }
+    return std::nullopt;
+  }
+
+  // The value of `result` if `argument` were x, unless it depends on anything else.
+  std::optional<double> evaluate(int result, int argument, double x) const {
+    std::vector<std::optional<double>> values;
+    for (int i = 0; i <= result; ++i) {
+      const std::vector<int>& operands = at(i).operands;
+      const auto* apply = at(i).as<Apply>();
+      values.push_back(i == argument ? x : constant(i));
+      if (i != argument && apply != nullptr && values[operands.front()] &&
+          values[operands.back()]) {
+        const double first = *values[operands.front()];
+        values[i] =
+            changes_nothing(i) ? first : apply_analytic(apply->op, first, *values[operands.back()]);
+      }
+    }
+    return values[result];
+  }
+
+  bool is_tanh_gelu(int result, int argument) const {
+    constexpr std::array points{-300.0, -7.0, -2.3, -1.1, -0.4, 0.05, 0.7, 1.6, 3.1, 9.0, 500.0};
+    return std::ranges::all_of(points, [&](double x) {
+      const std::optional<double> value = evaluate(result, argument, x);
+      return value && std::abs(*value - tanh_gelu(x)) <= 2e-7 * std::abs(x);
+    });
+  }
+
+  // Returns the activation's argument, which is a combination.
+  std::optional<int> find_activation(int result, LibraryEpilogue& epilogue) const {
+    if (combinations_[result]) {
+      return result;
+    }
+    for (int argument = result - 1; argument >= 0; --argument) {
+      if (!combinations_[argument]) {
+        continue;
+      }
+      const std::vector<int>& operands = at(result).operands;
+      if (applies(result, MapOp::max) && std::ranges::count(operands, argument) == 1 &&
+          constant(operands[0] + operands[1] - argument) == 0.0) {
+        epilogue.activation = Activation::relu;
+        return argument;
+      }
+      if (is_tanh_gelu(result, argument)) {
+        epilogue.activation = Activation::tanh_gelu;
+        return argument;
+      }
+    }
+    return std::nullopt;
+  }
+
+  bool assign_terms(const Combination& combination, LibraryEpilogue& epilogue) const {
+    for (const auto& [term, multiple] : combination) {
+      if (term == product_term) {
+        epilogue.alpha = multiple;
+        continue;
+      }
+      const std::optional<ir::Matrix> matrix = ir::as_matrix(program_.accesses[term]);
+      if (!matrix || kernel_.buffers[matrix->buffer].by_value) {
+        return false;
+      }
+      const bool is_vector = matrix->row_stride == 0 || matrix->column_stride == 0;
+      if (is_vector && multiple == 1 && !epilogue.bias) {
+        epilogue.bias = matrix;
+      } else if (!epilogue.addend) {
+        epilogue.addend = matrix;
+        epilogue.beta = multiple;
+      } else {
+        return false;
+      }
+    }
+    return combination.contains(product_term);
+  }
+
+  const ir::Kernel& kernel_;
+  const ir::Program& program_;
+  std::vector<std::optional<Combination>> combinations_;
+};
+
+}  // namespace
+
+Refusable<LibraryEpilogue> match_epilogue(const ir::Kernel& kernel) {
+  if (kernel.parts.size() != 1 || kernel.parts.front().rights.size() != 1) {
+    return refuse("cuBLASLt takes one right operand at a time");
+  }
+  if (kernel.parts.front().program.grouping) {
+    return refuse("cuBLASLt has no epilogue with this reduction");
+  }
+  return Matcher(kernel).match();
+}
+
+}  // namespace rabbet::cuda

@@ -1,0 +1,27 @@
+// Recognises the programs that cuBLASLt's epilogues compute:
+//
+//   output = activation(alpha * product + beta * addend + bias)
+//
+// where the activation's argument may be stored too.
+#pragma once
+
+#include <optional>
+
+#include "ir/kernel.h"
+#include "support/refusable.h"
+
+namespace rabbet::cuda {
+
+enum class Activation { none, relu, tanh_gelu };
+
+struct LibraryEpilogue {
+  double alpha = 1, beta = 0;
+  Activation activation = Activation::none;
+  ir::Matrix output;
+  std::optional<ir::Matrix> addend, bias, before_activation;
+};
+
+// Says nothing of whether the library can reach those matrices.
+Refusable<LibraryEpilogue> match_epilogue(const ir::Kernel& kernel);
+
+}  // namespace rabbet::cuda

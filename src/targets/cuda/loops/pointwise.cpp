@@ -1,0 +1,109 @@
+#include "targets/cuda/loops/pointwise.h"
+
+#include <algorithm>
+
+namespace rabbet::cuda {
+namespace {
+
+constexpr int threads = 256;
+constexpr int static_shared_bytes = 48 * 1024;
+constexpr int sector_bytes = 32;
+
+bool reads_an_index(const ir::Access& access) {
+  const std::vector<int> variables = access.offset.variables();
+  return !variables.empty() && variables.back() >= ir::first_data_variable;
+}
+
+// Whether neighbours in memory are neighbours along the rows, and not along the columns.
+bool is_transposed(const ir::Access& access) {
+  const auto step = [&](int variable) {
+    const auto at = [&](std::int64_t value) {
+      return access.offset.evaluate([&](int other) { return other == variable ? value : 0; });
+    };
+    return at(1) - at(0);
+  };
+  return !reads_an_index(access) && access.offset.depends_on(ir::row_variable) &&
+         access.offset.depends_on(ir::column_variable) && step(ir::row_variable) == 1 &&
+         step(ir::column_variable) > 1;
+}
+
+std::vector<bool> transposed_accesses(const ir::Program& program) {
+  std::vector<bool> transposed;
+  for (const ir::Access& access : program.accesses) {
+    transposed.push_back(is_transposed(access));
+  }
+  for (const ir::Instruction& instruction : program.instructions) {
+    if (const auto* store = instruction.as<ir::scalar::Store>(); store && store->accumulate) {
+      transposed[store->access] = false;
+    }
+  }
+  return transposed;
+}
+
+// How many rows one aligned load or store can take.
+int rows_in_a_vector(const ir::Kernel& kernel, const ir::Access& access) {
+  const ir::KernelBuffer& buffer = kernel.buffers[access.buffer];
+  const std::int64_t rows = kernel.parts.front().program.rows.value();
+  for (int length = buffer.alignment / byte_size(buffer.dtype); length > 1; length /= 2) {
+    const ir::RunPattern run = ir::run_pattern(access.offset, ir::row_variable, length);
+    if (run.kind == ir::RunPattern::contiguous && run.multiple % length == 0 &&
+        rows % length == 0) {
+      return length;
+    }
+  }
+  return 1;
+}
+
+}  // namespace
+
+LoopPlan plan_pointwise(const ir::Kernel& kernel, const Gpu& gpu) {
+  const ir::Program& program = kernel.parts.front().program;
+  const LoopFacts facts = describe_loop(kernel);
+  const Size points = program.batch * program.rows * program.columns;
+  const std::int64_t runs = (program.batch * program.rows).value() * facts.runs_per_row;
+  const bool is_small = !points.varies() && runs < std::int64_t{8} * threads * gpu.multiprocessors;
+  const int unroll = is_small ? 1 : runs_in_flight(facts);
+  LoopPlan plan{.name = "pointwise",
+                .use = {.name = "pointwise",
+                        .config = config_line("runs", unroll) + config_flag("ragged", facts.ragged),
+                        .emit = {.width = facts.width},
+                        .shape = {threads},
+                        .blocks = divide_up(runs, std::int64_t{threads} * unroll)}};
+  const std::vector<bool> transposed = transposed_accesses(program);
+  for (std::size_t i = 0; i < transposed.size(); ++i) {
+    if (transposed[i]) {
+      const double element = byte_size(kernel.buffers[program.accesses[i].buffer].dtype);
+      plan.traffic += sector_bytes / element / 4 / static_cast<double>(transposed.size());
+    }
+  }
+  return plan;
+}
+
+std::optional<LoopPlan> plan_transpose(const ir::Kernel& kernel) {
+  const ir::Program& program = kernel.parts.front().program;
+  const std::vector<bool> transposed = transposed_accesses(program);
+  int staged_bytes = 0;
+  std::string vectors;
+  for (std::size_t i = 0; i < transposed.size(); ++i) {
+    const ir::Access& access = program.accesses[i];
+    staged_bytes += transposed[i] ? byte_size(kernel.buffers[access.buffer].dtype) : 0;
+    vectors += fmt::format("{}, ", transposed[i] ? rows_in_a_vector(kernel, access) : 0);
+  }
+  const LoopFacts facts = describe_loop(kernel, transposed);
+  const int tile = staged_bytes <= 8 && facts.fetched_words <= 24 && facts.width > 1 ? 64 : 32;
+  if (staged_bytes == 0 || staged_bytes * tile * tile > static_shared_bytes) {
+    return std::nullopt;
+  }
+  const std::int64_t tiles =
+      divide_up(program.rows.value(), tile) * divide_up(program.columns.value(), tile);
+  return LoopPlan{
+      .name = "transpose",
+      .use = {.name = "transpose",
+              .config = config_line("tile", tile) + config_flag("ragged", facts.ragged) +
+                        fmt::format("  static constexpr int vectors[] = {{{}}};\n", vectors),
+              .emit = {.width = facts.width},
+              .shape = {std::min(threads, tile * tile / facts.width)},
+              .blocks = program.batch.value() * tiles}};
+}
+
+}  // namespace rabbet::cuda

@@ -1,0 +1,15 @@
+// Loop kernels for programs without reductions.
+#pragma once
+
+#include <optional>
+
+#include "targets/cuda/loops/loop_facts.h"
+
+namespace rabbet::cuda {
+
+LoopPlan plan_pointwise(const ir::Kernel& kernel, const Gpu& gpu);
+
+// Nothing unless some access runs along the rows, and a tile of each such fits in shared memory.
+std::optional<LoopPlan> plan_transpose(const ir::Kernel& kernel);
+
+}  // namespace rabbet::cuda
