@@ -1,6 +1,5 @@
 #include "targets/cuda/hopper/candidates.h"
 
-#include <array>
 #include <optional>
 
 #include "targets/cuda/hopper/estimate.h"
@@ -11,42 +10,18 @@ namespace {
 
 using namespace hopper;
 
-// Of those that the model cannot tell apart, the first is taken.
-constexpr std::array<Rings, 10> ring_options{{
-    {64, 2, 2},
-    {64, 4, 2},
-    {64, 1, 2},
-    {64, 2, 1},
-    {64, 1, 1},
-    {32, 4, 4},
-    {32, 2, 2},
-    {32, 2, 1},
-    {32, 1, 2},
-    {32, 1, 1},
-}};
-
-target::Candidate best_candidate(const target::KernelPtr& kernel, const Demands& demands,
-                                 const Tiling& tiling, const Gpu& gpu) {
+target::Candidate candidate_for(const target::KernelPtr& kernel, const Demands& demands,
+                                const Tiling& tiling, const Gpu& gpu) {
   target::Candidate candidate{.name = tiling.name(), .kind = target::StepKind::own_product};
-  std::optional<Plan> best;
-  for (const Rings& rings : ring_options) {
-    Refusable<Plan> plan = make_plan(*kernel, demands, tiling, rings, gpu);
-    if (!plan) {
-      candidate.rejected = plan.refusal().reason;
-      continue;
-    }
-    const double estimate = estimate_microseconds(*kernel, demands, *plan, gpu);
-    if (!best || estimate < candidate.estimated_microseconds) {
-      best = std::move(*plan);
-      candidate.estimated_microseconds = estimate;
-    }
+  Refusable<Plan> plan = best_plan(*kernel, demands, tiling, gpu);
+  if (!plan) {
+    candidate.rejected = plan.refusal().reason;
+    return candidate;
   }
-  if (best) {
-    candidate.rejected.clear();
-    candidate.generate = [kernel, plan = std::move(*best), gpu] {
-      return generate(*kernel, plan, gpu);
-    };
-  }
+  candidate.estimated_microseconds = estimate_microseconds(*kernel, demands, *plan, gpu);
+  candidate.generate = [kernel, plan = std::move(*plan), gpu] {
+    return generate(*kernel, plan, gpu);
+  };
   return candidate;
 }
 
@@ -64,7 +39,7 @@ std::vector<target::Candidate> hopper_candidates(const target::KernelPtr& kernel
   std::vector<target::Candidate> candidates;
   for (const Tiling& tiling : catalogue()) {
     candidates.push_back(
-        best_candidate(kernel, *demands, spread_over_groups(*kernel, *demands, tiling), gpu));
+        candidate_for(kernel, *demands, spread_over_groups(*kernel, *demands, tiling), gpu));
   }
   return candidates;
 }

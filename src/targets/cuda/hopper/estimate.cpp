@@ -1,6 +1,7 @@
 #include "targets/cuda/hopper/estimate.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 namespace rabbet::cuda::hopper {
@@ -18,6 +19,20 @@ constexpr double exchange_latency = 1200;
 constexpr double cycles_per_instruction = 1.5;  // of a warp that has its scheduler to itself
 constexpr int working_registers = 36;
 constexpr int multiprocessors_in_unit = 16;  // a cluster lies within one such unit
+
+// Of those that the model cannot tell apart, the first is taken.
+constexpr std::array<Rings, 10> ring_options{{
+    {64, 2, 2},
+    {64, 4, 2},
+    {64, 1, 2},
+    {64, 2, 1},
+    {64, 1, 1},
+    {32, 4, 4},
+    {32, 2, 2},
+    {32, 2, 1},
+    {32, 1, 2},
+    {32, 1, 1},
+}};
 
 int resident_clusters(const Tiling& tiling, const Gpu& gpu) {
   const int cluster = tiling.cluster();
@@ -73,7 +88,38 @@ double epilogue_cycles(const PartDemand& demand, const PartPlan& part, const Pla
          300 * crowded + 100 * refills + exchanges * exchange_latency;
 }
 
+// From one tile of a block to the next.
+double period_cycles(const Tiling& tiling, double main_loop, double epilogue) {
+  return tiling.is_pingpong() ? std::max(main_loop + 0.08 * epilogue, (main_loop + epilogue) / 2)
+                              : main_loop + epilogue;
+}
+
 }  // namespace
+
+Refusable<Plan> best_plan(const ir::Kernel& kernel, const Demands& demands, const Tiling& tiling,
+                          const Gpu& gpu) {
+  constexpr int typical_steps = 16;
+  Refusable<Plan> best = Refused{};
+  double shortest = 0;
+  for (const Rings& rings : ring_options) {
+    Refusable<Plan> plan = make_plan(kernel, demands, tiling, rings, gpu);
+    if (!plan) {
+      best = best ? std::move(best) : std::move(plan);
+      continue;
+    }
+    const int steps = kernel.product.value().depth.varies() ? typical_steps : plan->steps;
+    double cycles = 0;
+    for (std::size_t i = 0; i < plan->parts.size(); ++i) {
+      cycles += period_cycles(tiling, steps * step_cycles(*plan, 1),
+                              epilogue_cycles(demands.parts[i], plan->parts[i], *plan));
+    }
+    if (!best || cycles < shortest) {
+      best = std::move(plan);
+      shortest = cycles;
+    }
+  }
+  return best;
+}
 
 double estimate_microseconds(const ir::Kernel& kernel, const Demands& demands, const Plan& plan,
                              const Gpu& gpu) {
@@ -87,9 +133,7 @@ double estimate_microseconds(const ir::Kernel& kernel, const Demands& demands, c
     const double share = static_cast<double>(plan.parts[i].patches) / patches;
     epilogue += share * epilogue_cycles(demands.parts[i], plan.parts[i], plan);
   }
-  const double period = plan.tiling.is_pingpong()
-                            ? std::max(main_loop + 0.08 * epilogue, (main_loop + epilogue) / 2)
-                            : main_loop + epilogue;
+  const double period = period_cycles(plan.tiling, main_loop, epilogue);
   const double cycles = (waves - 1) * period + main_loop + epilogue;
   const double cycles_per_microsecond =
       gpu.flops_per_microsecond / sustained_share / (flops_per_cycle * gpu.multiprocessors);

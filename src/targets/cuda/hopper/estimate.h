@@ -5,6 +5,11 @@
 
 namespace rabbet::cuda::hopper {
 
+// The plan whose rings suit the tiling best. They do not depend on the number of tiles, so that a
+// new length compiles nothing.
+Refusable<Plan> best_plan(const ir::Kernel& kernel, const Demands& demands, const Tiling& tiling,
+                          const Gpu& gpu);
+
 double estimate_microseconds(const ir::Kernel& kernel, const Demands& demands, const Plan& plan,
                              const Gpu& gpu);
 

@@ -52,7 +52,10 @@ class ProductLaunch : public runtime::Launch {
         arguments_(std::move(arguments)),
         steps_(plan.steps) {
     const int cluster = plan.tiling.cluster();
-    const int resident = cluster == 1 ? gpu.multiprocessors : kernel_.resident_clusters();
+    int resident = gpu.multiprocessors / cluster;
+    if (cluster > 1) {
+      resident = std::min(resident, kernel_.resident_clusters());
+    }
     if (resident == 0) {
       fail("this GPU cannot hold a cluster of {} blocks", cluster);
     }

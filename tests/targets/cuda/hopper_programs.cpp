@@ -1,0 +1,239 @@
+#include "targets/cuda/hopper_programs.h"
+
+namespace rabbet::cuda::testing {
+namespace {
+
+using ir::Builder;
+using Value = ir::ValueId;
+using Values = std::vector<Value>;
+
+Value input(Builder& b, Shape shape, DType dtype = DType::bf16) {
+  return b.input("x" + std::to_string(b.graph().inputs().size()), dtype, std::move(shape));
+}
+
+Value left(Builder& b, const Extents& e) {
+  return input(b, {e.rows, e.depth});
+}
+
+Value project(Builder& b, Value x, const Size& columns) {
+  return b.linear(x, input(b, {columns, b.extent(x, -1)}));
+}
+
+Value product(Builder& b, const Extents& e) {
+  return project(b, left(b, e), e.columns);
+}
+
+Value biased(Builder& b, const Extents& e) {
+  const Value h = product(b, e);
+  return b.add(h, input(b, {e.columns}));
+}
+
+Value is_positive(Builder& b, Value x) {
+  return b.map(MapOp::lt, {b.constant_like(x, 0.0), x});
+}
+
+Value heads(Builder& b, Value x, const Size& size) {
+  Shape shape = b.shape(x);
+  shape.back() = shape.back() / size;
+  shape.push_back(size);
+  return b.reshape(x, shape);
+}
+
+Value rotate(Builder& b, Value x, Value cos, Value sin) {
+  const Size half = b.extent(x, -1) / 2;
+  const Value high = b.map(MapOp::neg, {b.slice(x, -1, half, half)});
+  return b.add(b.mul(x, cos), b.mul(b.concat({high, b.slice(x, -1, 0, half)}, -1), sin));
+}
+
+auto laid_out(bool left_transposed, bool right_transposed, DType dtype) {
+  return [=](Builder& b, const Extents& e) -> Values {
+    const auto operand = [&](const Size& rows, const Size& columns, bool transposed) {
+      return transposed ? b.transpose(input(b, {columns, rows}, dtype))
+                        : input(b, {rows, columns}, dtype);
+    };
+    const Value x = operand(e.rows, e.depth, left_transposed);
+    return {b.matmul(x, operand(e.depth, e.columns, right_transposed))};
+  };
+}
+
+Values batched(Builder& b, const Extents& e) {
+  const Value x = input(b, {3, e.rows, e.depth});
+  const Value h = b.matmul(x, input(b, {3, e.depth, e.columns}));
+  return {b.add(h, input(b, {3, 1, e.columns}))};
+}
+
+Values shared_left(Builder& b, const Extents& e) {
+  const Value x = b.expand(left(b, e), {3, e.rows, e.depth});
+  return {b.contract(x, b.transpose(input(b, {3, e.columns, e.depth})))};
+}
+
+Values bias_gelu(Builder& b, const Extents& e) {
+  return {b.gelu(biased(b, e))};
+}
+
+Values relu_and_mask(Builder& b, const Extents& e) {
+  const Value h = biased(b, e);
+  return {b.relu(h), is_positive(b, h)};
+}
+
+Values gelu_and_input(Builder& b, const Extents& e) {
+  const Value h = biased(b, e);
+  return {b.gelu(h, Gelu::tanh), h};
+}
+
+Values residual(Builder& b, const Extents& e) {
+  const Value h = biased(b, e);
+  return {b.add(h, input(b, {e.rows, e.columns}))};
+}
+
+Values every_operand(Builder& b, const Extents& e) {
+  Value h = b.widen(product(b, e));
+  h = b.mul(h, input(b, {e.rows, 1}, DType::f32));
+  h = b.add(h, input(b, {}, DType::f32));
+  h = b.add(h, input(b, {e.rows, e.columns}, DType::f32));
+  h = b.add(h, b.widen(b.transpose(input(b, {e.columns, e.rows}))));
+  h = b.select(input(b, {e.rows, e.columns}, DType::boolean), h, b.constant_like(h, 0.5));
+  return {h, b.cast(h, DType::i64), b.cast(h, DType::f8e5m2)};
+}
+
+Values gathered(Builder& b, const Extents& e) {
+  const Value h = product(b, e);
+  const Value table = input(b, {e.columns, e.columns});
+  return {b.add(h, b.take(table, 0, input(b, {e.rows}, DType::i64)))};
+}
+
+Values siblings(Builder& b, const Extents& e) {
+  const Value x = left(b, e);
+  return {project(b, x, e.columns), project(b, x, e.columns / 4), project(b, x, e.columns / 4)};
+}
+
+Values permuted_heads(Builder& b, const Extents& e) {
+  const Value x = input(b, {2, e.rows / 2, e.depth});
+  const auto head = [&](const Builder::Axes& axes) {
+    return b.store(b.permute(heads(b, project(b, x, e.columns), 64), axes));
+  };
+  return {head({0, 2, 1, 3}), head({0, 2, 1, 3}), head({0, 2, 3, 1})};
+}
+
+Values gated(Builder& b, const Extents& e) {
+  const Value x = left(b, e);
+  const Value gate = b.silu(project(b, x, e.columns));
+  return {b.mul(gate, project(b, x, e.columns))};
+}
+
+auto rotary(int size, bool normalizes) {
+  return [=](Builder& b, const Extents& e) -> Values {
+    const Value x = left(b, e);
+    const Value cos = input(b, {e.rows, 1, size});
+    const Value sin = input(b, {e.rows, 1, size});
+    const auto rotated = [&](const Size& columns) {
+      const Value h = heads(b, project(b, x, columns), size);
+      return rotate(b, normalizes ? b.rms_norm(h, 1, input(b, {size})).result : h, cos, sin);
+    };
+    return {rotated(e.columns), rotated(e.columns / 2), project(b, x, e.columns / 2)};
+  };
+}
+
+Values swapped_pairs(Builder& b, const Extents& e) {
+  const Value h = heads(b, product(b, e), 2);
+  const Value cos = heads(b, input(b, {e.columns}), 2);
+  return {rotate(b, h, cos, heads(b, input(b, {e.columns}), 2))};
+}
+
+Values quantized(Builder& b, const Extents& e) {
+  const Value h = heads(b, b.widen(product(b, e)), 128);
+  const Value largest = b.reduce(ReduceKind::max, b.map(MapOp::abs, {h}), {-1}, true);
+  const Value scale = b.div(b.map(MapOp::max, {largest, b.constant_like(largest, 1e-4)}),
+                            b.constant_like(largest, 448.0));
+  return {b.cast(b.div(h, scale), DType::f8e4m3), scale};
+}
+
+auto column_groups(int size) {
+  return [=](Builder& b, const Extents& e) -> Values {
+    const Value h = heads(b, b.widen(product(b, e)), size);
+    return {b.softmax(h), b.reduce(ReduceKind::argmin, h, {-1})};
+  };
+}
+
+auto row_groups(int size, bool feeds_back) {
+  return [=](Builder& b, const Extents& e) -> Values {
+    const Value h = b.reshape(b.widen(product(b, e)), {e.rows / size, size, e.columns});
+    const Value top = b.reduce(ReduceKind::max, h, {1}, true);
+    return {feeds_back ? b.sub(h, b.mean(h, {1}, true)) : b.reduce(ReduceKind::argmax, h, {1}),
+            top};
+  };
+}
+
+Values layer_norm(Builder& b, const Extents& e) {
+  const Value h = residual(b, e).front();
+  const Value gain = input(b, {e.columns});
+  return {b.layer_norm(h, 1, gain, input(b, {e.columns})).result};
+}
+
+Values softmax(Builder& b, const Extents& e) {
+  return {b.softmax(product(b, e))};
+}
+
+Values bias_gradient(Builder& b, const Extents& e) {
+  const Value upstream = laid_out(false, false, DType::bf16)(b, e).front();
+  const Value mask = b.convert(is_positive(b, input(b, {e.rows, e.columns})), DType::bf16);
+  const Value gradient = b.mul(upstream, mask);
+  return {gradient, b.sum(gradient, {0})};
+}
+
+Values cross_entropy(Builder& b, const Extents& e) {
+  const Value scores = b.log_softmax(b.widen(product(b, e)));
+  return {b.map(MapOp::neg, {b.take_along(scores, 1, input(b, {e.rows, 1}, DType::i64))})};
+}
+
+Values nearest(Builder& b, const Extents& e) {
+  const Value h = product(b, e);
+  const Value distance = b.sub(input(b, {e.columns}), b.mul(b.constant_like(h, 2.0), h));
+  return {b.reduce(ReduceKind::min, distance, {-1})};
+}
+
+}  // namespace
+
+const std::vector<HopperProgram>& hopper_programs() {
+  static const std::vector<HopperProgram> programs{
+      {"plain", laid_out(false, true, DType::bf16), {601, 520, 456}},
+      {"plain_odd", laid_out(false, true, DType::bf16), {300, 517, 72}},
+      {"right_by_columns", laid_out(false, false, DType::f16), {601, 520, 136}},
+      {"left_by_rows", laid_out(true, true, DType::f16), {600, 522, 136}},
+      {"both_across", laid_out(true, false, DType::bf16), {600, 520, 77}},
+      {"varying", residual, {Size::varying(333), Size::varying(264), Size::varying(40)}},
+      {"batched", batched, {200, 264, 72}},
+      {"shared_left", shared_left, {200, 264, 72}},
+      {"bias_gelu", bias_gelu, {601, 520, 72}},
+      {"relu_and_mask", relu_and_mask, {601, 528, 72}},
+      {"gelu_and_input", gelu_and_input, {601, 520, 72}},
+      {"residual", residual, {601, 520, 72}},
+      {"residual_odd", residual, {301, 263, 72}},
+      {"every_operand", every_operand, {301, 268, 72}},
+      {"gathered", gathered, {301, 264, 72}},
+      {"siblings", siblings, {301, 544, 72}},
+      {"permuted_heads", permuted_heads, {400, 320, 72}},
+      {"gated", gated, {601, 328, 72}},
+      {"rotary", rotary(64, false), {301, 384, 72}},
+      {"norm_rotary", rotary(128, true), {301, 768, 72}},
+      {"swapped_pairs", swapped_pairs, {301, 264, 72}},
+      {"quantized", quantized, {601, 640, 72}},
+      {"columns_2", column_groups(2), {301, 262, 72}},
+      {"columns_4", column_groups(4), {301, 260, 72}},
+      {"columns_32", column_groups(32), {301, 288, 72}},
+      {"columns_96", column_groups(96), {301, 480, 72}},
+      {"rows_4", row_groups(4, true), {300, 264, 72}},
+      {"rows_16", row_groups(16, false), {304, 264, 72}},
+      {"rows_32", row_groups(32, true), {608, 264, 72}},
+      {"rows_128", row_groups(128, false), {640, 264, 72}},
+      {"short_softmax", softmax, {601, 101, 72}},
+      {"softmax", softmax, {601, 1000, 72}},
+      {"layer_norm", layer_norm, {901, 768, 72}},
+      {"bias_gradient", bias_gradient, {601, 520, 72}, 64},
+      {"cross_entropy", cross_entropy, {301, 1001, 72}, 128},
+      {"nearest", nearest, {601, 1000, 72}, 128},
+  };
+  return programs;
+}
+
+}  // namespace rabbet::cuda::testing

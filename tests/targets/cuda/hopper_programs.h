@@ -1,0 +1,26 @@
+// Programs that between them use every feature of the Hopper product.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "ir/builder.h"
+
+namespace rabbet::cuda::testing {
+
+struct Extents {
+  Size rows, columns, depth;
+};
+
+struct HopperProgram {
+  std::string name;
+  std::function<std::vector<ir::ValueId>(ir::Builder&, const Extents&)> build;
+  Extents extents;         // small, and ragged wherever the program allows
+  std::int64_t block = 0;  // into which a wide reduction is cut
+};
+
+const std::vector<HopperProgram>& hopper_programs();
+
+}  // namespace rabbet::cuda::testing
