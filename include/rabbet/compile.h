@@ -36,7 +36,7 @@ struct Options {
 struct Host {
   void* stream = nullptr;
   int threads = 0;  // on the CPU; 0 is OpenMP's default
-  // Device memory for tuning, and for an arena that the caller does not bring. Optional.
+  // Device memory for tuning. Optional.
   std::function<std::shared_ptr<void>(std::size_t bytes)> allocate;
   // Called now and then while planning, on the calling thread. It may throw to stop the work.
   std::function<void()> poll;
@@ -63,7 +63,7 @@ struct HostCall {
 struct RunArguments {
   std::span<void* const> inputs;
   std::span<void* const> allocations;  // 16-byte aligned
-  void* arena = nullptr;               // arena_bytes(), 256-byte aligned
+  void* arena = nullptr;               // arena_bytes(), 256-byte aligned; null is slow but works
   void* stream = nullptr;
   int threads = 0;
   // Runs calls()[call] and writes the address of each of its results.

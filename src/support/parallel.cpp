@@ -6,7 +6,6 @@
 #include <atomic>
 #include <chrono>
 #include <future>
-#include <thread>
 #include <vector>
 
 namespace rabbet {
@@ -14,14 +13,12 @@ namespace {
 
 constexpr std::chrono::milliseconds poll_interval{50};
 
-// A container may be given far fewer cores than its machine has.
+}  // namespace
+
 std::size_t usable_cores() {
   cpu_set_t cores;
-  return sched_getaffinity(0, sizeof(cores), &cores) == 0 ? CPU_COUNT(&cores)
-                                                          : std::thread::hardware_concurrency();
+  return sched_getaffinity(0, sizeof(cores), &cores) == 0 ? CPU_COUNT(&cores) : 1;
 }
-
-}  // namespace
 
 void run_in_parallel(std::size_t count, const std::function<void(std::size_t)>& job,
                      const std::function<void()>& poll) {
@@ -38,7 +35,7 @@ void run_in_parallel(std::size_t count, const std::function<void(std::size_t)>& 
   };
 
   // Destroying these waits for them.
-  std::vector<std::future<void>> workers(std::min(count, std::max<std::size_t>(usable_cores(), 1)));
+  std::vector<std::future<void>> workers(std::min(count, usable_cores()));
   try {
     for (std::future<void>& worker : workers) {
       worker = std::async(std::launch::async, work);

@@ -1,0 +1,204 @@
+#include "driver/assemble.h"
+
+#include <algorithm>
+#include <climits>
+
+#include "interpreter/tensor.h"
+#include "runtime/arena.h"
+
+namespace rabbet::driver {
+namespace {
+
+using Kind = fusion::Buffer::Kind;
+using Memory = TensorPlace::Memory;
+using runtime::Address;
+
+// Later than any step.
+constexpr int after_the_run = INT_MAX;
+
+// Until the arena is planned, the index of anything in it is that of its lifetime.
+class Assembler {
+ public:
+  explicit Assembler(const Solution& solution)
+      : solution_(solution), schedule_(solution.schedule) {}
+
+  runtime::PlanParts assemble() && {
+    number_buffers();
+    for (std::size_t position = 0; position < schedule_.steps.size(); ++position) {
+      if (const auto* call = std::get_if<fusion::CallStep>(&schedule_.steps[position])) {
+        add_call(*call);
+      } else {
+        add_region(std::get<fusion::RegionStep>(schedule_.steps[position]),
+                   *solution_.decisions[solution_.decision_of_step[position]]);
+      }
+    }
+    for (const fusion::Home& output : schedule_.outputs) {
+      lifetimes_[output.buffer].last_step = after_the_run;
+      parts_.outputs.push_back(place_of(output));
+    }
+    extend_aliased_operands();
+    add_releases();
+    place_in_arena();
+    return std::move(parts_);
+  }
+
+ private:
+  int present_step() const { return static_cast<int>(parts_.steps.size()); }
+
+  void number_buffers() {
+    for (const fusion::Buffer& buffer : schedule_.buffers) {
+      const int number = static_cast<int>(bases_.size());
+      std::int64_t arena_bytes = 0;
+      if (buffer.kind == Kind::input) {
+        bases_.push_back({Memory::input, static_cast<int>(parts_.input_count++)});
+      } else if (buffer.kind == Kind::allocation) {
+        bases_.push_back({Memory::allocation, static_cast<int>(parts_.allocations.size())});
+        parts_.allocations.push_back(place_of({number, buffer.layout}));
+      } else if (buffer.kind == Kind::scratch) {
+        bases_.push_back({Memory::arena, number});
+        arena_bytes = ir::span(buffer.layout).value() * byte_size(buffer.dtype);
+      } else {
+        bases_.push_back({Memory::call_result});  // numbered when its call is reached
+      }
+      lifetimes_.push_back({arena_bytes, after_the_run, -1});
+    }
+  }
+
+  int add_block(std::int64_t bytes) {
+    lifetimes_.push_back({bytes, after_the_run, -1});
+    return static_cast<int>(lifetimes_.size()) - 1;
+  }
+
+  void touch(int block) {
+    runtime::Lifetime& lifetime = lifetimes_[block];
+    lifetime.first_step = std::min(lifetime.first_step, present_step());
+    lifetime.last_step = present_step();
+  }
+
+  Address use_block(int block) {
+    touch(block);
+    return {Memory::arena, block};
+  }
+
+  Address use(const fusion::Home& home) {
+    touch(home.buffer);
+    Address address = bases_[home.buffer];
+    address.offset = home.layout.offset.value() * byte_size(schedule_.buffers[home.buffer].dtype);
+    return address;
+  }
+
+  TensorPlace place_of(const fusion::Home& home) const {
+    const fusion::Buffer& buffer = schedule_.buffers[home.buffer];
+    const ir::Layout& layout = home.layout;
+    return {.memory = bases_[home.buffer].memory,
+            .index = bases_[home.buffer].index,
+            .dtype = buffer.dtype,
+            .shape = interpreter::values_of(layout.shape),
+            .strides = interpreter::values_of(layout.strides),
+            .offset = layout.offset.value(),
+            .whole = buffer.kind != Kind::scratch && layout.offset == 0 &&
+                     layout.shape == buffer.layout.shape &&
+                     layout.strides == buffer.layout.strides};
+  }
+
+  void add_region(const fusion::RegionStep& region, const tune::Decision& decision) {
+    const int bindings = static_cast<int>(region.bindings.size());
+    const int first_temporary = static_cast<int>(lifetimes_.size());
+    for (const std::int64_t bytes : decision.choice.temporary_bytes) {
+      add_block(bytes);
+    }
+    for (std::size_t position = 0; position < decision.choice.steps.size(); ++position) {
+      const target::ChoiceStep& step = decision.choice.steps[position];
+      runtime::LaunchStep launch{.launch = decision.launches[position],
+                                 .workspace = use_block(add_block(step.candidate.workspace_bytes))};
+      for (const int buffer : step.buffers) {
+        launch.buffers.push_back(buffer < bindings
+                                     ? use(region.bindings[buffer])
+                                     : use_block(first_temporary + buffer - bindings));
+      }
+      parts_.steps.push_back({std::move(launch)});
+    }
+  }
+
+  void add_call(const fusion::CallStep& step) {
+    const ir::Call& call = *solution_.graph.node(step.node).as<ir::Call>();
+    const runtime::HostStep work{static_cast<int>(parts_.calls.size()), call_results_};
+    HostCall& host_call = parts_.calls.emplace_back(HostCall{call.id});
+    for (const fusion::Home& operand : step.operands) {
+      touch(operand.buffer);
+      host_call.operands.push_back(place_of(operand));
+    }
+    for (const int result : step.results) {
+      touch(result);
+      bases_[result].index = call_results_++;
+      host_call.results.push_back(place_of({result, schedule_.buffers[result].layout}));
+    }
+    if (call.aliases) {
+      aliasing_calls_.push_back(&step);
+    }
+    parts_.steps.push_back({work});
+  }
+
+  // Latest first, so that a chain of such calls keeps its first operand to the end.
+  void extend_aliased_operands() {
+    for (auto call = aliasing_calls_.rbegin(); call != aliasing_calls_.rend(); ++call) {
+      for (const fusion::Home& operand : (*call)->operands) {
+        int& last_step = lifetimes_[operand.buffer].last_step;
+        for (const int result : (*call)->results) {
+          last_step = std::max(last_step, lifetimes_[result].last_step);
+        }
+      }
+    }
+  }
+
+  void add_releases() {
+    for (std::size_t buffer = 0; buffer < bases_.size(); ++buffer) {
+      const int last_step = lifetimes_[buffer].last_step;
+      if (bases_[buffer].memory == Memory::call_result && last_step != after_the_run) {
+        parts_.steps[last_step].releases.push_back(bases_[buffer].index);
+      }
+    }
+  }
+
+  void place_in_arena() {
+    const runtime::Arena arena = runtime::plan_arena(lifetimes_);
+    parts_.arena_bytes = arena.bytes;
+    const auto settle = [&](auto& place, int unit) {
+      if (place.memory == Memory::arena) {
+        place.offset += arena.offsets[place.index] / unit;
+        place.index = 0;
+      }
+    };
+    for (runtime::Step& step : parts_.steps) {
+      if (auto* launch = std::get_if<runtime::LaunchStep>(&step.work)) {
+        settle(launch->workspace, 1);
+        for (Address& address : launch->buffers) {
+          settle(address, 1);
+        }
+      }
+    }
+    for (HostCall& call : parts_.calls) {
+      for (TensorPlace& operand : call.operands) {
+        settle(operand, byte_size(operand.dtype));
+      }
+    }
+  }
+
+  const Solution& solution_;
+  const fusion::Schedule& schedule_;
+  runtime::PlanParts parts_;
+  std::vector<Address> bases_;  // for each buffer of the schedule
+  // For each buffer of the schedule, then for temporaries and workspaces. Those outside the arena
+  // take no bytes.
+  std::vector<runtime::Lifetime> lifetimes_;
+  std::vector<const fusion::CallStep*> aliasing_calls_;
+  int call_results_ = 0;
+};
+
+}  // namespace
+
+runtime::PlanParts assemble(const Solution& solution) {
+  return Assembler(solution).assemble();
+}
+
+}  // namespace rabbet::driver

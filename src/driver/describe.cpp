@@ -1,0 +1,193 @@
+#include "driver/describe.h"
+
+#include <algorithm>
+#include <span>
+
+#include "passes/group_siblings.h"
+
+namespace rabbet::driver {
+namespace {
+
+template <class T>
+void add_once(std::vector<T>& items, const T& item) {
+  if (std::ranges::find(items, item) == items.end()) {
+    items.push_back(item);
+  }
+}
+
+std::string type_text(DType dtype, const Shape& shape) {
+  return std::string(name_of(dtype)) + ir::to_string(shape);
+}
+
+std::vector<bool> written_buffers(const ir::Kernel& kernel) {
+  std::vector<bool> written(kernel.buffers.size());
+  for (const ir::Part& part : kernel.parts) {
+    for (const ir::Access& access : part.program.accesses) {
+      written[access.buffer] = written[access.buffer] || access.is_store;
+    }
+  }
+  return written;
+}
+
+class Describer {
+ public:
+  explicit Describer(const Solution& solution)
+      : solution_(solution),
+        graph_(solution.graph),
+        writers_(solution.schedule.buffers.size()),
+        first_sources_(solution.decisions.size()) {}
+
+  Report describe() && {
+    const fusion::Schedule& schedule = solution_.schedule;
+    for (const fusion::Refusal& refusal : schedule.refusals) {
+      report_.refusals.push_back({provenance(refusal.origins), refusal.reason});
+    }
+    for (std::size_t position = 0; position < schedule.steps.size(); ++position) {
+      if (const auto* call = std::get_if<fusion::CallStep>(&schedule.steps[position])) {
+        add_call(*call);
+      } else {
+        add_region(std::get<fusion::RegionStep>(schedule.steps[position]),
+                   solution_.decision_of_step[position]);
+      }
+    }
+    report_.sibling_groups = passes::sibling_groups(graph_);
+    return std::move(report_);
+  }
+
+ private:
+  Provenance provenance(std::span<const int> origins) const {
+    Provenance from;
+    for (const int origin : origins) {
+      if (origin != ir::no_origin) {
+        add_once(from.ops, graph_.origins[origin].op);
+        add_once(from.lines, graph_.origins[origin].source);
+      }
+    }
+    std::erase(from.ops, "");
+    std::erase(from.lines, "");
+    return from;
+  }
+
+  // A graph that names no origins is described by its own primitives.
+  Provenance provenance(const ir::Graph& region, std::span<const int> nodes) const {
+    std::vector<int> origins;
+    std::vector<std::string> primitives;
+    for (const ir::NodeId id : nodes) {
+      if (id == ir::no_origin) {
+        continue;
+      }
+      const ir::Node& node = region.node(id);
+      if (!node.operands.empty() || node.as<ir::Iota>()) {
+        add_once(origins, node.origin);
+      }
+      if (graph_.origins.empty() && !node.operands.empty()) {
+        add_once(primitives, std::string(name_of(node.operation)));
+      }
+    }
+    return graph_.origins.empty() ? Provenance{std::move(primitives)} : provenance(origins);
+  }
+
+  void add_reads(StepReport& step, const std::vector<int>& writers) const {
+    for (const int writer : writers) {
+      if (writer != std::ssize(report_.steps)) {
+        add_once(step.reads, writer);
+      }
+    }
+  }
+
+  void add_call(const fusion::CallStep& call_step) {
+    const ir::Node& node = graph_.node(call_step.node);
+    const ir::Call& call = *node.as<ir::Call>();
+    StepReport step{.kind = std::string(name_of(target::StepKind::host)),
+                    .name = call.name,
+                    .from = {{call.name}, provenance({&node.origin, 1}).lines},
+                    .reason = call.reason};
+    for (const fusion::Home& operand : call_step.operands) {
+      add_reads(step, writers_[operand.buffer]);
+    }
+    for (const int result : call_step.results) {
+      const fusion::Buffer& buffer = solution_.schedule.buffers[result];
+      step.outputs.push_back(type_text(buffer.dtype, buffer.layout.shape));
+      writers_[result].push_back(static_cast<int>(report_.steps.size()));
+    }
+    report_.steps.push_back(std::move(step));
+  }
+
+  // Decisions are numbered in the order of their first regions.
+  void add_first_region(const ir::Graph& region, const tune::Decision& decision) {
+    std::vector<int> nodes(region.node_count());
+    for (int node = 0; node < region.node_count(); ++node) {
+      nodes[node] = node;
+    }
+    first_sources_[report_.regions.size()] = static_cast<int>(report_.sources.size());
+    report_.regions.push_back({provenance(region, nodes), 0, decision.choices});
+    for (const std::vector<target::Source>& sources : decision.sources) {
+      for (const target::Source& source : sources) {
+        report_.sources.push_back({source.entry, source.text});
+      }
+    }
+  }
+
+  void add_region(const fusion::RegionStep& region, int number) {
+    const tune::Decision& decision = *solution_.decisions[number];
+    if (number == std::ssize(report_.regions)) {
+      add_first_region(region.region.graph, decision);
+    }
+    ++report_.regions[number].count;
+    for (const fusion::Refusal& refusal : decision.refusals) {
+      report_.refusals.push_back(
+          {provenance(region.region.graph, refusal.origins), refusal.reason});
+    }
+
+    std::vector<std::vector<int>> temporary_writers(decision.choice.temporary_bytes.size());
+    int source = first_sources_[number];
+    for (std::size_t position = 0; position < decision.choice.steps.size(); ++position) {
+      const target::ChoiceStep& launch = decision.choice.steps[position];
+      StepReport step{
+          .kind = std::string(name_of(launch.candidate.kind)),
+          .name = launch.kernel->name,
+          .from = provenance(region.region.graph, launch.origins),
+          .reason = region.copy_reason.empty() ? launch.copy_reason : region.copy_reason,
+          .region = number};
+      for (std::size_t count = decision.sources[position].size(); count > 0; --count) {
+        step.sources.push_back(source++);
+      }
+      add_buffers(step, region, launch, temporary_writers);
+      report_.steps.push_back(std::move(step));
+    }
+  }
+
+  void add_buffers(StepReport& step, const fusion::RegionStep& region,
+                   const target::ChoiceStep& launch,
+                   std::vector<std::vector<int>>& temporary_writers) {
+    const std::vector<bool> written = written_buffers(*launch.kernel);
+    for (std::size_t buffer = 0; buffer < written.size(); ++buffer) {
+      const std::size_t place = launch.buffers[buffer];
+      const bool is_bound = place < region.bindings.size();
+      std::vector<int>& writers = is_bound ? writers_[region.bindings[place].buffer]
+                                           : temporary_writers[place - region.bindings.size()];
+      if (!written[buffer]) {
+        add_reads(step, writers);
+        continue;
+      }
+      const ir::KernelBuffer& filled = launch.kernel->buffers[buffer];
+      step.outputs.push_back(type_text(
+          filled.dtype, is_bound ? region.bindings[place].layout.shape : Shape{filled.elements}));
+      add_once(writers, static_cast<int>(report_.steps.size()));
+    }
+  }
+
+  const Solution& solution_;
+  const ir::Graph& graph_;
+  Report report_;
+  std::vector<std::vector<int>> writers_;  // the steps that have written each buffer
+  std::vector<int> first_sources_;         // of each decision, in the report
+};
+
+}  // namespace
+
+Report describe(const Solution& solution) {
+  return Describer(solution).describe();
+}
+
+}  // namespace rabbet::driver

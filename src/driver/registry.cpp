@@ -1,0 +1,91 @@
+#include "driver/registry.h"
+
+#include <array>
+#include <map>
+#include <mutex>
+#include <vector>
+
+#include "support/environment.h"
+#include "support/fail.h"
+#include "targets/cpu/cpu_target.h"
+#include "targets/cuda/cuda_target.h"
+
+namespace rabbet::driver {
+namespace {
+
+struct KnownTarget {
+  std::string_view name;
+  std::unique_ptr<target::Target> (*make)(const target::TargetOptions&);
+  bool uses_threads;
+};
+
+constexpr std::array known_targets = {
+    KnownTarget{"cpu", cpu::make_target, true},
+    KnownTarget{"cuda", cuda::make_target, false},
+};
+
+const KnownTarget& target_named(std::string_view target) {
+  std::string names;
+  for (const KnownTarget& known : known_targets) {
+    if (known.name == target.substr(0, target.find(':'))) {
+      return known;
+    }
+    names += fmt::format("\"{}\", ", known.name);
+  }
+  fail("unknown target \"{}\"; use {}or one with an architecture, such as \"cuda:sm_90a\"", target,
+       names);
+}
+
+struct Registry {
+  std::mutex mutex;
+  std::map<std::string, std::shared_ptr<tune::Workbench>> current;
+  std::vector<std::shared_ptr<tune::Workbench>> forgotten;  // captured graphs may use their kernels
+};
+
+// The one piece of state that a process shares. It is never destroyed, because by then the device's
+// driver may have shut down.
+Registry& registry() {
+  static auto* const instance = new Registry;
+  return *instance;
+}
+
+}  // namespace
+
+void check_target_name(std::string_view target) {
+  target_named(target);
+}
+
+std::shared_ptr<tune::Workbench> workbench_for(const Options& options, int threads) {
+  const KnownTarget& known = target_named(options.target);
+  const target::TargetOptions target_options{
+      .architecture = options.target.substr(std::min(known.name.size() + 1, options.target.size())),
+      .device_index = options.device_index,
+      .threads = known.uses_threads ? threads : 0,
+      .allow_tf32 = options.allow_tf32,
+      .library_folders = options.library_folders};
+  const std::filesystem::path folder = std::filesystem::absolute(environment::cache_folder());
+  std::string key = fmt::format("{}\n{} {} {}\n{}\n{}", options.target, options.device_index,
+                                target_options.threads, options.allow_tf32, folder.native(),
+                                environment::cxx_compiler());
+  for (const std::string& library_folder : options.library_folders) {
+    key += '\n' + library_folder;
+  }
+
+  const std::lock_guard lock(registry().mutex);
+  std::shared_ptr<tune::Workbench>& workbench = registry().current[key];
+  if (!workbench) {
+    workbench = std::make_shared<tune::Workbench>(std::string(known.name), target_options,
+                                                  known.make(target_options), folder);
+  }
+  return workbench;
+}
+
+void forget_workbenches() {
+  const std::lock_guard lock(registry().mutex);
+  for (auto& [key, workbench] : registry().current) {
+    registry().forgotten.push_back(std::move(workbench));
+  }
+  registry().current.clear();
+}
+
+}  // namespace rabbet::driver

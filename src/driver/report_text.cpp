@@ -1,0 +1,128 @@
+// The report as a table for a terminal.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+
+#include "driver/report_rows.h"
+#include "rabbet/report.h"
+
+namespace rabbet {
+namespace {
+
+using driver::joined;
+
+constexpr std::size_t line_width = 100;
+constexpr std::size_t longest_name = 40;
+
+// Names come from the user's program, and must not steer the terminal.
+std::string printable(std::string text) {
+  std::ranges::replace_if(
+      text, [](unsigned char byte) { return byte < ' ' || byte == 0x7f; }, ' ');
+  return text;
+}
+
+// As many as fit in the width, and the number of the rest.
+std::string abridged(const std::vector<std::string>& words, std::size_t width) {
+  std::string text;
+  for (std::size_t shown = 0; shown < words.size(); ++shown) {
+    if (shown > 0 && text.size() + words[shown].size() > width) {
+      return fmt::format("{} and {} more", text, words.size() - shown);
+    }
+    text += (shown > 0 ? ", " : "") + words[shown];
+  }
+  return text;
+}
+
+std::string where(const Provenance& from) {
+  return abridged(from.lines.empty() ? from.ops : from.lines, line_width - 30);
+}
+
+std::string beaten(const driver::ReportRow& row) {
+  if (row.runner_up == nullptr) {
+    return "";
+  }
+  return fmt::format("{} {}", row.runner_up->kind, driver::time_text(*row.runner_up));
+}
+
+class Table {
+ public:
+  using Cells = std::array<std::string, 7>;
+
+  void add(Cells cells, std::vector<std::string> notes = {}) {
+    for (std::size_t column = 0; column < cells.size(); ++column) {
+      widths_[column] = std::max(widths_[column], cells[column].size());
+    }
+    rows_.emplace_back(std::move(cells), std::move(notes));
+  }
+
+  std::string text() const {
+    std::string text;
+    for (const auto& [cells, notes] : rows_) {
+      std::string line;
+      for (std::size_t column = 0; column < cells.size(); ++column) {
+        line += is_number[column] ? fmt::format("{:>{}}  ", cells[column], widths_[column])
+                                  : fmt::format("{:<{}}  ", cells[column], widths_[column]);
+      }
+      text += printable(line.substr(0, line.find_last_not_of(' ') + 1)) + '\n';
+      for (const std::string& note : notes) {
+        text += std::string(widths_[0] + 4, ' ') + printable(note) + '\n';
+      }
+    }
+    return text;
+  }
+
+ private:
+  static constexpr std::array is_number = {true, false, false, false, true, true, false};
+
+  std::vector<std::pair<Cells, std::vector<std::string>>> rows_;
+  std::array<std::size_t, is_number.size()> widths_{};
+};
+
+std::string steps_text(const driver::FoldedReport& folded) {
+  Table table;
+  table.add({"runs", "kind", "kernel", "output", "time", "share", "beat"});
+  for (const driver::ReportRow& row : folded.rows) {
+    const StepReport& step = *row.step;
+    const bool timed = row.chosen != nullptr;
+    std::vector<std::string> notes = {where(row.from), step.reason};
+    std::erase(notes, "");
+    std::erase(notes, step.name);
+    if (step.name.size() > longest_name && !step.region) {
+      notes.insert(notes.begin(), step.name);
+    }
+    table.add(
+        {std::to_string(row.count), step.kind,
+         step.name.size() > longest_name ? fmt::format("{:.{}}...", step.name, longest_name - 3)
+                                         : step.name,
+         step.outputs.size() > 1
+             ? fmt::format("{} +{}", step.outputs.front(), step.outputs.size() - 1)
+             : joined(step.outputs),
+         timed ? driver::time_text(*row.chosen) : "",
+         timed ? fmt::format("{:.0f}%", 100 * row.share) : "", beaten(row)},
+        std::move(notes));
+  }
+  return table.text();
+}
+
+}  // namespace
+
+std::string Report::to_text() const {
+  const driver::FoldedReport folded = driver::fold(*this);
+  std::string text = driver::summary_text(*this, folded) + '\n';
+  if (!steps.empty()) {
+    text += '\n' + steps_text(folded);
+  }
+  if (!folded.refusals.empty()) {
+    text += "\nNot fused:\n";
+  }
+  for (const auto& [refusal, count] : folded.refusals) {
+    text += fmt::format("{:>4}  {}\n", count, printable(refusal.reason));
+    if (const std::string place = where(refusal.from); !place.empty()) {
+      text += fmt::format("        {}\n", printable(place));
+    }
+  }
+  return text;
+}
+
+}  // namespace rabbet

@@ -1,0 +1,73 @@
+#include "runtime/arena.h"
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+namespace rabbet::runtime {
+namespace {
+
+constexpr std::int64_t unplaced = -1;
+
+std::int64_t padded_bytes(const Lifetime& lifetime) {
+  return (lifetime.bytes + arena_alignment - 1) / arena_alignment * arena_alignment;
+}
+
+template <class Key>
+std::vector<int> order_by(std::span<const Lifetime> lifetimes, Key key) {
+  std::vector<int> order(lifetimes.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, {}, [&](int block) { return std::pair(key(lifetimes[block]), block); });
+  return order;
+}
+
+// For each block, those that are in use at the same time.
+std::vector<std::vector<int>> contemporaries(std::span<const Lifetime> lifetimes) {
+  std::vector<std::vector<int>> others(lifetimes.size());
+  std::vector<int> live;
+  for (const int block : order_by(lifetimes, [](const Lifetime& a) { return a.first_step; })) {
+    if (lifetimes[block].bytes == 0) {
+      continue;
+    }
+    std::erase_if(
+        live, [&](int other) { return lifetimes[other].last_step < lifetimes[block].first_step; });
+    for (const int other : live) {
+      others[other].push_back(block);
+    }
+    others[block] = live;
+    live.push_back(block);
+  }
+  return others;
+}
+
+}  // namespace
+
+// The largest blocks go first, each into the lowest gap that its contemporaries leave.
+Arena plan_arena(std::span<const Lifetime> lifetimes) {
+  const std::vector<std::vector<int>> others = contemporaries(lifetimes);
+  Arena arena{.offsets = std::vector<std::int64_t>(lifetimes.size(), unplaced)};
+  std::vector<std::pair<std::int64_t, std::int64_t>> taken;
+  for (const int block : order_by(lifetimes, [](const Lifetime& a) { return -a.bytes; })) {
+    taken.clear();
+    for (const int other : others[block]) {
+      if (const std::int64_t begin = arena.offsets[other]; begin != unplaced) {
+        taken.emplace_back(begin, begin + padded_bytes(lifetimes[other]));
+      }
+    }
+    std::ranges::sort(taken);
+
+    const std::int64_t bytes = padded_bytes(lifetimes[block]);
+    std::int64_t offset = 0;
+    for (const auto& [begin, end] : taken) {
+      if (offset + bytes <= begin) {
+        break;
+      }
+      offset = std::max(offset, end);
+    }
+    arena.offsets[block] = offset;
+    arena.bytes = std::max(arena.bytes, offset + bytes);
+  }
+  return arena;
+}
+
+}  // namespace rabbet::runtime

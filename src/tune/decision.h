@@ -1,0 +1,24 @@
+// How one region is to run.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "rabbet/report.h"
+#include "target/choice.h"
+
+namespace rabbet::tune {
+
+// It serves every equal region, so its origins are the numbers of the region's own nodes.
+struct Decision {
+  target::Choice choice;
+  // For each step of the choice. Launches are null if the target has no device.
+  std::vector<std::shared_ptr<const runtime::Launch>> launches;
+  std::vector<std::vector<target::Source>> sources;
+
+  std::vector<ChoiceReport> choices;
+  std::vector<fusion::Refusal> refusals;
+  bool provisional = false;  // taken by estimate only because a stream was being captured
+};
+
+}  // namespace rabbet::tune

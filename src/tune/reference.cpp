@@ -1,0 +1,241 @@
+#include "tune/reference.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "support/fail.h"
+#include "support/overloaded.h"
+#include "tune/intervals.h"
+
+namespace rabbet::tune {
+namespace {
+
+using ir::ValueId;
+
+// Kernels may approximate a function to the precision of the narrowest type that they work in.
+double function_error_of(const ir::Graph& region) {
+  double error = 0;
+  for (ValueId value = 0; value < region.value_count(); ++value) {
+    const DType dtype = region.dtype(value);
+    const double roundoff = unit_roundoff(dtype);
+    error =
+        std::max(error, byte_size(dtype) > 2 ? 64 * roundoff
+                                             : std::min(roundoff, unit_roundoff(DType::bf16)) / 2);
+  }
+  return error;
+}
+
+// How far two right kernels may differ in a product's result, relative to its typical size.
+double product_error(DType operands, std::int64_t depth, bool allow_tf32) {
+  // Matrix units truncate as they accumulate, so the error grows with the depth, not with its root.
+  const double summing = unit_roundoff(compute_type(operands)) * static_cast<double>(256 + depth);
+  if (operands == DType::f32 && allow_tf32) {
+    return summing + 16 * unit_roundoff(DType::f16);
+  }
+  // A library that splits the depth may round the partial sums to 16 bits.
+  return summing + 4 * unit_roundoff(operands);
+}
+
+// Whether a 16-bit constant is the same rounded or not.
+bool fits_sixteen_bits(double value) {
+  int exponent = 0;
+  const double digits = std::ldexp(std::frexp(value, &exponent), 8);
+  return digits == std::trunc(digits) && std::abs(exponent) < 14;
+}
+
+class ReferenceWriter {
+ public:
+  ReferenceWriter(const ir::Graph& region, bool allow_tf32)
+      : region_(region), allow_tf32_(allow_tf32), intervals_(write_, function_error_of(region)) {}
+
+  ir::Graph write() && {
+    for (const ir::Node& node : region_.nodes()) {
+      if (node.as<ir::Contract>()) {
+        for (std::size_t member = 0; member < node.results.size(); ++member) {
+          bounds_.push_back(product(node, member));
+        }
+      } else {
+        bounds_.push_back(bounds_of(node));
+      }
+    }
+    for (const ValueId output : region_.outputs) {
+      const ir::Node& store = region_.producer(output);
+      const Interval value = bounds_[store.operands.front()];
+      for (const ValueId end : {value.low, value.high}) {
+        graph_.outputs.push_back(
+            graph_.add_value(store.operation, {write_.cast(end, region_.dtype(output))}));
+      }
+    }
+    return std::move(graph_);
+  }
+
+ private:
+  Interval bounds_of(const ir::Node& node) {
+    return std::visit(
+        Overloaded{
+            [&](const ir::Constant& constant) { return bounds_of(constant); },
+            [&](const ir::Map& map) { return intervals_.apply(map, widened_operands(node)); },
+            [&](const ir::Concat& concat) { return at_both_ends(concat, widened_operands(node)); },
+            [&](const ir::Reduce& reduce) { return reduction(node, reduce); },
+            [&](const ir::Gather&) { return gather(node); },
+            // Inputs, iotas, views and stores only say where values are.
+            [&](const auto& other) { return at_both_ends(other, operands(node)); }},
+        node.operation);
+  }
+
+  Interval bounds_of(const ir::Constant& constant) {
+    const ValueId value =
+        graph_.add_value(ir::Constant{compute_type(constant.dtype), constant.value}, {});
+    const double* real = std::get_if<double>(&constant.value);
+    return real == nullptr || fits_sixteen_bits(*real)
+               ? Interval{value, value}
+               : intervals_.maybe_rounded({value, value}, constant.dtype);
+  }
+
+  std::vector<Interval> operands(const ir::Node& node) const {
+    std::vector<Interval> intervals;
+    for (const ValueId operand : node.operands) {
+      intervals.push_back(bounds_[operand]);
+    }
+    return intervals;
+  }
+
+  // Only what is read straight from an input is still narrow, and that is exact.
+  std::vector<Interval> widened_operands(const ir::Node& node) {
+    std::vector<Interval> intervals = operands(node);
+    for (Interval& interval : intervals) {
+      if (interval.exact()) {
+        interval.low = interval.high = write_.widened(interval.low);
+      }
+    }
+    return intervals;
+  }
+
+  // For an operation whose result never falls when an operand rises.
+  Interval at_both_ends(const ir::Operation& operation, const std::vector<Interval>& intervals) {
+    std::vector<ValueId> lows;
+    std::vector<ValueId> highs;
+    for (const Interval& interval : intervals) {
+      lows.push_back(interval.low);
+      highs.push_back(interval.high);
+    }
+    const ValueId low = graph_.add_value(operation, lows);
+    return {low, lows == highs ? low : graph_.add_value(operation, highs)};
+  }
+
+  Interval gather(const ir::Node& node) {
+    std::vector<Interval> intervals = operands(node);
+    std::vector<ValueId> conditions;
+    for (Interval& index : std::span(intervals).subspan(1)) {
+      if (!index.exact()) {
+        conditions.push_back(intervals_.is_certain(index));
+        index.high = index.low;
+      }
+    }
+    Interval result = at_both_ends(node.operation, intervals);
+    for (const ValueId certain : conditions) {
+      result = intervals_.known_where(certain,
+                                      {write_.widened(result.low), write_.widened(result.high)});
+    }
+    return result;
+  }
+
+  bool is_read_in_place(ValueId value) const {
+    const ir::Node& node = region_.producer(value);
+    return node.as<ir::View>() ? is_read_in_place(node.operands.front())
+                               : node.as<ir::Input>() != nullptr;
+  }
+
+  Interval product(const ir::Node& node, std::size_t member) {
+    const ValueId left = node.operands.front();
+    const ValueId right = node.operands[member + 1];
+    const DType dtype = region_.dtype(left);
+    const ValueId result = graph_.add_value(
+        ir::Contract{{compute_type(dtype)}},
+        {write_.cast(bounds_[left].low, dtype), write_.cast(bounds_[right].low, dtype)});
+
+    const double error = product_error(dtype, region_.shape(left).back().value(), allow_tf32_);
+    Interval interval = intervals_.loosened({result, result}, error, error);
+    if (!is_read_in_place(left) || !is_read_in_place(right)) {
+      // The results' typical size is not known to be 1, nor the operands to be exact.
+      const ValueId largest = graph_.add_value(ir::Reduce{ReduceKind::max, {0, 1, 2}},
+                                               {write_.map(MapOp::abs, {result})});
+      const ValueId radius = write_.map(MapOp::mul, {largest, write_.constant(largest, 4 * error)});
+      interval = intervals_.loosened_by(interval, write_.expand(radius, graph_.shape(result)));
+    }
+    const DType stored = region_.dtype(node.results[member]);
+    const ValueId low = write_.cast(interval.low, compute_type(stored));
+    return intervals_.maybe_rounded({low, write_.cast(interval.high, compute_type(stored))},
+                                    stored);
+  }
+
+  Interval reduction(const ir::Node& node, const ir::Reduce& reduce) {
+    expect(reduce.block == 0, "a region's reductions are whole");
+    const Interval terms = widened_operands(node).front();
+    if (gives_index(reduce.kind)) {
+      return terms.exact() ? at_both_ends(reduce, {terms}) : winners(reduce, terms);
+    }
+    const DType dtype = region_.dtype(node.results.front());
+    if (reduce.kind == ReduceKind::max || reduce.kind == ReduceKind::min) {
+      return at_both_ends(reduce, {terms});
+    }
+
+    // Another order of the operations is as if each term were a little off.
+    double count = 1;
+    for (const int axis : reduce.axes) {
+      count *= static_cast<double>(region_.shape(node.operands.front())[axis].value());
+    }
+    // In steps, so that neighbouring sizes share a kernel.
+    const double root = std::exp2(std::ceil(std::log2(count) / 4) * 2);
+    const Interval loose =
+        intervals_.loosened(terms, unit_roundoff(compute_type(dtype)) * (16 + 8 * root));
+    const bool increases = reduce.kind == ReduceKind::sum || loose.exact();
+    return intervals_.maybe_rounded(
+        increases ? at_both_ends(reduce, {loose}) : product_of_terms(reduce, loose), dtype);
+  }
+
+  // No product of terms from these intervals is further from another than twice the distance
+  // between the least and the greatest magnitude.
+  Interval product_of_terms(const ir::Reduce& reduce, Interval terms) {
+    const ValueId one_product = graph_.add_value(reduce, {terms.low});
+    const Interval magnitude = at_both_ends(reduce, {intervals_.magnitude(terms)});
+    const ValueId distance = write_.map(MapOp::sub, {magnitude.high, magnitude.low});
+    const ValueId radius = write_.map(MapOp::add, {distance, distance});
+    // What underflows on the way depends on the order.
+    return intervals_.loosened(intervals_.loosened_by({one_product, one_product}, radius), 0,
+                               1e-20);
+  }
+
+  // The first and the last position whose term could be the largest, or the smallest.
+  Interval winners(const ir::Reduce& reduce, Interval terms) {
+    const bool largest = reduce.kind == ReduceKind::argmax;
+    const Shape shape = graph_.shape(terms.low);
+    const ValueId assured = write_.expand(
+        graph_.add_value(ir::Reduce{largest ? ReduceKind::max : ReduceKind::min, reduce.axes},
+                         {largest ? terms.low : terms.high}),
+        shape);
+    const ValueId loses = largest ? write_.map(MapOp::lt, {terms.high, assured})
+                                  : write_.map(MapOp::lt, {assured, terms.low});
+    const ValueId position = write_.position(shape, reduce.axes);
+    const auto outermost = [&](ReduceKind kind, double for_losers) {
+      const ValueId marked = write_.select(loses, write_.constant(position, for_losers), position);
+      return graph_.add_value(ir::Reduce{kind, reduce.axes}, {marked});
+    };
+    return {outermost(ReduceKind::min, 0x1p62), outermost(ReduceKind::max, 0)};
+  }
+
+  const ir::Graph& region_;
+  bool allow_tf32_;
+  ir::Graph graph_;
+  GraphWriter write_{graph_};
+  Intervals intervals_;
+  std::vector<Interval> bounds_;  // for each value of the region
+};
+
+}  // namespace
+
+ir::Graph reference_graph(const ir::Graph& region, bool allow_tf32) {
+  return ReferenceWriter(region, allow_tf32).write();
+}
+
+}  // namespace rabbet::tune

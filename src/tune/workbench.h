@@ -1,0 +1,55 @@
+// A target, with all that has been built and learnt for it in this process.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <unordered_map>
+
+#include "rabbet/cache.h"
+#include "support/recent_map.h"
+#include "target/target.h"
+#include "tune/decision.h"
+
+namespace rabbet::tune {
+
+std::filesystem::path kernel_folder(const std::filesystem::path& cache_folder);
+std::filesystem::path tuning_folder(const std::filesystem::path& cache_folder);
+
+// Safe to share between threads. No lock is held while compiling or calling the host.
+class Workbench {
+ public:
+  // `name` is the target's folder under kernels/.
+  Workbench(std::string name, target::TargetOptions options, std::unique_ptr<target::Target> target,
+            std::filesystem::path cache_folder);
+
+  const target::Target& target() const { return *target_; }
+  const target::TargetOptions& options() const { return options_; }
+  const std::filesystem::path& cache_folder() const { return cache_folder_; }
+
+  // Covers all that a timing depends on besides the region. Needs a device.
+  const std::string& tuning_identity();
+
+  // Binaries are never dropped, since a captured graph may launch one long after its plan is gone.
+  std::shared_ptr<target::Binary> find_binary(const std::string& key);
+  void keep_binary(const std::string& key, std::shared_ptr<target::Binary> binary);
+
+  RecentMap<Decision>& decisions() { return decisions_; }
+  // Stands in front of the store, and in for it if it cannot be written.
+  RecentMap<cache::Tuning>& tunings() { return tunings_; }
+
+ private:
+  std::string name_;
+  target::TargetOptions options_;
+  std::unique_ptr<target::Target> target_;
+  std::filesystem::path cache_folder_;
+
+  std::mutex mutex_;
+  std::string tuning_identity_;
+  std::unordered_map<std::string, std::shared_ptr<target::Binary>> binaries_;
+  RecentMap<Decision> decisions_;
+  RecentMap<cache::Tuning> tunings_;
+};
+
+}  // namespace rabbet::tune
