@@ -1,0 +1,31 @@
+// Runs a plan's kernels by their definition in ir/kernel.h, with no target, so that the planner can
+// be tested on thousands of graphs without compiling anything.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "fusion/split.h"
+#include "interpreter/interpreter.h"
+
+namespace rabbet::fusion {
+
+struct Planned {
+  ir::Graph graph;  // after the passes
+  Schedule schedule;
+
+  std::vector<const RegionStep*> regions() const;
+  // Of all regions, in order. A rule's block is left out where it does not apply.
+  std::vector<ir::Kernel> kernels(const SplitRule& rule = {}) const;
+};
+
+Planned plan(const ir::Graph& graph);
+Planned plan(std::string_view text);
+
+// Empty if the plan gives the interpreter's outputs and updates under every kind of split. It also
+// fails on an access out of bounds, a read of what was never written and a race within a kernel.
+std::string disagreement(const ir::Graph& graph, const std::vector<interpreter::Tensor>& inputs);
+std::string disagreement(const ir::Graph& graph);
+
+}  // namespace rabbet::fusion
