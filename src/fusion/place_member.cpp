@@ -20,6 +20,12 @@ ir::Coordinates reshaped(const ir::Coordinates& at, const Shape& from, const Sha
   return ir::operand_coordinates({ir::Reshape{from}}, to, at);
 }
 
+// Whether a node's result has one element for each element of this operand.
+bool keeps_elements_of(const ir::Node& node, std::size_t operand) {
+  return node.as<ir::Map>() != nullptr || node.as<ir::Store>() != nullptr ||
+         is_rearrangement(node) || (node.as<ir::Gather>() != nullptr && operand > 0);
+}
+
 // Follows the known values forwards to one that is computed from them.
 class Tracer {
  public:
@@ -63,22 +69,19 @@ class Tracer {
     const ir::Node& node = graph_.producer(value);
     const Shape& shape = graph_.shape(value);
     Trace best;
-    for (const ir::ValueId operand : node.operands) {
-      const Trace& candidate = trace(operand);
-      if (candidate.fit < best.fit || (!best.last_full && candidate.last_full)) {
+    for (std::size_t i = 0; i < node.operands.size(); ++i) {
+      const Trace& candidate = trace(node.operands[i]);
+      const Fit fit = keeps_elements_of(node, i) ? candidate.fit : Fit::none;
+      if (fit < best.fit || (!best.last_full && candidate.last_full)) {
         best = candidate;
+        best.fit = fit;
       }
     }
     if (best.fit != Fit::none && node.as_view<ir::Reshape>() != nullptr) {
       best.at = reshaped(best.at, graph_.shape(node.operands[0]), shape);
-    } else if (const auto* permute = node.as_view<ir::Permute>();
-               permute && best.fit != Fit::none) {
-      const ir::Coordinates before = best.at;
-      for (std::size_t axis = 0; axis < before.size(); ++axis) {
-        best.at[axis] = before[permute->axes[axis]];
-      }
-    } else if (node.as<ir::Map>() == nullptr && node.as<ir::Store>() == nullptr) {
-      best.fit = Fit::none;
+    } else if (best.fit != Fit::none && node.as_view<ir::Permute>() != nullptr) {
+      const ir::Permute inverse{ir::inverse_permutation(node.as_view<ir::Permute>()->axes)};
+      best.at = ir::operand_coordinates({inverse}, shape, best.at);
     }
     if (best.fit == Fit::none && best.last_full &&
         element_count(best.last_full->first) == element_count(shape)) {

@@ -212,8 +212,7 @@ TEST(Chains, InBlocksTheProductIsNeverStored) {
   };
   for (const auto& chain : chains) {
     const std::vector<ir::Kernel> kernels = plan_checked(chain).kernels({.block = 20});
-    ASSERT_EQ(kernels.size(), 2) << kernels[0].name << " " << kernels[1].name << " "
-                                 << kernels.back().name;
+    ASSERT_EQ(kernels.size(), 2);
     EXPECT_EQ(kernels[0].parts[0].program.grouping->size, 20);
     for (const ir::KernelBuffer& buffer : kernels[1].buffers) {
       EXPECT_LE(buffer.elements, 48 * 96 / 10);
