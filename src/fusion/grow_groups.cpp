@@ -129,7 +129,8 @@ class Grower {
     });
   }
 
-  // The readers of members; for a loop also whoever computes or reads what it goes over.
+  // The readers of members; for a loop also whoever computes or reads what it goes over, and the
+  // reductions whose results it needs.
   std::set<int> candidate_ranks(const Group& group) const {
     std::set<int> ranks;
     const std::vector<int> members = group.tasks();
@@ -141,6 +142,13 @@ class Grower {
     }
     if (group.has_product()) {
       return ranks;
+    }
+    for (const Member& member : group.parts.front().members) {
+      for (const int read : tasks_.tasks[member.task].reads) {
+        if (member.per_group && tasks_.computes<ir::Reduce>(read) != nullptr) {
+          offer(read);
+        }
+      }
     }
     for (const auto& [value, at] : known_values(tasks_, group.parts.front())) {
       if (!tasks_.is_provided(value)) {

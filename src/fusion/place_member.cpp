@@ -248,6 +248,16 @@ std::optional<Refused> place_member(const TaskGraph& tasks, GroupPart& part, int
   const Tracer::Trace& trace =
       tracer.trace(walked_value(tasks, task), kind == Task::Kind::compute && !reduces);
   const bool per_group = trace.fit == Tracer::Fit::per_group;
+  if (trace.fit == Tracer::Fit::none && reduces) {
+    // It reads nothing that the part does, but may reduce the same groups of another tensor.
+    const Shape& shape = tasks.graph->shape(walked_value(tasks, task));
+    for (const Member& member : part.members) {
+      if (tasks.computes<ir::Reduce>(member.task) != nullptr &&
+          tasks.graph->shape(walked_value(tasks, member.task)) == shape) {
+        return add_member(tasks, part, {task, member.at});
+      }
+    }
+  }
   if (trace.fit == Tracer::Fit::none || (per_group && (reduces || kind == Task::Kind::scatter))) {
     return refuse("it does not go over the same elements");
   }
