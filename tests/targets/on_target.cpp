@@ -1,0 +1,173 @@
+#include "targets/on_target.h"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "interpreter/interpreter.h"
+#include "interpreter/scalars.h"
+#include "passes/pipeline.h"
+#include "passes/specialize.h"
+#include "rabbet/error.h"
+#include "runtime/kernel_cache.h"
+#include "targets/cpu/cpu_target.h"
+#include "targets/cuda/cuda_target.h"
+#include "targets/schedule_runner.h"
+
+namespace rabbet::test {
+namespace {
+
+constexpr std::uint64_t seed = 1;
+
+// More than most machines that run the tests have, and not a power of two.
+constexpr int cpu_threads = 3;
+
+struct Precision {
+  int fraction_bits, least_exponent;
+};
+
+Precision precision_of(DType dtype) {
+  switch (dtype) {
+    case DType::f8e4m3:
+      return {3, -6};
+    case DType::f8e5m2:
+      return {2, -14};
+    case DType::f16:
+      return {10, -14};
+    case DType::bf16:
+      return {7, -126};
+    case DType::f32:
+      return {23, -126};
+    default:
+      return {52, -1022};
+  }
+}
+
+double last_place(DType dtype, double value) {
+  const auto [fraction_bits, least_exponent] = precision_of(dtype);
+  return std::ldexp(1.0, std::max(std::ilogb(value), least_exponent) - fraction_bits);
+}
+
+// The error allowed before an output's own rounding, as a share of its largest value. Only a run
+// that stores intermediates rounds them to 16 bits.
+double working_error(const ir::Graph& graph, bool stores_intermediates) {
+  double error = 0;
+  for (ir::ValueId value = 0; value < graph.value_count(); ++value) {
+    const DType dtype = graph.dtype(value);
+    if (is_float(dtype)) {
+      error = std::max(error, 32 * last_place(compute_type(dtype), 1));
+    }
+    if (stores_intermediates && (dtype == DType::f16 || dtype == DType::bf16)) {
+      error = std::max(error, 2 * last_place(dtype, 1));
+    }
+  }
+  return error;
+}
+
+double largest_finite(const Tensor& tensor) {
+  double largest = 0;
+  for (const double value : tensor.floats) {
+    largest = std::isfinite(value) ? std::max(largest, std::abs(value)) : largest;
+  }
+  return largest;
+}
+
+// Empty if they agree.
+std::string differences(const Tensor& actual, const Tensor& expected, double ulps, double share) {
+  if (actual.dtype != expected.dtype || actual.shape != expected.shape) {
+    return "the dtype or the shape differs";
+  }
+  const double slack = share * largest_finite(expected);
+  const auto agrees = [&](std::int64_t i) {
+    if (!is_float(actual.dtype)) {
+      return actual.integers[i] == expected.integers[i];
+    }
+    const double got = actual.floats[i];
+    const double wanted = expected.floats[i];
+    return got == interpreter::round_to(actual.dtype, wanted) ||
+           (std::isnan(got) && std::isnan(wanted)) ||
+           (std::isfinite(wanted) &&
+            std::abs(got - wanted) <= slack + ulps * last_place(actual.dtype, wanted));
+  };
+  std::int64_t wrong = 0;
+  std::string examples;
+  for (std::int64_t i = 0; i < actual.count(); ++i) {
+    if (!agrees(i) && ++wrong <= 4) {
+      const std::int64_t columns = actual.shape.empty() ? 1 : actual.shape.back();
+      examples += fmt::format("; row {}, column {} is {}, not {}", i / columns, i % columns,
+                              actual.as_double(i), expected.as_double(i));
+    }
+  }
+  return wrong == 0 ? "" : fmt::format("{} of {} are wrong{}", wrong, actual.count(), examples);
+}
+
+bool same_bits(const Tensor& a, const Tensor& b) {
+  return differences(a, b, 0, 0).empty();
+}
+
+// Kernels are found by their content, so runs of the suite can share them.
+runtime::KernelCache shared_cache() {
+  return runtime::KernelCache(
+      fmt::format("{}/rabbet-test-kernels-{}", testing::TempDir(), geteuid()));
+}
+
+}  // namespace
+
+Tensors random_inputs(const Graph& graph, std::int64_t integer_limit) {
+  return interpreter::random_inputs(graph.ir(), seed, integer_limit);
+}
+
+Tensors exact_inputs(const Graph& graph, std::int64_t integer_limit) {
+  Tensors inputs = random_inputs(graph, integer_limit);
+  for (Tensor& input : inputs) {
+    for (double& value : input.floats) {
+      value = std::round(value);
+    }
+  }
+  return inputs;
+}
+
+void OnTarget::SetUp() {
+  try {
+    const std::string architecture = GetParam().size() > 4 ? GetParam().substr(4) : "";
+    target_ = on_cpu() ? cpu::make_target({.architecture = architecture, .threads = cpu_threads})
+                       : cuda::make_target({});
+  } catch (const Error& error) {
+    GTEST_SKIP() << error.what();
+  }
+}
+
+int OnTarget::check(const Graph& graph, Check check) const {
+  const Tensors inputs = check.inputs.empty() ? random_inputs(graph) : std::move(check.inputs);
+  Tensors expected;
+  if (check.fault == ir::Fault::none) {
+    interpreter::Results results = interpreter::interpret(graph.ir(), inputs);
+    expected = std::move(results.outputs);
+    expected.insert(expected.end(), results.inputs.begin(), results.inputs.end());
+  }
+
+  runtime::KernelCache cache = shared_cache();
+  const ir::Graph lowered =
+      passes::run_pipeline(passes::specialize(graph.ir(), graph.example_sizes()));
+  const ScheduleRunner runner(lowered, *target_, cache, cpu_threads);
+  for (int variant = 0; variant < runner.variants(); ++variant) {
+    SCOPED_TRACE(runner.name(variant));
+    const RunResult first = runner.run(variant, inputs, 0xff);
+    EXPECT_EQ(first.fault, check.fault);
+    EXPECT_TRUE(first.guards_intact) << "it wrote outside its buffers";
+    const RunResult second = runner.run(variant, inputs, 0);
+    const double share =
+        check.ulps ? 0 : working_error(graph.ir(), runner.stores_intermediates(variant));
+    for (std::size_t i = 0; i < expected.size(); ++i) {
+      SCOPED_TRACE(fmt::format("tensor {} (outputs, then inputs)", i));
+      EXPECT_EQ(differences(first.tensors[i], expected[i], check.ulps.value_or(1), share), "");
+      EXPECT_TRUE(same_bits(first.tensors[i], second.tensors[i])) << "two runs differ";
+    }
+  }
+  return runner.fewest_own_kernels();
+}
+
+}  // namespace rabbet::test
