@@ -1,0 +1,148 @@
+#include "random/checker.h"
+
+#include <algorithm>
+#include <map>
+
+#include "driver/assemble.h"
+#include "driver/registry.h"
+#include "passes/pipeline.h"
+#include "random/expectation.h"
+#include "random/guarded_run.h"
+#include "random/input_data.h"
+#include "support/fail.h"
+#include "target/choice.h"
+#include "tune/compilation.h"
+
+namespace rabbet::random {
+namespace {
+
+// One way to run a region, on its way from a choice to launches.
+struct Way {
+  std::shared_ptr<tune::Decision> decision = std::make_shared<tune::Decision>();
+  std::vector<target::Generated> generated;
+};
+
+// With a limit, `turn` decides which of a family's choices are taken, so that all come up in time.
+std::vector<Way> ways_to_run(const fusion::Region& region, const target::Target& target,
+                             int per_family, std::size_t turn) {
+  std::map<std::string, std::vector<target::Choice>> families;
+  for (target::Choice& choice : target::list_choices(region, target).choices) {
+    if (choice.rejected.empty()) {
+      families[choice.family].push_back(std::move(choice));
+    }
+  }
+  std::vector<Way> ways;
+  for (auto& [name, choices] : families) {
+    const std::size_t count =
+        per_family > 0 ? std::min<std::size_t>(per_family, choices.size()) : choices.size();
+    for (std::size_t i = 0; i < count; ++i) {
+      Way& way = ways.emplace_back();
+      way.decision->choice = std::move(choices[(turn + i) % choices.size()]);
+      for (const target::ChoiceStep& step : way.decision->choice.steps) {
+        way.generated.push_back(step.candidate.generate());
+      }
+    }
+  }
+  return ways;
+}
+
+void compile_all(const std::vector<std::vector<Way>>& regions, tune::Compilation& compilation) {
+  std::vector<target::Source> sources;
+  for (const std::vector<Way>& ways : regions) {
+    for (const Way& way : ways) {
+      for (const target::Generated& generated : way.generated) {
+        sources.insert(sources.end(), generated.sources.begin(), generated.sources.end());
+      }
+    }
+  }
+  const std::vector<tune::Compiled> binaries = compilation.compile(sources);
+  for (std::size_t i = 0; i < sources.size(); ++i) {
+    if (!binaries[i]) {
+      fail("{} does not compile: {}", sources[i].entry, binaries[i].refusal().reason);
+    }
+  }
+}
+
+void bind(const Way& way, tune::Compilation& compilation) {
+  way.decision->launches.clear();
+  for (const target::Generated& generated : way.generated) {
+    std::vector<std::shared_ptr<target::Binary>> binaries;
+    for (const tune::Compiled& binary : compilation.compile(generated.sources)) {
+      binaries.push_back(*binary);
+    }
+    way.decision->launches.push_back(generated.bind(binaries));
+  }
+}
+
+// Round r runs the whole program, with each region's r-th way, counted round and round.
+void run_rounds(const ir::Graph& source, const ir::Graph& graph, const fusion::Schedule& schedule,
+                const std::vector<std::vector<Way>>& regions, tune::Compilation& compilation) {
+  const std::vector<interpreter::Tensor> inputs = input_data(source);
+  const Expectation expectation(source, inputs);
+  const std::shared_ptr<void> active = compilation.device()->activate();
+  std::size_t rounds = 1;
+  for (const std::vector<Way>& ways : regions) {
+    rounds = std::max(rounds, ways.size());
+  }
+  for (std::size_t round = 0; round < rounds; ++round) {
+    driver::Solution solution{graph, schedule};
+    std::string names;
+    for (const std::vector<Way>& ways : regions) {
+      const Way& way = ways[round % ways.size()];
+      bind(way, compilation);
+      solution.decision_of_step.push_back(static_cast<int>(solution.decisions.size()));
+      solution.decisions.push_back(way.decision);
+      names += (names.empty() ? "" : ", ") + way.decision->choice.name;
+    }
+    runtime::PlanParts parts = driver::assemble(solution);
+    parts.device = compilation.device();
+    parts.report.steps.resize(parts.steps.size());
+    const runtime::Plan plan(std::move(parts));
+    try {
+      expectation.check(run_guarded(plan, source, inputs, *compilation.device()));
+    } catch (const Error& error) {
+      fail("with {}: {}", names, error.what());
+    }
+  }
+}
+
+}  // namespace
+
+Checker::Checker(CheckOptions options)
+    : options_(std::move(options)),
+      workbench_(driver::workbench_for({.target = options_.target}, 0)) {}
+
+Verdict Checker::check(const ir::Graph& graph) const {
+  Verdict verdict;
+  try {
+    check_choices(graph, verdict);
+  } catch (const std::exception& error) {
+    verdict.failure = error.what();
+  }
+  return verdict;
+}
+
+void Checker::check_choices(const ir::Graph& source, Verdict& verdict) const {
+  const ir::Graph graph = passes::run_pipeline(source);
+  const fusion::Schedule schedule = fusion::form_regions(graph);
+  std::vector<std::vector<Way>> regions;
+  for (const auto& step : schedule.steps) {
+    regions.push_back(ways_to_run(std::get<fusion::RegionStep>(step).region, workbench_->target(),
+                                  options_.per_family, source.node_count()));
+    for (const Way& way : regions.back()) {
+      ++verdict.choices;
+      verdict.has_template_step |= way.decision->choice.kind == target::StepKind::own_product;
+    }
+  }
+
+  const Host host;
+  tune::Compilation compilation(workbench_, host);
+  if (options_.depth >= Depth::compile) {
+    compile_all(regions, compilation);
+  }
+  if (options_.depth == Depth::run) {
+    run_rounds(source, graph, schedule, regions, compilation);
+  }
+}
+
+}  // namespace rabbet::random

@@ -1,0 +1,21 @@
+// The values that random programs run on.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+#include "interpreter/tensor.h"
+#include "ir/graph.h"
+
+namespace rabbet::random {
+
+inline constexpr int largest_input = 2;
+inline constexpr std::string_view wild_prefix = "wild";
+
+// Floats are integers up to `largest_input` in magnitude, with a few NaN and infinities where the
+// input's name starts with `wild_prefix`. Integers are not negative. An input's values follow from
+// its name, so a program's text is all that it takes to run it again.
+std::vector<interpreter::Tensor> input_data(const ir::Graph& graph);
+
+}  // namespace rabbet::random
