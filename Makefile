@@ -24,6 +24,7 @@ export CMAKE_CXX_COMPILER_LAUNCHER ?= ccache
 export CCACHE_BASEDIR := $(CURDIR)
 export CCACHE_NOHASHDIR := true
 export CMAKE_BUILD_PARALLEL_LEVEL ?= $(shell nproc)
+export PIP_ROOT_USER_ACTION := ignore
 
 setup: environment
 	$(PYTHON) -m pip install --quiet --no-build-isolation \

@@ -19,36 +19,55 @@ using Siblings = std::vector<Sibling>;
 // where each member depends on the last, as the steps of a recurrent network do.
 constexpr std::size_t groups_tried = 4;
 
-// Node n is unit 2n + 1, and the reading of its operands is unit 2n. So even when one product
-// reads another directly, the path between them leaves their units.
-int unit_of(NodeId node) {
-  return 2 * node + 1;
-}
+constexpr int no_unit = -1;
 
-ir::Dependencies dependencies_of(const ir::Graph& graph) {
+// The graph with only its products and the nodes where paths from them meet.
+struct Units {
+  std::vector<int> of_node;  // the node's own, or the only one that it depends on, if any
+  std::vector<std::vector<int>> predecessors;
+
+  int add(const std::vector<int>& after) {
+    predecessors.push_back(after);
+    return static_cast<int>(predecessors.size()) - 1;
+  }
+};
+
+Units units_of(const ir::Graph& graph) {
   const std::vector<NodeId> fixed = fixed_predecessors(graph);
-  std::vector<std::vector<int>> predecessors(2 * fixed.size());
+  Units units;
+  std::vector<int> after;
+  const auto follow = [&](NodeId id) {
+    const int unit = id == no_node ? no_unit : units.of_node[id];
+    if (unit != no_unit && (after.empty() || after.back() != unit)) {
+      after.push_back(unit);
+    }
+  };
   for (NodeId id = 0; id < graph.node_count(); ++id) {
-    const ir::Node& node = graph.node(id);
-    int reader = unit_of(id);
-    if (node.as<ir::Contract>()) {
-      predecessors[reader].push_back(reader - 1);
-      --reader;
+    after.clear();
+    follow(fixed[id]);
+    for (ValueId operand : graph.node(id).operands) {
+      follow(graph.producer_id(operand));
     }
-    for (ValueId operand : node.operands) {
-      predecessors[reader].push_back(unit_of(graph.producer_id(operand)));
-    }
-    if (fixed[id] != no_node && node.as<ir::Call>()) {
-      predecessors[reader].push_back(unit_of(fixed[id]));
+    if (graph.node(id).as<ir::Contract>()) {
+      // The reading of its operands is a unit too. So even when one product reads another
+      // directly, the path between them leaves their units.
+      units.of_node.push_back(units.add({units.add(after)}));
+    } else if (after.size() > 1) {
+      units.of_node.push_back(units.add(after));
+    } else {
+      units.of_node.push_back(after.empty() ? no_unit : after.front());
     }
   }
-  return ir::Dependencies(predecessors);
+  return units;
 }
 
 class Grouper {
  public:
   Grouper(const ir::Graph& graph, int limit)
-      : dependencies_(dependencies_of(graph)), limit_(limit), grouped_(graph.node_count()) {}
+      : units_(units_of(graph)),
+        dependencies_(units_.predecessors),
+        limit_(limit),
+        grouped_(graph.node_count()) {}
 
   // Groups of two or more, from the members that are in no earlier group.
   std::vector<Siblings> group(const Siblings& family) {
@@ -74,7 +93,7 @@ class Grouper {
 
  private:
   bool try_to_join(Siblings& group, const Sibling& sibling) {
-    const int units[] = {unit_of(group.front().product), unit_of(sibling.product)};
+    const int units[] = {units_.of_node[group.front().product], units_.of_node[sibling.product]};
     if (std::ssize(group) >= limit_ || dependencies_.path_returns(units)) {
       return false;
     }
@@ -85,6 +104,7 @@ class Grouper {
     return true;
   }
 
+  Units units_;
   ir::Dependencies dependencies_;
   int limit_;
   std::vector<bool> grouped_;
