@@ -8,7 +8,7 @@ namespace rabbet {
 
 template <class T, class Arguments>
 RABBET_FUNCTION T* buffer_at(const Arguments& arguments, int word) {
-  return static_cast<T*>(__cvta_global_to_generic(arguments.word[word]));
+  return reinterpret_cast<T*>(arguments.word[word]);
 }
 
 template <class T>
