@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(rabbet VERSION 0.1.0 LANGUAGES CXX)
 
 option(RABBET_TESTS "Build the C++ tests" OFF)
+option(RABBET_PYTHON "Build the Python package" OFF)
 option(RABBET_WERROR "Treat warnings as errors" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -58,4 +59,8 @@ target_sources(rabbet_runtime PRIVATE "${PROJECT_BINARY_DIR}/kernel_headers.cpp"
 
 if(RABBET_TESTS)
   add_subdirectory(tests)
+endif()
+
+if(RABBET_PYTHON)
+  add_subdirectory(python)
 endif()

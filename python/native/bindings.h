@@ -1,0 +1,13 @@
+// The parts of the module `rabbet._native`.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+namespace rabbet::python {
+
+namespace nb = nanobind;
+
+void bind_graph(nb::module_& module);
+void bind_runner(nb::module_& module);
+
+}  // namespace rabbet::python

@@ -1,0 +1,165 @@
+#include "rabbet/graph.h"
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/variant.h>
+#include <nanobind/stl/vector.h>
+
+#include "bindings.h"
+
+namespace rabbet::python {
+
+// A fixed Size is an int in Python, so `extent == 1` there holds only if it does for every call.
+struct VaryingSize {
+  Size size;
+};
+
+}  // namespace rabbet::python
+
+template <>
+struct nanobind::detail::type_caster<rabbet::Size> {
+  NB_TYPE_CASTER(rabbet::Size, const_name("int | VaryingSize"))
+
+  bool from_python(handle source, uint32_t /*flags*/, cleanup_list* /*cleanup*/) noexcept {
+    if (isinstance<rabbet::python::VaryingSize>(source)) {
+      value = inst_ptr<rabbet::python::VaryingSize>(source)->size;
+      return true;
+    }
+    std::int64_t fixed = 0;
+    const bool fits = try_cast(source, fixed, false);
+    value = fixed;
+    return fits;
+  }
+
+  static handle from_cpp(const rabbet::Size& size, rv_policy /*policy*/,
+                         cleanup_list* /*cleanup*/) noexcept {
+    if (size.varies()) {
+      return cast(rabbet::python::VaryingSize{size}).release();
+    }
+    return PyLong_FromLongLong(size.value());
+  }
+};
+
+namespace rabbet::python {
+namespace {
+
+using namespace nb::literals;
+using OptionalValue = std::optional<Value>;
+
+// Every enumerator from the first to `last`, under its own name.
+template <class Enum>
+void bind_enum(nb::module_& module, const char* name, Enum last) {
+  nb::enum_<Enum> bound(module, name);
+  for (int number = 0; number <= static_cast<int>(last); ++number) {
+    const auto value = static_cast<Enum>(number);
+    bound.value(std::string(name_of(value)).c_str(), value);
+  }
+}
+
+void bind_sizes(nb::module_& module) {
+  using Self = const VaryingSize&;
+  using Other = const Size&;
+  nb::class_<VaryingSize>(module, "VaryingSize")
+      .def_prop_ro("example", [](Self a) { return a.size.value(); })
+      .def("__add__", [](Self a, Other b) { return a.size + b; })
+      .def("__radd__", [](Self a, Other b) { return b + a.size; })
+      .def("__sub__", [](Self a, Other b) { return a.size - b; })
+      .def("__rsub__", [](Self a, Other b) { return b - a.size; })
+      .def("__mul__", [](Self a, Other b) { return a.size * b; })
+      .def("__rmul__", [](Self a, Other b) { return b * a.size; });
+  module.def("smaller", [](Other a, Other b) { return min(a, b); });
+  module.def("larger", [](Other a, Other b) { return max(a, b); });
+}
+
+void bind_specs(nb::module_& module) {
+  nb::class_<TensorSpec>(module, "TensorSpec").def(nb::init<DType, Shape, Strides, bool>());
+  nb::class_<CallSpec>(module, "CallSpec")
+      .def(nb::init<std::string, int, std::vector<Strides>, std::vector<TensorSpec>, bool, bool,
+                    std::string>(),
+           "name"_a, "id"_a, "operand_strides"_a, "results"_a, "ordered"_a, "aliases"_a,
+           "reason"_a);
+  nb::class_<Value>(module, "Value")
+      .def_prop_ro("dtype", &Value::dtype)
+      .def_prop_ro("shape", &Value::shape)
+      .def_prop_ro("rank", &Value::rank);
+}
+
+void bind_primitives(nb::class_<Graph>& graph) {
+  graph
+      .def("input", [](Graph& self, const std::string& name,
+                       const TensorSpec& spec) { return self.input(name, spec); })
+      .def("constant", &Graph::constant)
+      .def("iota", &Graph::iota)
+      .def("map", &Graph::map)
+      .def("cast", &Graph::cast)
+      .def("convert", &Graph::convert)
+      .def("widen", &Graph::widen)
+      .def("reshape", &Graph::reshape)
+      .def("permute", &Graph::permute)
+      .def("transpose", &Graph::transpose)
+      .def("expand", &Graph::expand)
+      .def("slice", &Graph::slice)
+      .def("squeeze", &Graph::squeeze)
+      .def("unsqueeze", &Graph::unsqueeze)
+      .def("as_strided", &Graph::as_strided)
+      .def("store", &Graph::store)
+      .def("concat", &Graph::concat)
+      .def("pad", &Graph::pad)
+      .def("slice_scatter", &Graph::slice_scatter)
+      .def("reduce", &Graph::reduce)
+      .def("matmul", &Graph::matmul)
+      .def("gather", &Graph::gather)
+      .def("scatter", &Graph::scatter)
+      .def("take", &Graph::take)
+      .def("take_along", &Graph::take_along)
+      .def("call", &Graph::call);
+}
+
+std::tuple<Value, Value, Value> as_tuple(const Graph::Normalized& normalized) {
+  return {normalized.result, normalized.mean, normalized.rstd};
+}
+
+void bind_composites(nb::class_<Graph>& graph) {
+  graph.def("relu", &Graph::relu)
+      .def("silu", &Graph::silu)
+      .def("gelu", [](Graph& self, const Value& x,
+                      bool tanh) { return self.gelu(x, tanh ? Gelu::tanh : Gelu::erf); })
+      .def("floor_divide", &Graph::floor_divide)
+      .def("remainder", &Graph::remainder)
+      .def("softmax", &Graph::softmax)
+      .def("log_softmax", &Graph::log_softmax)
+      .def("logsumexp", &Graph::logsumexp)
+      .def("mean", &Graph::mean)
+      .def("variance", &Graph::variance)
+      .def("layer_norm",
+           [](Graph& self, const Value& x, int axis_count, const OptionalValue& weight,
+              const OptionalValue& bias, double epsilon) {
+             return as_tuple(self.layer_norm(x, axis_count, weight, bias, epsilon));
+           })
+      .def("rms_norm",
+           [](Graph& self, const Value& x, int axis_count, const OptionalValue& weight,
+              double epsilon) { return as_tuple(self.rms_norm(x, axis_count, weight, epsilon)); });
+}
+
+}  // namespace
+
+void bind_graph(nb::module_& module) {
+  bind_enum(module, "DType", DType::f64);
+  bind_enum(module, "MapOp", MapOp::checked_index);
+  bind_enum(module, "ReduceKind", ReduceKind::argmin);
+  bind_sizes(module);
+  bind_specs(module);
+
+  nb::class_<Graph> graph(module, "Graph");
+  graph.def(nb::init<>())
+      .def("size_variable", &Graph::size_variable)
+      .def("set_origin", &Graph::set_origin)
+      .def("output", &Graph::output)
+      .def("update", &Graph::update)
+      .def("to_text", &Graph::to_text);
+  bind_primitives(graph);
+  bind_composites(graph);
+}
+
+}  // namespace rabbet::python

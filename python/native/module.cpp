@@ -1,0 +1,51 @@
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "bindings.h"
+#include "rabbet/compile.h"
+#include "rabbet/error.h"
+
+namespace rabbet::python {
+namespace {
+
+void bind_errors(nb::module_& module) {
+  const nb::exception<Error> error(module, "Error", PyExc_RuntimeError);
+  // Eager raises IndexError from some operations and RuntimeError from others, so this is both.
+  const nb::exception<IndexError> index_error(module, "OutOfRangeError",
+                                              nb::make_tuple(error, nb::handle(PyExc_IndexError)));
+  const nb::exception<InternalError> internal_error(module, "InternalError", PyExc_RuntimeError);
+}
+
+void bind_options(nb::module_& module) {
+  nb::class_<Options>(module, "Options")
+      .def(nb::init<>())
+      .def(nb::init<const Options&>())
+      .def("set", &Options::set)
+      .def_rw("target", &Options::target)
+      .def_rw("strict", &Options::strict)
+      .def_rw("device_index", &Options::device_index)
+      .def_rw("allow_tf32", &Options::allow_tf32)
+      .def_rw("library_folders", &Options::library_folders);
+}
+
+void bind_report(nb::module_& module) {
+  nb::class_<Report>(module, "Report")
+      .def(nb::init<>())
+      .def("append", [](Report& report, const Report& later) { report += later; })
+      .def("to_json", &Report::to_json)
+      .def("to_text", &Report::to_text)
+      .def("to_html", &Report::to_html);
+}
+
+}  // namespace
+}  // namespace rabbet::python
+
+NB_MODULE(_native, module) {
+  // Dynamo's caches keep compiled graphs until the process ends.
+  nanobind::set_leak_warnings(false);
+  rabbet::python::bind_errors(module);
+  rabbet::python::bind_options(module);
+  rabbet::python::bind_report(module);
+  rabbet::python::bind_graph(module);
+  rabbet::python::bind_runner(module);
+}

@@ -1,0 +1,137 @@
+#include "run.h"
+
+#include <algorithm>
+#include <set>
+#include <utility>
+
+namespace rabbet::python {
+namespace {
+
+using Memory = TensorPlace::Memory;
+
+constexpr std::uintptr_t result_alignment = 16;
+
+}  // namespace
+
+PreparedPlan::PreparedPlan(std::shared_ptr<const Executable> plan, const nb::list& functions,
+                           int device)
+    : executable(std::move(plan)),
+      allocations(executable->allocations().begin(), executable->allocations().end()),
+      outputs(executable->outputs().begin(), executable->outputs().end()) {
+  // Outputs that share memory are still tensor objects of their own, as in eager.
+  std::set<std::pair<Memory, int>> returned;
+  for (Placement& output : outputs) {
+    output.whole = output.whole && output.memory != Memory::input &&
+                   returned.emplace(output.memory, output.index).second;
+  }
+  for (const HostCall& planned : executable->calls()) {
+    Call& call = calls.emplace_back();
+    call.function = functions[planned.id];
+    call.operands = std::vector<Placement>(planned.operands.begin(), planned.operands.end());
+    for (const TensorPlace& result : planned.results) {
+      call.results.push_back(
+          {result.dtype, result.shape, result.strides, device, result_alignment});
+      call.result_numbers.push_back(result.index);
+      call_result_count = std::max(call_result_count, result.index + 1);
+    }
+  }
+}
+
+Run::Run(const PreparedPlan& plan, const Device& device, nb::list frame,
+         std::span<const int> input_slots)
+    : plan_(plan),
+      device_(device),
+      frame_(std::move(frame)),
+      input_slots_(input_slots),
+      call_results_(plan.call_result_count) {}
+
+void Run::execute(std::span<void* const> inputs, const Host& host) {
+  std::vector<void*> addresses;
+  addresses.reserve(plan_.allocations.size());
+  allocations_.reserve(plan_.allocations.size());
+  for (const Placement& placement : plan_.allocations) {
+    allocations_.push_back(device_.allocate(placement));
+    addresses.push_back(device_.read(allocations_.back()).address());
+  }
+
+  RunArguments arguments;
+  arguments.inputs = inputs;
+  arguments.allocations = addresses;
+  arguments.arena = allocate_arena();
+  arguments.stream = host.stream;
+  arguments.threads = host.threads;
+  arguments.call = [this](int number, std::span<void*> results) {
+    const nb::gil_scoped_acquire gil;
+    call(number, results);
+  };
+  arguments.release = [this](int result) {
+    const nb::gil_scoped_acquire gil;
+    call_results_[result].reset();
+  };
+  const nb::gil_scoped_release no_gil;
+  plan_.executable->run(arguments);
+}
+
+void* Run::allocate_arena() {
+  const std::int64_t bytes = plan_.executable->arena_bytes();
+  if (bytes == 0) {
+    return nullptr;
+  }
+  // Whole blocks, so that it can be seen as any dtype, and one to spare for aligning its start.
+  const std::int64_t blocks = (bytes + arena_alignment - 1) / arena_alignment + 1;
+  arena_ = device_.allocate_bytes(blocks * arena_alignment);
+  auto* address = static_cast<char*>(device_.read(arena_).address());
+  arena_start_ = arena_padding(address);
+  return address + arena_start_;
+}
+
+void Run::call(int number, std::span<void*> addresses) {
+  const PreparedPlan::Call& call = plan_.calls[number];
+  nb::list operands;
+  for (const Placement& placement : call.operands) {
+    operands.append(tensor_at(placement));
+  }
+  const auto results = nb::cast<nb::list>(call.function(frame_, operands));
+  for (std::size_t i = 0; i < call.results.size(); ++i) {
+    nb::object result = results[i];
+    TensorView view = device_.read(result);
+    if (!call.results[i].describes(view)) {
+      result = device_.conform(result, call.results[i], "the result of an operation");
+      view = device_.read(result);
+    }
+    addresses[i] = view.address();
+    call_results_[call.result_numbers[i]] = std::move(result);
+  }
+}
+
+nb::object Run::memory_of(const Placement& placement) {
+  switch (placement.memory) {
+    case Memory::input:
+      return frame_[input_slots_[placement.index]];
+    case Memory::allocation:
+      return allocations_[placement.index];
+    case Memory::call_result:
+      return call_results_[placement.index];
+    case Memory::arena:
+      break;
+  }
+  if (!arena_.is_valid()) {  // it holds only empty tensors
+    arena_ = device_.allocate_bytes(arena_alignment);
+  }
+  nb::object& typed = typed_arenas_[static_cast<std::size_t>(placement.dtype)];
+  if (!typed.is_valid()) {
+    typed = device_.as_dtype(arena_, placement.dtype);
+  }
+  return typed;
+}
+
+nb::object Run::tensor_at(const Placement& placement) {
+  nb::object memory = memory_of(placement);
+  if (placement.memory == Memory::arena) {
+    const std::int64_t start = arena_start_ / byte_size(placement.dtype);
+    return device_.view(memory, placement, start + placement.offset);
+  }
+  return placement.whole ? memory : device_.view(memory, placement, placement.offset);
+}
+
+}  // namespace rabbet::python

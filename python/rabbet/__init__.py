@@ -1,0 +1,7 @@
+"""Rabbet, a tensor compiler behind `torch.compile(model, backend="rabbet")`."""
+
+from rabbet._native import Error, InternalError, OutOfRangeError
+from rabbet.explanation import explain
+from rabbet.report import Report
+
+__all__ = ["Error", "InternalError", "OutOfRangeError", "Report", "explain"]

@@ -1,0 +1,95 @@
+"""The device that a graph runs on, and what PyTorch lends there to the native runner."""
+
+import warnings
+from collections.abc import Sequence
+
+import torch
+from torch.utils._pytree import tree_leaves
+
+from rabbet._native import Error
+from rabbet.dtypes import TORCH_DTYPES
+
+ON_CPU = -1
+
+
+def device_of(graph: torch.fx.Graph) -> torch.device:
+    """The first NVIDIA GPU that holds one of the graph's tensors, or else the CPU."""
+    if torch.version.hip is None:
+        for node in graph.nodes:
+            for value in tree_leaves(node.meta.get("val")):
+                if isinstance(value, torch.Tensor) and value.device.type == "cuda":
+                    return value.device
+    return torch.device("cpu")
+
+
+def may_overlap(shape: Sequence[int], strides: Sequence[int]) -> bool:
+    """False only if every element certainly has a place of its own."""
+    reach = 1
+    for stride, extent in sorted(zip(strides, shape, strict=True)):
+        if extent > 1 and stride < reach:
+            return 0 not in shape
+        reach += stride * max(extent - 1, 0)
+    return False
+
+
+def span(shape: Sequence[int], strides: Sequence[int]) -> int:
+    """Elements from a tensor's first to just past its last."""
+    if 0 in shape:
+        return 0
+    return 1 + sum((extent - 1) * stride for extent, stride in zip(shape, strides, strict=True))
+
+
+class Device:
+    """Read by python/native/device.cpp."""
+
+    def __init__(self, device: torch.device) -> None:
+        # These allocate and view without the dispatcher, which would cost more than a launch.
+        direct = torch._C._dynamo.guards
+        self.device = device
+        self.exchange_api = torch.Tensor.__dlpack_c_exchange_api__
+        self.dtypes = tuple(TORCH_DTYPES.values())
+        self.view = direct._reinterpret_tensor  # type: ignore[attr-defined]
+        self.allocate = getattr(direct, f"_empty_strided_{device.type}")
+        self.threads = torch.get_num_threads
+        self.index = ON_CPU
+        self.stream = self.exchange = self.restore = None
+        if device.type == "cuda":
+            torch.cuda.init()
+            self.index = device.index
+            self.stream = torch._C._cuda_getCurrentRawStream
+            self.exchange = torch._C._cuda_exchangeDevice
+            self.restore = torch._C._cuda_maybeExchangeDevice
+
+    def scratch(self, size: int) -> torch.Tensor:
+        return torch.empty(size, dtype=torch.uint8, device=self.device)
+
+    @staticmethod
+    def warn(message: str) -> None:
+        warnings.warn(f"rabbet: {message}", RuntimeWarning, stacklevel=2)
+
+    @staticmethod
+    def conform(
+        tensor: torch.Tensor,
+        dtype: torch.dtype,
+        shape: tuple[int, ...],
+        strides: tuple[int, ...],
+        index: int,
+        role: str,
+    ) -> torch.Tensor:
+        """An aligned copy with the strides that a plan was made for."""
+        device = torch.device("cpu") if index == ON_CPU else torch.device("cuda", index)
+        if (tensor.dtype, tensor.shape, tensor.device) != (dtype, shape, device):
+            raise Error(
+                f"{role} is {tensor.dtype} {list(tensor.shape)} on {tensor.device}, but the graph "
+                f"was traced with {dtype} {list(shape)} on {device}. If a parameter was changed "
+                "through .data, call torch.compiler.reset(); if this is a custom operation, make "
+                "its fake implementation agree with the real one"
+            )
+        if not may_overlap(shape, strides):
+            return torch.empty_strided(shape, strides, dtype=dtype, device=device).copy_(tensor)
+        if any(n > 1 and a != b for n, a, b in zip(shape, strides, tensor.stride(), strict=True)):
+            raise Error(
+                f"{role} has strides {list(tensor.stride())}, but the graph was traced with "
+                f"{list(strides)}, under which elements share memory. Call torch.compiler.reset()"
+            )
+        return tensor.as_strided((span(shape, strides),), (1,)).clone().as_strided(shape, strides)

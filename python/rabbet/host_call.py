@@ -1,0 +1,145 @@
+"""Operations that PyTorch runs in the middle of a plan: their effects, and running them."""
+
+import dataclasses
+import functools
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch.multiprocessing.reductions import StorageWeakRef
+from torch.utils._pytree import tree_leaves
+
+from rabbet.frame import Held
+
+Path = tuple[int, ...]  # to one value among an operation's nested results
+
+_COLLECTIVES = ("_c10d_functional", "_c10d_functional_autograd", "c10d_functional", "_dtensor")
+# Their arguments count elements from the start of an operand's storage.
+_READ_STORAGE = (
+    "aten.as_strided_copy",
+    "aten.as_strided_scatter",
+    "aten.sym_storage_offset",
+    "auto_functionalized",
+    "auto_functionalized_v2",
+    "triton_kernel_wrapper_functional",
+)
+
+
+def name_of(target: object) -> str:
+    """Such as "aten.addmm"."""
+    if isinstance(target, torch._ops.OpOverload):
+        return str(target.overloadpacket)
+    return getattr(target, "__name__", str(target))
+
+
+def writes_to_operands(target: object) -> bool:
+    if isinstance(target, torch._ops.OpOverload):
+        return target._schema.is_mutable
+    return name_of(target) == "triton_kernel_wrapper_mutation"
+
+
+def has_effects(target: object) -> bool:
+    """Only ATen's operations say that they have none."""
+    return not (
+        isinstance(target, torch._ops.OpOverload)
+        and target.namespace in ("aten", "prims")
+        and torch.Tag.nondeterministic_seeded not in target.tags
+    )
+
+
+def finishes_later(target: object) -> bool:
+    """A collective reads its operands, and writes its results, until it is waited for."""
+    return getattr(target, "namespace", None) in _COLLECTIVES and "wait" not in name_of(target)
+
+
+def _storages(values: object) -> set[StorageWeakRef]:
+    return {
+        StorageWeakRef(value.untyped_storage())
+        for value in tree_leaves(values)
+        if isinstance(value, torch.Tensor) and value.layout == torch.strided
+    }
+
+
+def keeps_operands(node: torch.fx.Node) -> bool:
+    """Whether its operands need eager's storage, or memory that nothing else will reuse."""
+    target = node.target
+    if name_of(target) in _READ_STORAGE or finishes_later(target):
+        return True
+    if isinstance(target, torch._ops.OpOverload) and any(
+        result.alias_info is not None for result in target._schema.returns
+    ):
+        return True
+    results = node.meta.get("val")
+    # A sparse or nested tensor may wrap the operands that it was made from.
+    if any(
+        isinstance(result, torch.Tensor) and result.layout != torch.strided
+        for result in tree_leaves(results)
+    ):
+        return True
+    operands = [operand.meta.get("val") for operand in node.all_input_nodes]
+    return not _storages(results).isdisjoint(_storages(operands))
+
+
+def readers(node: torch.fx.Node, path: Path) -> Iterator[torch.fx.Node]:
+    """The nodes that use one of this node's results."""
+    for user in node.users:
+        if path and user.target is operator.getitem:
+            if user.args[1] == path[0]:
+                yield from readers(user, path[1:])
+        else:
+            yield user
+
+
+@dataclasses.dataclass(frozen=True)
+class Operand:
+    """Stands for a tensor that the plan hands to the call."""
+
+    position: int
+
+
+Getter = Callable[[list[Any], list[torch.Tensor]], Any]
+
+
+def _getter(argument: object) -> Getter | None:
+    """None for an argument that is the same in every call."""
+    if isinstance(argument, Operand):
+        return lambda _frame, operands: operands[argument.position]
+    if isinstance(argument, Held):
+        return lambda frame, _operands: frame[argument.slot]
+    if isinstance(argument, dict):
+        values = _getter(list(argument.values()))
+        if values is None:
+            return None
+        return lambda frame, operands: dict(zip(argument, values(frame, operands), strict=True))
+    if not isinstance(argument, list | tuple):
+        return None
+    varying = [(i, getter) for i, item in enumerate(argument) if (getter := _getter(item))]
+
+    def filled(frame: list[Any], operands: list[torch.Tensor]) -> object:
+        items = list(argument)
+        for i, getter in varying:
+            items[i] = getter(frame, operands)
+        return items if isinstance(argument, list) else tuple(items)
+
+    return filled if varying else None
+
+
+class HostCall:
+    """Calls `target`, keeps some of its results in the frame and gives the rest to the plan."""
+
+    def __init__(self, target: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]):
+        self.target = target
+        self.args = _getter(args) or (lambda _frame, _operands: args)
+        self.kwargs = _getter(kwargs) or (lambda _frame, _operands: kwargs)
+        self.kept: list[tuple[Path, int]] = []
+        self.returned: list[Path] = []
+        self.last_reads: list[int] = []  # slots that nothing needs afterwards
+
+    def __call__(self, frame: list[Any], operands: list[torch.Tensor]) -> list[torch.Tensor]:
+        results = self.target(*self.args(frame, operands), **self.kwargs(frame, operands))
+        for slot in self.last_reads:
+            frame[slot] = None
+        for path, slot in self.kept:
+            frame[slot] = functools.reduce(operator.getitem, path, results)
+        return [functools.reduce(operator.getitem, path, results) for path in self.returned]

@@ -1,0 +1,19 @@
+"""Lowerings: how each ATen operation is written with the graph builder."""
+
+from rabbet.lowering import (  # noqa: F401  (each adds to the table)
+    activations,
+    assembly,
+    creation,
+    indexing,
+    losses,
+    normalization,
+    pointwise,
+    products,
+    reductions,
+    views,
+)
+from rabbet.lowering.expr import Declined, Expr
+from rabbet.lowering.operation import LOWERINGS, Operation
+from rabbet.lowering.views import is_view
+
+__all__ = ["LOWERINGS", "Declined", "Expr", "Operation", "is_view"]

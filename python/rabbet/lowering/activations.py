@@ -1,0 +1,135 @@
+"""Activation functions and their gradients."""
+
+import math
+
+import torch
+
+from rabbet._native import MapOp
+from rabbet.lowering.expr import Expr, Operand
+from rabbet.lowering.operation import Operation, lowers
+from rabbet.lowering.pointwise import clamp
+
+aten = torch.ops.aten
+
+
+@lowers(aten.relu.default)
+def relu(op: Operation, x: Expr) -> Expr:
+    return x.new(op.graph.relu(x.value))
+
+
+@lowers(aten.threshold.default)
+def threshold(op: Operation, x: Expr, limit: Operand, value: Operand) -> Expr:
+    return x.unless(x <= limit, op.rounded(value))
+
+
+@lowers(aten.threshold_backward.default)
+def threshold_backward(op: Operation, gradient: Expr, x: Expr, limit: Operand) -> Expr:
+    return op.typed(gradient).unless(x <= limit, 0)
+
+
+@lowers(aten.leaky_relu.default)
+def leaky_relu(_op: Operation, x: Expr, slope: Operand = 0.01) -> Expr:
+    return x.where(x > 0, x * slope)
+
+
+@lowers(aten.leaky_relu_backward.default)
+def leaky_relu_backward(
+    _op: Operation, gradient: Expr, x: Expr, slope: Operand, _is_result: bool
+) -> Expr:
+    return gradient.where(x > 0, gradient * slope)
+
+
+@lowers(aten.gelu.default)
+def gelu(op: Operation, x: Expr, approximate: str = "none") -> Expr:
+    return x.new(op.graph.gelu(x.value, approximate == "tanh"))
+
+
+@lowers(aten.gelu_backward.default)
+def gelu_backward(op: Operation, gradient: Expr, x: Expr, approximate: str = "none") -> Expr:
+    x = op.wide(x)
+    if approximate == "tanh":
+        scale, cubic = math.sqrt(2 / math.pi), 0.044715
+        t = (x * (x * x * (scale * cubic) + scale)).map(MapOp.tanh)
+        inner_slope = x * x * (3 * scale * cubic) + scale
+        return (t + 1 + x * (1 - t * t) * inner_slope) * 0.5 * gradient
+    cumulative = ((x * math.sqrt(0.5)).map(MapOp.erf) + 1) * 0.5
+    density = (x * x * -0.5).exp() * (1 / math.sqrt(2 * math.pi))
+    return (cumulative + x * density) * gradient
+
+
+@lowers(aten.silu.default)
+def silu(op: Operation, x: Expr) -> Expr:
+    return x.new(op.graph.silu(x.value))
+
+
+@lowers(aten.silu_backward.default)
+def silu_backward(op: Operation, gradient: Expr, x: Expr) -> Expr:
+    x = op.wide(x)
+    s = x.sigmoid()
+    return s * gradient * (x * (1 - s) + 1)
+
+
+@lowers(aten.sigmoid_backward.default)
+def sigmoid_backward(op: Operation, gradient: Expr, output: Expr) -> Expr:
+    y = op.wide(output)
+    return (1 - y) * gradient * y
+
+
+@lowers(aten.tanh_backward.default)
+def tanh_backward(op: Operation, gradient: Expr, output: Expr) -> Expr:
+    y = op.wide(output)
+    return (1 - y * y) * gradient
+
+
+@lowers(aten.glu.default)
+def glu(op: Operation, x: Expr, dim: int = -1) -> Expr:
+    half = op.shape[dim]
+    return op.wide(x.slice(dim, half, half)).sigmoid() * x.slice(dim, 0, half)
+
+
+@lowers(aten.elu.default)
+def elu(
+    op: Operation, x: Expr, alpha: Operand = 1, scale: Operand = 1, input_scale: Operand = 1
+) -> Expr:
+    x = op.wide(x)
+    return x.where(x > 0, x.scaled(input_scale).map(MapOp.expm1).scaled(alpha)).scaled(scale)
+
+
+@lowers(aten.softplus.default)
+def softplus(op: Operation, x: Expr, beta: Operand = 1, limit: Operand = 20) -> Expr:
+    x = op.wide(x)
+    z = x.scaled(beta)
+    return x.where(z > limit, z.exp().map(MapOp.log1p) / beta)
+
+
+@lowers(aten.softplus_backward.default)
+def softplus_backward(
+    op: Operation, gradient: Expr, x: Expr, beta: Operand, limit: Operand
+) -> Expr:
+    z = op.wide(x).scaled(beta)
+    return op.wide(gradient).where(z > limit, z.sigmoid() * gradient)
+
+
+@lowers(aten.mish.default)
+def mish(op: Operation, x: Expr) -> Expr:
+    return op.wide(x).exp().map(MapOp.log1p).map(MapOp.tanh) * x
+
+
+@lowers(aten.hardtanh.default)
+def hardtanh(op: Operation, x: Expr, low: Operand = -1, high: Operand = 1) -> Expr:
+    return clamp(op, x, low, high)
+
+
+@lowers(aten.hardsigmoid.default)
+def hardsigmoid(op: Operation, x: Expr) -> Expr:
+    return (op.wide(x) + 3).at_least(0).at_most(6) / 6
+
+
+@lowers(aten.hardswish.default)
+def hardswish(op: Operation, x: Expr) -> Expr:
+    return (op.wide(x) + 3).at_least(0).at_most(6) * x / 6
+
+
+@lowers(aten.native_dropout_backward.default)
+def dropout_backward(op: Operation, gradient: Expr, mask: Expr, scale: Operand) -> Expr:
+    return op.wide(gradient) * mask * scale

@@ -1,0 +1,75 @@
+"""Operations that make a tensor out of numbers."""
+
+import functools
+
+import torch
+
+from rabbet._native import DType
+from rabbet.lowering.expr import Declined, Expr, Operand
+from rabbet.lowering.operation import Operation, lowers
+from rabbet.sizes import Size
+
+aten = torch.ops.aten
+
+
+def _filled(value: Operand, op: Operation, *_shape: object, **options: object) -> Expr:
+    if options.get("pin_memory"):
+        raise Declined("it pins memory")
+    return op.rounded(value).expand(op.shape)
+
+
+lowers(aten.ones.default, aten.ones_like.default, aten.new_ones.default)(
+    functools.partial(_filled, 1)
+)
+lowers(
+    aten.zeros.default,
+    aten.zeros_like.default,
+    aten.new_zeros.default,
+    aten.zero.default,
+    # An empty tensor may hold anything.
+    aten.empty.memory_format,
+    aten.empty_like.default,
+    aten.empty_strided.default,
+    aten.empty_permuted.default,
+    aten.new_empty.default,
+    aten.new_empty_strided.default,
+)(functools.partial(_filled, 0))
+
+
+@lowers(aten.full.default, aten.full_like.default, aten.fill.Scalar, aten.fill.Tensor)
+def full(op: Operation, _shape: object, value: Operand, **options: object) -> Expr:
+    return _filled(value, op, **options)
+
+
+@lowers(aten.new_full.default)
+def new_full(op: Operation, _x: Expr, _shape: object, value: Operand, **options: object) -> Expr:
+    return _filled(value, op, **options)
+
+
+@lowers(aten.scalar_tensor.default)
+def scalar_tensor(op: Operation, value: Operand, **options: object) -> Expr:
+    return _filled(value, op, **options)
+
+
+@lowers(aten.arange.start, aten.arange.start_step)
+def arange_from(
+    op: Operation, start: Operand, _end: object, step: Operand = 1, **options: object
+) -> Expr:
+    if options.get("pin_memory"):
+        raise Declined("it pins memory")
+    whole = isinstance(start, Size) and isinstance(step, Size)
+    if not whole and not op.results[0].is_floating_point():
+        raise Declined("it counts integers in fractional steps")
+    steps = op.iota(op.shape[0]).to(DType.i64 if whole else DType.f64).scaled(step)
+    return (steps if start == 0 else steps + start).cast(op.dtype)
+
+
+@lowers(aten.arange.default)
+def arange(op: Operation, end: object, **options: object) -> Expr:
+    return arange_from(op, 0, end, 1, **options)
+
+
+@lowers(aten.eye.default, aten.eye.m)
+def eye(op: Operation, *_shape: object, **_options: object) -> Expr:
+    rows, columns = op.shape
+    return op.iota(rows).unsqueeze(-1).eq(op.iota(columns))

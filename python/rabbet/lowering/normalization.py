@@ -1,0 +1,136 @@
+"""Softmax and the norms, with their gradients."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+
+from rabbet._native import MapOp, ReduceKind, Value
+from rabbet.dtypes import TORCH_DTYPES, compute_type
+from rabbet.lowering.expr import Expr
+from rabbet.lowering.operation import Operation, fixed, lowers
+from rabbet.lowering.reductions import axes_of
+from rabbet.sizes import Size
+
+aten = torch.ops.aten
+
+
+def _value(x: Expr | None) -> Value | None:
+    return None if x is None else x.value
+
+
+@lowers(aten._softmax.default)
+def softmax(op: Operation, x: Expr, dim: int, _to_float: bool = False) -> Expr:
+    return x.new(op.graph.softmax(op.typed(x).with_an_axis().value, dim)).reshape(x.shape)
+
+
+@lowers(aten._log_softmax.default)
+def log_softmax(op: Operation, x: Expr, dim: int, _to_float: bool) -> Expr:
+    return x.new(op.graph.log_softmax(op.typed(x).with_an_axis().value, dim)).reshape(x.shape)
+
+
+@lowers(aten._safe_softmax.default)
+def safe_softmax(op: Operation, x: Expr, dim: int, _dtype: object = None) -> Expr:
+    """A row that is all masked gives zeros."""
+    x = x.cast(op.dtype)
+    masked = x.eq(-math.inf).reduce(ReduceKind.min, axes_of(x, dim))
+    return softmax(op, x, dim).unless(masked, 0)
+
+
+@lowers(aten._softmax_backward_data.default)
+def softmax_backward(op: Operation, gradient: Expr, output: Expr, dim: int, _dtype: object) -> Expr:
+    dy, y = op.wide(gradient), op.wide(output)
+    return y * (dy - (dy * y).sum(axes_of(y, dim)))
+
+
+@lowers(aten._log_softmax_backward_data.default)
+def log_softmax_backward(
+    op: Operation, gradient: Expr, output: Expr, dim: int, _dtype: object
+) -> Expr:
+    dy = op.wide(gradient)
+    return dy - op.wide(output).exp() * dy.sum(axes_of(dy, dim))
+
+
+@lowers(aten.native_layer_norm.default)
+def layer_norm(
+    op: Operation,
+    x: Expr,
+    shape: Sequence[Size],
+    weight: Expr | None,
+    bias: Expr | None,
+    epsilon: float,
+) -> list[Expr]:
+    results = op.graph.layer_norm(x.value, len(shape), _value(weight), _value(bias), fixed(epsilon))
+    return [x.new(result) for result in results]
+
+
+def _split_axes(x: Expr, shape: Sequence[Size]) -> tuple[list[int], list[int]]:
+    """The axes that count rows, and those that are normalised."""
+    axes = list(range(x.rank))
+    return axes[: -len(shape)], axes[-len(shape) :]
+
+
+@lowers(aten.native_layer_norm_backward.default)
+def layer_norm_backward(
+    _op: Operation,
+    gradient: Expr,
+    x: Expr,
+    shape: Sequence[Size],
+    mean: Expr,
+    rstd: Expr,
+    weight: Expr | None,
+    _bias: Expr | None,
+    _wanted: Sequence[bool],
+) -> list[Expr]:
+    outer, inner = _split_axes(x, shape)
+    dy = gradient.widen()
+    normal = (x.widen() - mean) * rstd
+    scaled = dy if weight is None else dy * weight
+    dx = (scaled - scaled.mean(inner) - normal * (scaled * normal).mean(inner)) * rstd
+    return [dx, (dy * normal).sum(outer, keep=False), dy.sum(outer, keep=False)]
+
+
+@lowers(aten._fused_rms_norm.default)
+def rms_norm(
+    op: Operation, x: Expr, shape: Sequence[Size], weight: Expr | None, epsilon: float | None
+) -> list[Expr]:
+    if epsilon is None:
+        epsilon = torch.finfo(TORCH_DTYPES[compute_type(x.dtype)]).eps
+    result, _, rstd = op.graph.rms_norm(x.value, len(shape), _value(weight), fixed(epsilon))
+    return [x.new(result), x.new(rstd)]
+
+
+@lowers(aten._fused_rms_norm_backward.default)
+def rms_norm_backward(
+    _op: Operation,
+    gradient: Expr,
+    x: Expr,
+    shape: Sequence[Size],
+    rstd: Expr,
+    weight: Expr | None,
+    _wanted: Sequence[bool],
+) -> list[Expr]:
+    outer, inner = _split_axes(x, shape)
+    dy = gradient.widen()
+    normal = x.widen() * rstd
+    scaled = dy if weight is None else dy * weight
+    dx = (scaled - normal * (scaled * normal).mean(inner)) * rstd
+    return [dx, (dy * normal).sum(outer, keep=False)]
+
+
+@lowers(aten._native_batch_norm_legit_no_training.default)
+def batch_norm(
+    op: Operation,
+    x: Expr,
+    weight: Expr | None,
+    bias: Expr | None,
+    mean: Expr,
+    variance: Expr,
+    _momentum: float,
+    epsilon: float,
+) -> list[Expr | None]:
+    scale = (op.wide(variance) + epsilon).map(MapOp.rsqrt)
+    scale = scale if weight is None else scale * weight
+    result = (op.wide(x) - mean.along(1, x.rank)) * scale.along(1, x.rank)
+    # What the other results hold differs from device to device.
+    return [result if bias is None else result + bias.along(1, x.rank), None, None]

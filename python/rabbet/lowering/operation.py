@@ -1,0 +1,116 @@
+"""The table of lowerings, and what a lowering knows about the node in hand."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import torch
+from torch.fx import Node
+
+from rabbet._native import DType, Graph
+from rabbet.dtypes import DTYPES, TORCH_DTYPES, compute_type, is_float
+from rabbet.host_call import readers
+from rabbet.lowering.expr import Declined, Expr, Operand, constant
+from rabbet.sizes import Size, examples
+from rabbet.tensors import Tensors
+
+# Takes an Operation, then the ATen operation's own arguments. Gives an Expr for each result,
+# which is then converted to eager's dtype, or None for one that it does not compute.
+Lowering = Callable[..., Expr | Sequence[Expr | None]]
+LOWERINGS: dict[object, Lowering] = {}
+
+_Function = TypeVar("_Function", bound=Lowering)
+
+
+def lowers(*targets: object) -> Callable[[_Function], _Function]:
+    def register(function: _Function) -> _Function:
+        LOWERINGS.update(dict.fromkeys(targets, function))
+        return function
+
+    return register
+
+
+def fixed(number: object) -> float:
+    """For an argument that the builder takes only as a plain number."""
+    if not isinstance(number, int | float):
+        raise Declined("an argument changes from call to call")
+    return number
+
+
+@dataclasses.dataclass(frozen=True)
+class Operation:
+    graph: Graph
+    tensors: Tensors
+    node: Node
+    for_gpu: bool
+    # The value with memory of its own that a chain of views reads, and its node.
+    memory_under: Callable[[Node], tuple[Expr, Node]]
+
+    @property
+    def results(self) -> Sequence[torch.Tensor]:
+        """Eager's, as fake tensors."""
+        value = self.node.meta["val"]
+        return value if isinstance(value, list | tuple) else [value]
+
+    @property
+    def dtype(self) -> DType:
+        """Of the first result."""
+        return DTYPES[self.results[0].dtype]
+
+    @property
+    def shape(self) -> list[Size]:
+        return self.tensors.shape(self.results[0])
+
+    def typed(self, operand: Operand, dtype: DType | None = None) -> Expr:
+        """The operand promoted to `dtype`, or to the result's."""
+        dtype = self.dtype if dtype is None else dtype
+        if isinstance(operand, Expr):
+            return operand.to(dtype)
+        return constant(self.graph, operand, dtype)
+
+    def wide(self, operand: Operand) -> Expr:
+        """For formulas of several steps, any of which a plan might store."""
+        return self.typed(operand, compute_type(self.dtype))
+
+    def rounded(self, operand: Operand) -> Expr:
+        """The operand as an element of the result, for operations that only move values."""
+        if isinstance(operand, Expr):
+            return operand.cast(self.dtype)
+        if isinstance(operand, int | float):
+            self.check_fits(operand)
+        if compute_type(self.dtype) == self.dtype:
+            return self.typed(operand)
+        return self.wide(operand).cast(self.dtype)
+
+    def check_fits(self, number: float) -> None:
+        """Eager may refuse to fill a tensor with a number that its dtype cannot hold."""
+        if self.dtype != DType.boolean and math.isfinite(number):
+            dtype = TORCH_DTYPES[self.dtype]
+            limits = torch.finfo(dtype) if is_float(self.dtype) else torch.iinfo(dtype)
+            if not limits.min <= number <= limits.max:
+                raise Declined(f"{number} does not fit {dtype}")
+
+    def iota(self, extent: Size) -> Expr:
+        return Expr(self.graph, self.graph.iota(extent))
+
+    def concat(self, pieces: Sequence[Expr], axis: int) -> Expr:
+        return Expr(self.graph, self.graph.concat([piece.value for piece in pieces], axis))
+
+    def checked(self, lowered: Expr | Sequence[Expr | None]) -> Any:
+        """A lowering's results with eager's dtypes."""
+        if isinstance(lowered, Expr):
+            return self._checked(lowered, self.results[0])
+        for position, result in enumerate(lowered):
+            if result is None and any(readers(self.node, (position,))):
+                raise Declined(f"its result {position} is used")
+        return [
+            None if result is None or traced is None else self._checked(result, traced)
+            for result, traced in zip(lowered, self.results, strict=True)
+        ]
+
+    def _checked(self, result: Expr, traced: torch.Tensor) -> Expr:
+        ours, eagers = examples(result.shape), examples(self.tensors.shape(traced))
+        if ours != eagers:
+            raise Declined(f"its result has the shape {eagers} where {ours} was expected")
+        return result.to(DTYPES[traced.dtype])

@@ -1,0 +1,35 @@
+"""Matrix products."""
+
+import torch
+
+from rabbet._native import DType
+from rabbet.dtypes import compute_type
+from rabbet.lowering.expr import Declined, Expr, Operand
+from rabbet.lowering.operation import Operation, fixed, lowers
+
+aten = torch.ops.aten
+
+
+def _multiply(left: Expr, right: Expr, result: DType) -> Expr:
+    if left.dtype not in (DType.f16, DType.bf16, DType.f32, DType.f64):
+        raise Declined(f"it multiplies matrices of {left.dtype.name}")
+    return left.new(left.graph.matmul(left.value, right.value, result))
+
+
+@lowers(aten.mm.default, aten.mm.dtype, aten.bmm.default, aten.bmm.dtype)
+@lowers(aten.mv.default, aten.dot.default)
+def product(op: Operation, left: Expr, right: Expr, _dtype: object = None) -> Expr:
+    return _multiply(left, right, op.dtype)
+
+
+@lowers(aten.addmm.default, aten.baddbmm.default, aten.addmv.default)
+def add_product(
+    op: Operation, addend: Expr, left: Expr, right: Expr, beta: Operand = 1, alpha: Operand = 1
+) -> Expr:
+    if fixed(alpha) == 0:
+        raise Declined("alpha is 0, and whether NaN then comes through depends on the device")
+    plain = alpha == 1 and (fixed(beta) == 0 or (beta == 1 and addend.rank == 1))
+    # A bias stays in the form that libraries add themselves. Eager adds before it rounds.
+    result = _multiply(left, right, op.dtype if plain else compute_type(op.dtype)).scaled(alpha)
+    # With a beta of 0, not even the addend's NaNs come through.
+    return result if beta == 0 else result + result.like(addend).scaled(beta)

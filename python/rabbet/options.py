@@ -1,0 +1,50 @@
+"""Turns `torch.compile`'s mode and options, and PyTorch's own settings, into the core's options."""
+
+import functools
+import importlib.util
+import pathlib
+from collections.abc import Mapping
+
+import torch
+
+from rabbet._native import Error, Options
+
+_TUNE_OF_MODE = {
+    "default": "fast",
+    "reduce-overhead": "fast",
+    "max-autotune": "full",
+    "max-autotune-no-cudagraphs": "full",
+}
+
+
+def parse_options(mode: str | None, options: Mapping[str, object] | None) -> Options:
+    """An empty target stands for the tensors' device."""
+    if (mode := mode or "default") not in _TUNE_OF_MODE:
+        raise Error(f"unknown mode {mode!r}; the modes are {', '.join(_TUNE_OF_MODE)}")
+    parsed = Options()
+    parsed.target = ""
+    parsed.set("tune", _TUNE_OF_MODE[mode])
+    for name, value in (options or {}).items():
+        parsed.set(name, str(value).lower() if isinstance(value, bool) else str(value))
+    return parsed
+
+
+@functools.cache
+def _nvidia_folders() -> list[str]:
+    """Where the CUDA libraries that came with PyTorch are."""
+    package = importlib.util.find_spec("nvidia")
+    roots = (package.submodule_search_locations or []) if package else []
+    return [str(folder) for root in roots for folder in sorted(pathlib.Path(root).glob("*/lib"))]
+
+
+def options_on(device: torch.device, parsed: Options) -> Options:
+    options = Options(parsed)
+    options.target = parsed.target or device.type
+    options.device_index = device.index or 0
+    options.allow_tf32 = torch.backends.cuda.matmul.fp32_precision == "tf32"
+    options.library_folders = _nvidia_folders()
+    return options
+
+
+def is_for_gpu(options: Options) -> bool:
+    return options.target.startswith("cuda")

@@ -1,0 +1,354 @@
+"""Translates one of AOTAutograd's graphs into a Rabbet graph and the layout of its frame.
+
+Each FX node is *bound* to an `Expr` (a value of the graph), a `Held` (a slot of the frame), a
+number, a constant, or a sequence of these.
+"""
+
+import functools
+import operator
+import os
+import re
+from typing import Any
+
+import torch
+from torch.fx import Node
+from torch.fx.node import map_arg
+
+from rabbet import host_call
+from rabbet._native import CallSpec, DType, Error, Graph, TensorSpec
+from rabbet.frame import FrameLayout, Held
+from rabbet.host_call import HostCall, Operand, Path, name_of, readers
+from rabbet.lowering import LOWERINGS, Declined, Expr, Operation, is_view
+from rabbet.sizes import Symbolic, Symbols
+from rabbet.tensors import Tensors
+
+aten = torch.ops.aten
+
+_SIZE_QUERIES = (aten.sym_size.int, aten.sym_stride.int, aten.sym_numel.default)
+_STACK_FRAME = re.compile(r'File "([^"]*)", line (\d+), in (\S+)')
+
+
+@functools.lru_cache(maxsize=1024)
+def _innermost_line(stack_trace: str) -> str:
+    found = _STACK_FRAME.search(stack_trace, max(stack_trace.rfind('File "'), 0))
+    return f"{os.path.basename(found[1])}:{found[2]} in {found[3]}" if found else ""
+
+
+def _traced(node: Node) -> Any:
+    """The fake tensors or symbolic numbers that tracing gave for the node."""
+    return node.meta.get("val")
+
+
+def _operand(node: Node, position: int = 0) -> Node:
+    operand = node.args[position]
+    assert isinstance(operand, Node)
+    return operand
+
+
+def _is_update(node: Node) -> bool:
+    return node.target is aten.copy_.default and _operand(node).op == "placeholder"
+
+
+def _root(node: Node) -> Node:
+    """The node whose memory a chain of lowered views reads."""
+    while is_view(node):
+        node = _operand(node)
+    return node
+
+
+class Translation:
+    def __init__(self, module: torch.fx.GraphModule, device: torch.device, for_gpu: bool) -> None:
+        self._module = module
+        self._for_gpu = for_gpu
+        nodes = list(module.graph.nodes)
+        arguments = module.graph.find_nodes(op="placeholder")
+        self._symbols = Symbols([_traced(node) for node in arguments])
+        self.graph = Graph()
+        self.frame = FrameLayout(len(arguments), self._symbols)
+        self._tensors = Tensors(self.graph, self._symbols, device)
+
+        self._bound: dict[Node, Any] = {}
+        self._inputs: dict[Held, Expr] = {}
+        self._outputs: dict[Node, Held] = {}
+        self._resident: set[Node] = set()  # these have eager's layout over memory of their own
+        self._aliased: set[Node] = set()  # roots whose memory a host call may still refer to
+        self._last_reader: dict[Held, HostCall] = {}
+
+        writers = [node for node in nodes if host_call.writes_to_operands(node.target)]
+        # The graph cannot say what any other kind of write does to the values around it.
+        self._other_writer = next((node for node in writers if not _is_update(node)), None)
+        self._updates = [] if self._other_writer else writers
+        results = nodes[-1]
+        self._returned_roots = {_root(node) for node in results.all_input_nodes}
+
+        for slot, node in enumerate(arguments):
+            self._bind_argument(node, slot)
+        for node in nodes:
+            if node.op not in ("placeholder", "output"):
+                self._bind(node)
+        for node in self._updates:
+            self._update(node)
+        self._finish(results)
+
+    def _set_origin(self, node: Node) -> None:
+        line = _innermost_line(node.meta.get("stack_trace") or "")
+        self.graph.set_origin(name_of(node.target), line)
+
+    def _is_known_number(self, value: object) -> bool:
+        return isinstance(value, Symbolic) and self._symbols.determine([value])
+
+    def _bind_argument(self, node: Node, slot: int) -> None:
+        value = _traced(node)
+        known = self._is_known_number(value) or type(value) is int
+        self._bound[node] = value if known else Held(slot, from_start=True)
+        self._resident.add(node)
+
+    def _bind(self, node: Node) -> None:
+        value = _traced(node)
+        if node.op == "get_attr":
+            constant = operator.attrgetter(str(node.target))(self._module)
+            if isinstance(constant, torch.Tensor):
+                node.meta.setdefault("val", constant)
+            self._bound[node] = self.frame.constant(constant)
+            self._resident.add(node)
+        elif self._is_known_number(value) or (type(value) is int and node.target in _SIZE_QUERIES):
+            self._bound[node] = value
+        elif node in self._updates:
+            self._bound[node] = self._bound[_operand(node, 1)]
+        elif node.target is not aten._assert_tensor_metadata.default:  # tracing has checked it
+            self._set_origin(node)
+            try:
+                self._bound[node] = self._lower(node)
+            except (Declined, Error) as reason:
+                self._call(node, str(reason))
+            if node in self._returned_roots and not self._tensors.on_host(value):
+                self._make_resident(node)
+
+    # Values of the graph.
+
+    def _lower(self, node: Node) -> Any:
+        if node.target is operator.getitem:
+            results, index = self._bound[_operand(node)], node.args[1]
+            if isinstance(results, list | tuple) and isinstance(index, int):
+                if _operand(node) in self._resident:
+                    self._resident.add(node)
+                return results[index]
+        if self._other_writer is not None:
+            raise Declined(f"{name_of(self._other_writer.target)} writes in place in this graph")
+        lowering = LOWERINGS.get(node.target)
+        if lowering is None:
+            raise Declined("Rabbet has no lowering for it")
+        self._check_results(node)
+        operation = Operation(self.graph, self._tensors, node, self._for_gpu, self._memory_under)
+        args, kwargs = map_arg((node.args, node.kwargs), self._argument)
+        if any(isinstance(argument, complex) for argument in args):
+            raise Declined("an argument is complex")
+        return operation.checked(lowering(operation, *args, **kwargs))
+
+    def _check_results(self, node: Node) -> None:
+        value = _traced(node)
+        if value is None:
+            raise Declined("tracing did not record its result")
+        for result in value if isinstance(value, list | tuple) else [value]:
+            if result is not None and (obstacle := self._tensors.obstacle(result)):
+                raise Declined(f"its result is {obstacle}")
+            if self._tensors.on_host(result):
+                operands = map(_traced, node.all_input_nodes)
+                if result is not value or any(getattr(x, "is_cuda", False) for x in operands):
+                    raise Declined("its result is on the CPU")
+
+    def _argument(self, node: Node) -> Any:
+        """The node as an argument of a lowering."""
+        bound, value = self._bound[node], _traced(node)
+        if isinstance(bound, torch.SymInt):
+            return self._tensors.size(bound)
+        if isinstance(bound, torch.SymFloat):
+            spec = TensorSpec(DType.f64, [], [], self._for_gpu)
+            return self._input(self.frame.number_tensor(bound), spec)
+        if isinstance(bound, Expr | int):
+            return bound
+        if not isinstance(value, torch.Tensor):
+            raise Declined("an argument depends on data, or is neither a tensor nor a size")
+        if obstacle := self._tensors.obstacle(value):
+            raise Declined(f"an operand is {obstacle}")
+        if not bound.from_start:
+            raise Declined("an operand is a result that PyTorch holds")
+        return self._input(bound, self._tensors.spec(value, self._tensors.strides(value)))
+
+    def _input(self, held: Held, spec: TensorSpec) -> Expr:
+        if held not in self._inputs:
+            self._inputs[held] = Expr(self.graph, self.graph.input(f"input{held.slot}", spec))
+            self.frame.input_slots.append(held.slot)
+        return self._inputs[held]
+
+    def _make_resident(self, node: Node) -> None:
+        """Stores the node's root with eager's strides, and takes its views anew from there."""
+        bound = self._bound[node]
+        if node in self._resident or isinstance(bound, Held):
+            return
+        if is_view(node):
+            self._make_resident(_operand(node))
+            self._bound[node] = self._lower(node)
+        elif isinstance(bound, Expr):
+            strides = self._tensors.writable_strides(_traced(node))
+            self._bound[node] = bound.new(self.graph.store(bound.value, strides))
+        else:
+            return
+        self._resident.add(node)
+
+    def _memory_under(self, view: Node) -> tuple[Expr, Node]:
+        root = _root(view)
+        self._make_resident(root)
+        return self._argument(root), root
+
+    # Host calls.
+
+    def _call(self, node: Node, reason: str) -> None:
+        aliases = host_call.keeps_operands(node)
+        operands: list[tuple[Expr, torch.Tensor]] = []
+        reads: list[Held] = []
+
+        def place(bound: Any, value: Any) -> Any:
+            if isinstance(bound, list | tuple):
+                return [place(*pair) for pair in zip(bound, value, strict=True)]
+            if isinstance(bound, Expr):
+                operands.append((bound, value))
+                return Operand(len(operands) - 1)
+            if isinstance(bound, Held) and not bound.from_start:
+                reads.append(bound)
+            return self.frame.number(bound) if isinstance(bound, Symbolic) else bound
+
+        bound = {x: self._call_operand(x, aliases) for x in node.all_input_nodes}
+        placed = {x: place(bound[x], _traced(x)) for x in bound}
+        assert callable(node.target)
+        call = HostCall(node.target, *map_arg((node.args, dict(node.kwargs)), placed.__getitem__))
+        specs: list[TensorSpec] = []
+        results = self._place_results(node, _traced(node), (), call, specs, aliases)
+        self._last_reader.update(dict.fromkeys(reads, call))
+
+        self._set_origin(node)
+        spec = CallSpec(
+            name=name_of(node.target),
+            id=len(self.frame.calls),
+            operand_strides=[self._tensors.strides(value) for _, value in operands],
+            results=specs,
+            # The graph does not see what passes through the frame, so order must stand in for it.
+            ordered=bool(host_call.has_effects(node.target) or reads or call.kept or not specs),
+            aliases=aliases,
+            reason=reason,
+        )
+        self.frame.calls.append(call)
+        values = self.graph.call(spec, [operand.value for operand, _ in operands])
+        self._bound[node] = torch.utils._pytree.tree_map_only(
+            Operand, lambda result: Expr(self.graph, values[result.position]), results
+        )
+        self._resident.add(node)
+
+    def _call_operand(self, node: Node, aliases: bool) -> Any:
+        value = _traced(node)
+        self._leave_scalar_to_host(node)
+        if aliases:
+            self._make_resident(node)
+            self._aliased.add(_root(node))
+        bound = self._bound[node]
+        # The plan must see every read of memory that it may update. Effect tokens are empty.
+        if self._updates and isinstance(bound, Held) and bound.from_start and self._fits(value):
+            return bound if 0 in self._tensors.shape(value) else self._argument(node)
+        return bound
+
+    def _leave_scalar_to_host(self, node: Node) -> None:
+        """A GPU's kernels can work out a CPU scalar, but cannot hand it back."""
+        if isinstance(self._bound[node], Expr) and self._tensors.on_host(_traced(node)):
+            self._call(node, "its result is needed on the CPU")
+
+    def _fits(self, value: object) -> bool:
+        """Whether it is a tensor that the plan can hand over and take back."""
+        return (
+            isinstance(value, torch.Tensor)
+            and not self._tensors.on_host(value)
+            and self._tensors.obstacle(value) is None
+        )
+
+    def _place_results(
+        self,
+        node: Node,
+        value: Any,
+        path: Path,
+        call: HostCall,
+        specs: list[TensorSpec],
+        aliases: bool,
+    ) -> Any:
+        """Gives the plan the results that kernels may read. The rest stay as PyTorch made them."""
+        if isinstance(value, list | tuple):
+            return [
+                self._place_results(node, item, (*path, i), call, specs, aliases)
+                for i, item in enumerate(value)
+            ]
+        users = list(readers(node, path))
+        if not users:
+            return None
+        if (
+            self._other_writer is None
+            and any(user.target in LOWERINGS or user in self._updates for user in users)
+            and not host_call.finishes_later(node.target)
+            and self._fits(value)
+        ):
+            strides = self._tensors.strides if aliases else self._tensors.writable_strides
+            specs.append(self._tensors.spec(value, strides(value)))
+            call.returned.append(path)
+            return Operand(len(specs) - 1)
+        held = self.frame.variable()
+        call.kept.append((path, held.slot))
+        return held
+
+    # What the graph leaves behind.
+
+    def _update(self, node: Node) -> None:
+        destination, source = _operand(node), _operand(node, 1)
+        self._set_origin(node)
+        if self._fits(_traced(destination)) and destination not in self._aliased:
+            try:
+                old, new = self._argument(destination), self._argument(source)
+            except Declined:
+                pass  # PyTorch holds the source, and copies it below
+            else:
+                self.graph.update(old.value, new.cast(old.dtype).expand(old.shape).value)
+                self.frame.updated_slots.append(self._bound[destination].slot)
+                return
+        if _root(source).op == "placeholder":  # whose own update may come first
+            with self._module.graph.inserting_before(node):
+                source = self._module.graph.call_function(aten.clone.default, (source,))
+            source.meta["val"] = _traced(_operand(node, 1))
+            self._bind(source)
+        self.frame.late_copies.append((self._bound[destination].slot, self._result(source).slot))
+
+    def _result(self, node: object) -> Held:
+        """The slot that holds the node's value when the plan has run."""
+        if not isinstance(node, Node):
+            return self.frame.constant(node)
+        if node in self._updates:
+            return self._result(_operand(node))
+        self._set_origin(node)
+        self._leave_scalar_to_host(node)
+        self._make_resident(node)
+        bound = self._bound[node]
+        if isinstance(bound, Held):
+            return bound
+        if isinstance(bound, Symbolic):
+            return self.frame.number(bound)
+        if not isinstance(bound, Expr):
+            return self.frame.constant(bound)
+        if node not in self._outputs:
+            self._outputs[node] = self.frame.variable()
+            self.graph.output(bound.value)
+            self.frame.output_slots.append(self._outputs[node].slot)
+        return self._outputs[node]
+
+    def _finish(self, output: Node) -> None:
+        results: Any = output.args[0]
+        self.frame.result_slots = [self._result(result).slot for result in results]
+        self.frame.size_expressions = self._tensors.expressions
+        kept = {*self.frame.result_slots, *(source for _, source in self.frame.late_copies)}
+        for held, call in self._last_reader.items():
+            if held.slot not in kept:
+                call.last_reads.append(held.slot)

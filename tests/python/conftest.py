@@ -1,0 +1,30 @@
+import os
+
+import pytest
+import torch
+
+DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
+
+
+def pytest_addoption(parser):
+    parser.addoption("--all-samples", action="store_true", help="every OpInfo sample, not a slice")
+
+
+@pytest.fixture(params=DEVICES)
+def device(request):
+    return request.param
+
+
+@pytest.fixture(scope="session", autouse=True)
+def kernel_cache(tmp_path_factory):
+    """Keeps the tests out of the user's own cache."""
+    os.environ.setdefault("RABBET_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture(autouse=True)
+def fresh_start():
+    torch.compiler.reset()
+    torch.manual_seed(0)
+    # Past its limit Dynamo would run eager, and a comparison with eager would pass.
+    with torch._dynamo.config.patch(fail_on_recompile_limit_hit=True):
+        yield

@@ -1,0 +1,78 @@
+"""Sizes and Python numbers that change from call to call."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import rabbet
+from comparison import assert_runs_alike, compiled, report_of, whole
+from rabbet.backend import compile_graph
+
+
+def block(x, w):
+    return F.layer_norm(x + (x @ w).relu(), w.shape[1:]).softmax(0)
+
+
+def test_sizes_as_numbers_positions_and_results(device):
+    def f(x, shift):
+        n = x.shape[0]
+        y = torch.cat([x[n // 2 :], x[: n - 1 : 2], x[-2:]]) * n + shift
+        counted = torch.arange(1, 2 * n, 2, device=device)[:, None] + x / n**0.5
+        return y.reshape(-1), counted, x.mean(0), x.cumsum(0).view(n, -1) + 1, 2 * n + shift
+
+    run = compiled(f, dynamic=True)
+    for rows, shift in ((9, 3), (14, 5), (37, -2)):
+        assert_runs_alike(run, f, whole(device, rows, 6), shift)
+
+
+def test_a_float_that_changes_compiles_nothing_new(device):
+    def f(x, scale):
+        return x * scale + (scale + 1)
+
+    run, x = compiled(f, dynamic=True, strict=True), whole(device, 4, 6)
+    assert_runs_alike(run, f, x, 0.5)
+    with torch.compiler.set_stance("fail_on_recompile"):
+        assert_runs_alike(run, f, x, 2.25)
+
+
+def test_many_lengths_share_a_few_kernels(device):
+    w = whole(device, 16, 16)
+    run = compiled(block)
+    for rows in range(2, 300):  # more than the runner remembers
+        assert_runs_alike(run, block, whole(device, rows, 16), w)
+
+    def with_marked_rows(rows):
+        x = whole(device, rows, 16)
+        torch._dynamo.mark_dynamic(x, 0)
+        return report_of(block, x, w)
+
+    assert [with_marked_rows(rows)["kernels_compiled"] for rows in (77, 301)] == [0, 0]
+
+
+@pytest.mark.parametrize("dynamic", [True, False])
+def test_strides_that_change(dynamic, device):
+    def f(x):
+        return x * 3 - 1
+
+    run = compiled(f, dynamic=dynamic)
+    for step in (2, 3):
+        assert_runs_alike(run, f, whole(device, 6, 24)[:, 1 : 1 + 7 * step : step])
+
+
+def test_inputs_are_checked_where_no_guard_does(device):
+    def f(total, x):
+        total.add_(x)
+        return (x * 2,)
+
+    graph = torch.fx.symbolic_trace(f)
+    traced_with = whole(device, 4, 6), whole(device, 4, 6)
+    run = compile_graph(graph, traced_with, options={"tune": "off"})
+    assert_runs_alike(run, f, *traced_with)
+
+    total, x = whole(device, 6, 4).t(), whole(device, 4, 12)[:, ::2]
+    want = total + x, x * 2
+    torch.testing.assert_close((total, *run(total, x)), want)
+    with pytest.raises(rabbet.Error, match=r"an input is torch.float64 \[4, 6\]"):
+        run(total, x.double())
+    with pytest.raises(rabbet.Error, match=r"\[3, 6\].*traced with torch.float32 \[4, 6\]"):
+        run(total, x[1:])

@@ -1,0 +1,109 @@
+"""Rabbet inside someone else's process: threads, streams, memory and interruptions."""
+
+import concurrent.futures
+import gc
+import os
+import signal
+import sys
+import threading
+import weakref
+
+import pytest
+import torch
+
+from comparison import compiled, whole
+from rabbet.backend import compile_graph
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+def block(x, w):
+    return ((x @ w).relu().cumsum(1) @ w).t()
+
+
+def operands(device):
+    return whole(device, 24, 16), whole(device, 16, 16)
+
+
+def test_calls_from_several_threads(device):
+    run, inputs = compiled(block), [operands(device) for _ in range(200)]
+    run(*inputs[0])
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(lambda args: run(*args), inputs))
+    torch.testing.assert_close(results, [block(*args) for args in inputs])
+
+
+def resident_bytes():
+    with open("/proc/self/statm") as statm:
+        return int(statm.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
+def test_ten_thousand_calls_leak_nothing(device):
+    run, (x, w) = compiled(block), operands(device)
+
+    def footprint(calls):
+        for _ in range(calls):
+            run(x, w)
+        gc.collect()
+        on_gpu = torch.cuda.memory_allocated() if device == "cuda" else 0
+        return (sys.getrefcount(x), on_gpu), sys.getallocatedblocks(), resident_bytes()
+
+    before, after = footprint(500), footprint(10_000)
+    assert after[0] == before[0]
+    assert after[1] - before[1] < 1000
+    assert after[2] - before[2] < 1 << 20
+
+
+def test_a_call_keeps_none_of_its_tensors(device):
+    run, args = compiled(block), operands(device)
+    run(*operands(device))
+    references = [weakref.ref(tensor) for tensor in (*args, run(*args))]
+    del args
+    assert [reference() for reference in references] == [None] * 3
+
+
+def test_running_out_of_memory_leaves_the_function_usable(device):
+    def f(x, n):
+        return x.expand(n, 8) + 1
+
+    run, x = compiled(f, dynamic=True), whole(device, 8)
+    run(x, 4)
+    failure = torch.OutOfMemoryError if device == "cuda" else RuntimeError
+    with pytest.raises(failure, match=r"out of memory|can't allocate memory"):
+        run(x, 2**44)
+    torch.testing.assert_close(run(x, 5), f(x, 5))
+
+
+def test_ctrl_c_stops_a_compilation_and_the_next_one_works():
+    number = int.from_bytes(os.urandom(4), "big")  # so that no cache has its kernel
+    graph = torch.fx.symbolic_trace(lambda x: (x * number,))
+    x = torch.arange(15)
+    run = compile_graph(graph, [x], options={"tune": "off"})  # it is planned when first called
+    threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()
+    with pytest.raises(KeyboardInterrupt):
+        run(x)
+    torch.testing.assert_close(run(x)[0], x * number)
+
+
+@needs_gpu
+def test_work_goes_to_the_current_stream():
+    run, (x, w) = compiled(block), operands("cuda")
+    run(x, w)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(100_000_000)
+        result = run(x.neg_(), w)
+    torch.cuda.synchronize()
+    torch.testing.assert_close(result, block(x, w))
+
+
+@needs_gpu
+def test_a_call_can_be_captured_in_a_cuda_graph():
+    run, (x, w) = compiled(block), operands("cuda")
+    run(x, w)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        result = run(x, w)
+    x.neg_()
+    graph.replay()
+    torch.testing.assert_close(result, block(x, w))

@@ -1,0 +1,116 @@
+"""Forward and backward graphs."""
+
+import copy
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.utils.checkpoint import checkpoint
+
+import small_models
+from comparison import assert_as_accurate, compiled
+
+
+def gradients(function, args):
+    args = [a.detach().requires_grad_(a.is_floating_point()) for a in args]
+    torch.manual_seed(1)
+    result = function(*args)
+    weights = torch.linspace(-1, 2, result.numel(), device=result.device).view(result.shape)
+    leaves = [a for a in args if a.requires_grad]
+    return result, *torch.autograd.grad(result, leaves, weights.bfloat16().to(result.dtype))
+
+
+def assert_trains_alike(function, *args, run=None, **options):
+    got = gradients(run or compiled(function, **options), args)
+    torch.testing.assert_close(got, gradients(function, args), atol=1e-4, rtol=1e-4)
+
+
+def random(device, *shapes):
+    return [torch.randn(shape, device=device) for shape in shapes]
+
+
+def mlp(x, w, bias, gain):
+    return F.layer_norm(F.gelu(F.linear(x, w, bias)), gain.shape, gain, bias)
+
+
+def test_activations(device):
+    def f(x):
+        functions = F.relu, F.gelu, F.silu, F.softplus, F.leaky_relu, torch.tanh, torch.sigmoid
+        return sum(g(x) for g in functions) + F.gelu(x, approximate="tanh") * x.clamp(-1, 1) ** 2
+
+    assert_trains_alike(f, *random(device, (5, 19)), strict=True)
+
+
+def test_softmax_norms_and_views(device):
+    def f(x, gain):
+        y = F.rms_norm(x, gain.shape, gain).softmax(-1) + x.log_softmax(-1)
+        return y[1:, ::2] * y[0, :10]
+
+    assert_trains_alike(f, *random(device, (5, 19), 19), strict=True)
+
+
+@pytest.mark.parametrize("reduction", ["mean", "none"])
+def test_embedding_and_cross_entropy(reduction, device):
+    target = torch.tensor([1, -100, 4, 4, 0], device=device)
+    weight = torch.rand(7, device=device)
+
+    def f(table, tokens):
+        logits = F.embedding(tokens, table, padding_idx=2)
+        return F.cross_entropy(logits, target, weight, reduction=reduction)
+
+    assert_trains_alike(f, *random(device, (6, 7)), torch.tensor([0, 5, 2, 5, 5], device=device))
+
+
+def test_changing_sizes(device):
+    run = compiled(mlp, dynamic=True, strict=True)
+    for rows in (5, 11):
+        assert_trains_alike(mlp, *random(device, (rows, 16), (24, 16), 24, 24), run=run)
+
+
+def test_autocast(device):
+    def f(*args):
+        with torch.autocast(device, torch.bfloat16):
+            return mlp(*args)
+
+    args = random(device, (40, 16), (24, 16), 24, 24)
+    exact = gradients(mlp, [a.double() for a in args])
+    for three in zip(gradients(compiled(f), args), gradients(f, args), exact, strict=True):
+        assert_as_accurate(*three)
+
+
+def test_dropout_under_checkpointing(device):
+    def f(x):
+        return checkpoint(lambda x: F.dropout(x.sin(), 0.5).cos(), x, use_reentrant=False) * 2
+
+    assert_trains_alike(f, *random(device, (5, 19)))
+
+
+def test_running_statistics_are_updated_once(device):
+    theirs = torch.nn.BatchNorm1d(19, device=device)
+    ours = copy.deepcopy(theirs)
+    assert_trains_alike(theirs, *random(device, (5, 19)), run=compiled(ours))
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+
+
+def test_fifty_steps_of_gpt2_follow_eagers_losses(device):
+    model = small_models.gpt2(dropout=0.1).to(device)
+    batches = [small_models.tokens(device, 16) for _ in range(5)]
+
+    def losses(wrap):
+        trained = copy.deepcopy(model)
+        optimizer = torch.optim.AdamW(trained.parameters(), lr=1e-3)
+        loss_of = wrap(lambda tokens: trained(tokens, labels=tokens, use_cache=False).loss)
+        torch.manual_seed(1)
+        curve = []
+        for tokens in batches * 10:
+            optimizer.zero_grad()
+            curve.append(loss_of(tokens))
+            curve[-1].backward()
+            optimizer.step()
+        return torch.stack(curve)
+
+    want = losses(lambda f: f)
+    assert want[-1] < want[0] - 1
+    torch.testing.assert_close(
+        losses(lambda f: compiled(f, fullgraph=False)), want, atol=0, rtol=1e-3
+    )
