@@ -1,7 +1,10 @@
+#include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include "bindings.h"
+#include "rabbet/cache.h"
 #include "rabbet/compile.h"
 #include "rabbet/error.h"
 
@@ -37,6 +40,16 @@ void bind_report(nb::module_& module) {
       .def("to_html", &Report::to_html);
 }
 
+void bind_cache(nb::module_& module) {
+  module.def("cache_summary", [] {
+    const cache::Summary summary = cache::show();
+    return std::tuple(summary.folder, summary.kernels, summary.kernel_bytes, summary.tunings);
+  });
+  module.def("export_tunings", &cache::export_tunings);
+  module.def("import_tunings", &cache::import_tunings);
+  module.def("clear_cache", &cache::clear);
+}
+
 }  // namespace
 }  // namespace rabbet::python
 
@@ -46,6 +59,7 @@ NB_MODULE(_native, module) {
   rabbet::python::bind_errors(module);
   rabbet::python::bind_options(module);
   rabbet::python::bind_report(module);
+  rabbet::python::bind_cache(module);
   rabbet::python::bind_graph(module);
   rabbet::python::bind_runner(module);
 }

@@ -1,7 +1,8 @@
 """Rabbet, a tensor compiler behind `torch.compile(model, backend="rabbet")`."""
 
+from rabbet import cache
 from rabbet._native import Error, InternalError, OutOfRangeError
 from rabbet.explanation import explain
 from rabbet.report import Report
 
-__all__ = ["Error", "InternalError", "OutOfRangeError", "Report", "explain"]
+__all__ = ["Error", "InternalError", "OutOfRangeError", "Report", "cache", "explain"]

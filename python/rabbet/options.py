@@ -25,7 +25,7 @@ def parse_options(mode: str | None, options: Mapping[str, object] | None) -> Opt
     parsed.target = ""
     parsed.set("tune", _TUNE_OF_MODE[mode])
     for name, value in (options or {}).items():
-        parsed.set(name, str(value).lower() if isinstance(value, bool) else str(value))
+        parsed.set(name, str(value))
     return parsed
 
 
