@@ -52,8 +52,12 @@ double last_place(DType dtype, double value) {
 }
 
 // The error allowed before an output's own rounding, as a share of its largest value. Only a run
-// that stores intermediates rounds them to 16 bits.
+// that stores intermediates, as outputs or between kernels, rounds them to 16 bits.
 double working_error(const ir::Graph& graph, bool stores_intermediates) {
+  const std::vector<std::vector<ir::NodeId>> users = ir::users_of_values(graph);
+  for (const ir::ValueId output : graph.outputs) {
+    stores_intermediates |= byte_size(graph.dtype(output)) == 2 && !users[output].empty();
+  }
   double error = 0;
   for (ir::ValueId value = 0; value < graph.value_count(); ++value) {
     const DType dtype = graph.dtype(value);
