@@ -1,4 +1,5 @@
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
@@ -26,6 +27,7 @@ void bind_options(nb::module_& module) {
       .def("set", &Options::set)
       .def_rw("target", &Options::target)
       .def_rw("strict", &Options::strict)
+      .def_prop_ro("measures", [](const Options& options) { return options.tune != Tune::off; })
       .def_rw("device_index", &Options::device_index)
       .def_rw("allow_tf32", &Options::allow_tf32)
       .def_rw("library_folders", &Options::library_folders);
@@ -40,6 +42,30 @@ void bind_report(nb::module_& module) {
       .def("to_html", &Report::to_html);
 }
 
+// A choice, its microseconds and why it was rejected.
+using Timings = std::vector<std::tuple<std::string, std::optional<double>, std::string>>;
+
+std::optional<Timings> recall_tuning(const std::string& key) {
+  const std::optional<cache::Tuning> tuning = cache::recall(key);
+  if (!tuning) {
+    return std::nullopt;
+  }
+  Timings timings;
+  for (const cache::Timing& timing : tuning->timings) {
+    timings.emplace_back(timing.choice, timing.microseconds, timing.rejected);
+  }
+  return timings;
+}
+
+void remember_tuning(const std::string& key, const std::string& device, const std::string& subject,
+                     const Timings& timings) {
+  cache::Tuning tuning{key, device, subject, true};
+  for (const auto& [choice, microseconds, rejected] : timings) {
+    tuning.timings.push_back({choice, microseconds, rejected});
+  }
+  cache::remember(tuning);
+}
+
 void bind_cache(nb::module_& module) {
   module.def("cache_summary", [] {
     const cache::Summary summary = cache::show();
@@ -48,6 +74,8 @@ void bind_cache(nb::module_& module) {
   module.def("export_tunings", &cache::export_tunings);
   module.def("import_tunings", &cache::import_tunings);
   module.def("clear_cache", &cache::clear);
+  module.def("recall_tuning", &recall_tuning);
+  module.def("remember_tuning", &remember_tuning);
 }
 
 }  // namespace

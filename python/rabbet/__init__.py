@@ -2,7 +2,17 @@
 
 from rabbet import cache
 from rabbet._native import Error, InternalError, OutOfRangeError
+from rabbet.custom import Tunable, tunable
 from rabbet.explanation import explain
 from rabbet.report import Report
 
-__all__ = ["Error", "InternalError", "OutOfRangeError", "Report", "cache", "explain"]
+__all__ = [
+    "Error",
+    "InternalError",
+    "OutOfRangeError",
+    "Report",
+    "Tunable",
+    "cache",
+    "explain",
+    "tunable",
+]

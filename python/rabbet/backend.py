@@ -11,11 +11,11 @@ from torch._functorch.aot_autograd import aot_module_simplified
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 
 from rabbet._native import Error, Options, Runner
+from rabbet.attention import tune_attention
 from rabbet.device import Device, device_of
 from rabbet.options import is_for_gpu, options_on, parse_options
+from rabbet.replay import BoxedFunction, replayed
 from rabbet.translate import Translation
-
-BoxedFunction = Callable[[list[Any]], Sequence[Any]]  # it may empty the list
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,21 +38,37 @@ def translate(module: torch.fx.GraphModule, parsed: Options) -> CompiledGraph:
     return CompiledGraph(runner, device, options)
 
 
+def _boxed(function: BoxedFunction) -> BoxedFunction:
+    function._boxed_call = True  # type: ignore[attr-defined]
+    return function
+
+
+def _picks_attention(module: torch.fx.GraphModule) -> bool:
+    """Whether the traced code enables attention's back ends itself, as `sdpa_kernel` does."""
+    parts = (part for part in module.modules() if isinstance(part, torch.fx.GraphModule))
+    targets = (node.target for part in parts for node in part.graph.nodes)
+    return any("sdp" in getattr(target, "__name__", "") for target in targets)
+
+
 def trace(
     module: torch.fx.GraphModule,
     inputs: Sequence[Any],
     compile_aten: Callable[[torch.fx.GraphModule], BoxedFunction],
+    parsed: Options,
+    replay: bool = False,
 ) -> Callable[..., Any]:
     """Hands the inference graph, or the forward and backward graphs, to `compile_aten`."""
     if any(isinstance(x, list | tuple | dict) for x in inputs):  # from compiled autograd
-        return flatten_graph_inputs(
-            module, inputs, functools.partial(trace, compile_aten=compile_aten)
-        )
+        flat = functools.partial(trace, compile_aten=compile_aten, parsed=parsed, replay=replay)
+        return flatten_graph_inputs(module, inputs, flat)
 
     def forward(graph: torch.fx.GraphModule, _inputs: Sequence[Any]) -> Any:
+        return _boxed(compile_aten(graph))
+
+    def inference(graph: torch.fx.GraphModule, _inputs: Sequence[Any]) -> Any:
+        tune_attention(graph, measure=parsed.measures, keep_backend=_picks_attention(module))
         function = compile_aten(graph)
-        function._boxed_call = True  # type: ignore[attr-defined]
-        return function
+        return _boxed(replayed(function, graph.graph) if replay else function)
 
     # The backward graph is compiled and run later, where Dynamo may be watching.
     @torch.compiler.disable
@@ -66,6 +82,7 @@ def trace(
         inputs,
         fw_compiler=forward,
         bw_compiler=backward,
+        inference_compiler=inference,
         partition_fn=min_cut_rematerialization_partition,
         keep_inference_input_mutations=True,
     )
@@ -90,4 +107,4 @@ def compile_graph(
             )
         return compiled.runner
 
-    return trace(module, inputs, compile_aten)
+    return trace(module, inputs, compile_aten, parsed, replay=mode == "reduce-overhead")

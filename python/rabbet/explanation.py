@@ -8,8 +8,9 @@ from typing import Any
 import torch
 
 from rabbet import _native
-from rabbet.backend import BoxedFunction, trace, translate
+from rabbet.backend import trace, translate
 from rabbet.options import parse_options
+from rabbet.replay import BoxedFunction
 from rabbet.report import Report
 
 
@@ -54,7 +55,7 @@ def explain(
         return run
 
     def backend(module: torch.fx.GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
-        return trace(module, inputs, compile_aten)
+        return trace(module, inputs, compile_aten, parsed)
 
     # A function with a graph break gains a cache entry each time that it is explained.
     unlimited = {"recompile_limit": sys.maxsize, "accumulated_recompile_limit": sys.maxsize}

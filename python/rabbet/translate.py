@@ -137,7 +137,7 @@ class Translation:
             raise Declined(f"{name_of(self._other_writer.target)} writes in place in this graph")
         lowering = LOWERINGS.get(node.target)
         if lowering is None:
-            raise Declined("Rabbet has no lowering for it")
+            raise Declined(node.meta.get("host_reason", "Rabbet has no lowering for it"))
         self._check_results(node)
         operation = Operation(self.graph, self._tensors, node, self._for_gpu, self._memory_under)
         args, kwargs = map_arg((node.args, node.kwargs), self._argument)

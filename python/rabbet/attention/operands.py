@@ -1,0 +1,113 @@
+"""Reads an attention's operands off the graph, and finds what they need not have been."""
+
+import dataclasses
+import math
+from typing import Any
+
+import torch
+from torch.fx import Node
+from torch.fx.node import map_arg
+
+from rabbet.host_call import has_effects
+
+aten = torch.ops.aten
+
+# What each fused back end calls its mask.
+MASK_NAMES = {
+    aten._scaled_dot_product_flash_attention.default: None,
+    aten._scaled_dot_product_efficient_attention.default: "attn_bias",
+    aten._scaled_dot_product_cudnn_attention.default: "attn_bias",
+    aten._scaled_dot_product_flash_attention_for_cpu.default: "attn_mask",
+}
+_RESHAPES = (aten.view.default, aten._unsafe_view.default)
+
+
+def traced(node: Node) -> torch.Tensor:
+    value: torch.Tensor = node.meta["val"]
+    return value
+
+
+@dataclasses.dataclass(frozen=True)
+class Attention:
+    query: Node
+    key: Node
+    value: Node
+    mask: Node | None  # added to the scores
+    is_causal: bool
+    scale: float | None
+
+
+def _is_static(node: Node) -> bool:
+    tensor = traced(node)
+    return tensor.numel() != 0 and all(type(n) is int for n in (*tensor.shape, *tensor.stride()))
+
+
+def read_attention(node: Node) -> Attention | None:
+    """None unless sizes are fixed, nothing is dropped out and only the output is read."""
+    if node.target not in MASK_NAMES or any(user.args[1:] != (0,) for user in node.users):
+        return None
+    names = [argument.name for argument in node.target._schema.arguments]
+    given: dict[Any, Any] = dict(zip(names, node.args, strict=False)) | dict(node.kwargs)
+    if given.get("dropout_p") or not all(map(_is_static, node.all_input_nodes)):
+        return None
+    mask = given.get(MASK_NAMES[node.target])
+    operands = given["query"], given["key"], given["value"]
+    return Attention(*operands, mask, given.get("is_causal", False), given.get("scale"))
+
+
+class FixedValues:
+    """Evaluates the nodes that depend on no input, and so are the same in every call."""
+
+    def __init__(self, graph: torch.fx.Graph) -> None:
+        self._values: dict[Node, Any] = {}
+        self.nodes: set[Node] = set()
+        for node in graph.nodes:
+            if (
+                node.op == "call_function"
+                and not has_effects(node.target)
+                and "empty" not in str(node.target)
+                and self.nodes.issuperset(node.all_input_nodes)
+            ):
+                self.nodes.add(node)
+
+    def of(self, node: Node) -> Any:
+        if node not in self._values:
+            assert callable(node.target)
+            args, kwargs = map_arg((node.args, node.kwargs), self.of)
+            self._values[node] = node.target(*args, **kwargs)
+        return self._values[node]
+
+
+def without_fixed_mask(attention: Attention, fixed: FixedValues) -> Attention:
+    """Drops a mask that hides nothing, and makes a flag of one that hides exactly the future."""
+    if attention.mask not in fixed.nodes:
+        return attention
+    mask = fixed.of(attention.mask)
+    if not mask.any():
+        return dataclasses.replace(attention, mask=None)
+    length = traced(attention.query).size(-2)
+    if traced(attention.key).size(-2) != length:  # back ends align such a flag differently
+        return attention
+    causal = mask.new_full((length, length), -math.inf).triu(1)
+    if (mask == causal).all():
+        return dataclasses.replace(attention, mask=None, is_causal=True)
+    return attention
+
+
+def before_repeat(node: Node) -> Node | None:
+    """The [batch, heads, 1, length, size] tensor whose heads this one repeats, if it does."""
+    source = node.args[0] if node.target in _RESHAPES else None
+    if isinstance(source, Node) and source.target is aten.clone.default:
+        source = source.args[0]
+    if not isinstance(source, Node) or source.target is not aten.expand.default:
+        return None
+    origin = source.args[0]
+    assert isinstance(origin, Node)
+    batch, heads, *inner = traced(node).shape
+    shape = traced(source).shape
+    is_repeat = (
+        len(shape) == 5
+        and shape == (batch, shape[1], heads // shape[1], *inner)
+        and traced(origin).shape == (batch, shape[1], 1, *inner)
+    )
+    return origin if is_repeat and traced(origin).stride(-1) == 1 else None

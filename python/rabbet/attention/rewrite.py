@@ -1,0 +1,197 @@
+"""Picks a form for each attention by measuring, and puts it in the graph."""
+
+import dataclasses
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch._subclasses.fake_tensor import unset_fake_temporarily
+from torch.fx import Node
+
+from rabbet import trial
+from rabbet.attention.forms import BACKEND_OF, Form, Heads
+from rabbet.attention.operands import (
+    Attention,
+    FixedValues,
+    before_repeat,
+    read_attention,
+    traced,
+    without_fixed_mask,
+)
+from rabbet.standings import Standings, Timing, may_measure
+
+aten = torch.ops.aten
+Tensor = torch.Tensor
+
+
+@dataclasses.dataclass(frozen=True)
+class Decision:
+    form: Form
+    shape: tuple[int, ...]  # of its result
+    strides: tuple[int, ...]
+    account: str  # for the report
+
+
+def _layout(tensor: Tensor | None) -> object:
+    return None if tensor is None else (tensor.dtype, tuple(tensor.shape), tensor.stride())
+
+
+class Contest:
+    """The forms of one attention, and scratch operands for them.
+
+    Keys and values have their fewest heads here, so a form that needs them repeated pays for that.
+    """
+
+    def __init__(self, operands: Sequence[Tensor | None], attention: Attention) -> None:
+        self._layouts = [_layout(operand) for operand in operands]
+        self._attention = attention
+        self._device = traced(attention.query).device
+        generator = torch.Generator(self._device).manual_seed(0)
+        self._data: list[Any] = [
+            None if operand is None else trial.scratch_tensor(operand, generator)
+            for operand in operands
+        ]
+        self._group = self._data[0].size(1) // self._data[1].size(1)
+
+    def _operands_for(self, form: Form, data: Sequence[Any]) -> list[Any]:
+        q, k, v, mask = data
+        if form.heads == "repeated" and self._group > 1:
+            k, v = (x.repeat_interleave(self._group, 1) for x in (k, v))
+        return [q, k, v, mask]
+
+    def _run(self, form: Form) -> trial.Run:
+        return lambda *data: form(*self._operands_for(form, data))
+
+    def _forms(self, backends: Sequence[str], can_repeat: bool) -> dict[str, Form]:
+        heads: list[Heads] = ["grouped", "folded"] if self._group > 1 else []
+        heads += ["repeated"] if can_repeat else []
+        forms = [
+            Form(backend, kind, self._attention.is_causal, self._attention.scale)
+            for backend, kind in itertools.product(backends, heads)
+        ]
+        return {str(f): f for f in forms if f.is_possible(*self._operands_for(f, self._data))}
+
+    def _measure(self, standings: Standings, forms: dict[str, Form]) -> list[Timing]:
+        # A few heads of one sample show a wrong form, and keep the float reference small.
+        def sample(x: Tensor | None, heads: int) -> Tensor | None:
+            return None if x is None else trial.widened(x[:1, :heads] if x.dim() == 4 else x)
+
+        heads = 2 * self._group
+        q, k, v, mask = map(sample, self._data, (heads, 2, 2, heads))
+        assert q is not None and k is not None and v is not None
+        if self._attention.is_causal:
+            future = q.new_full((q.size(2), k.size(2)), -torch.inf).triu(1)
+            mask = future if mask is None else mask + future
+        exact = F.scaled_dot_product_attention(
+            q, k, v, mask, scale=self._attention.scale, enable_gqa=True
+        )
+
+        def check(name: str) -> None:
+            result = self._run(forms[name])(*self._data)
+            got = result.reshape(*self._data[0].shape[:3], -1)[:1, :heads]
+            trial.check_values(got, exact.to(got.dtype), exact)
+
+        return standings.measure(
+            {name: self._run(f) for name, f in forms.items()}, check, self._data
+        )
+
+    def decide(self, backends: Sequence[str], can_repeat: bool, measure: bool) -> Decision | None:
+        """Without measuring it is the first form that is possible."""
+        forms = self._forms(backends, can_repeat)
+        ranked = [Timing(name, None, "") for name in forms]
+        if measure and len(forms) > 1:
+            standings = Standings("attention", (self._layouts, list(forms.values())), self._device)
+            ranked = standings.recall() or self._measure(standings, forms)
+        if not ranked or ranked[0].rejected:
+            return None
+        form = forms[ranked[0].name]
+        result = self._run(form)(*self._data)
+        times = [f"{name} {time:.1f} us" for name, time, _ in ranked if time is not None]
+        flag = ", causal by flag" if form.is_causal else ""
+        account = f"attention is PyTorch's{flag}: {', '.join(times) or form}"
+        return Decision(form, tuple(result.shape), result.stride(), account)
+
+
+class Rewriter:
+    def __init__(self, graph: torch.fx.Graph, measure: bool, keep_backend: bool) -> None:
+        self._graph = graph
+        self._fixed = FixedValues(graph)
+        self._measure = measure
+        self._keep_backend = keep_backend
+        self._decisions: dict[str, Decision | None] = {}
+
+    def _add(self, near: Node, target: Any, *args: Any, value: Tensor) -> Node:
+        with self._graph.inserting_before(near):
+            node = self._graph.call_function(target, args)
+        node.meta.update(val=value, stack_trace=near.meta.get("stack_trace"))
+        return node
+
+    def _fewest_heads(self, node: Node, attention: Attention) -> tuple[Node, Node]:
+        key, value = before_repeat(attention.key), before_repeat(attention.value)
+        if key is None or value is None or traced(key).size(1) != traced(value).size(1):
+            return attention.key, attention.value
+        key, value = (
+            self._add(node, aten.select.int, x, 2, 0, value=traced(x).select(2, 0))
+            for x in (key, value)
+        )
+        return key, value
+
+    def _decide(self, node: Node, attention: Attention, key: Node, value: Node) -> Decision | None:
+        own = BACKEND_OF[node.target]
+        others = [] if own == "cpu" or self._keep_backend else ["cudnn", "flash", "efficient"]
+        backends = list(dict.fromkeys([own, *others]))
+        can_repeat = traced(attention.key).size(1) == traced(attention.query).size(1)
+        operands = [x and traced(x) for x in (attention.query, key, value, attention.mask)]
+        question = repr(
+            (
+                list(map(_layout, operands)),
+                attention.is_causal,
+                attention.scale,
+                backends,
+                can_repeat,
+            )
+        )
+        if question not in self._decisions:
+            self._decisions[question] = Contest(operands, attention).decide(
+                backends, can_repeat, self._measure
+            )
+        return self._decisions[question]
+
+    def rewrite(self, node: Node, original: Attention) -> None:
+        key, value = self._fewest_heads(node, original)
+        with unset_fake_temporarily(), trial.undisturbed(traced(key).device):
+            attention = without_fixed_mask(original, self._fixed)
+            decision = self._decide(node, attention, key, value)
+        if decision is None:
+            return
+        if decision.form.heads == "repeated":
+            key, value = attention.key, attention.value
+        eager = node.meta["val"][0]
+        layout = eager.new_empty_strided(decision.shape, decision.strides)
+        operands = attention.query, key, value, attention.mask
+        call = self._add(node, decision.form, *operands, value=layout)
+        call.meta["host_reason"] = decision.account
+        # Neither of these copies, unless the result is returned and so needs eager's strides.
+        dense = self._add(node, aten.clone.default, call, value=eager.new_empty(decision.shape))
+        shaped = self._add(
+            node, aten.view.default, dense, list(eager.shape), value=traced(dense).view(eager.shape)
+        )
+        result = self._add(node, aten.clone.default, shaped, value=eager)
+        for user in list(node.users):
+            user.replace_all_uses_with(result)
+            self._graph.erase_node(user)
+        self._graph.erase_node(node)
+
+
+def tune_attention(module: torch.fx.GraphModule, measure: bool, keep_backend: bool) -> None:
+    """Only for inference graphs: each back end has a backward and a log-sum-exp of its own."""
+    found = [(node, read_attention(node)) for node in module.graph.nodes]
+    attentions = [(node, attention) for node, attention in found if attention is not None]
+    if not attentions or not may_measure(traced(attentions[0][1].query).device):
+        return
+    rewriter = Rewriter(module.graph, measure, keep_backend)
+    for node, attention in attentions:
+        rewriter.rewrite(node, attention)
+    module.graph.eliminate_dead_code()

@@ -1,0 +1,109 @@
+"""Users' own operations with several implementations."""
+
+import itertools
+import pathlib
+import runpy
+import time
+
+import pytest
+import torch
+from torch import Tensor
+
+import rabbet
+from comparison import compiled
+
+NAMES = (f"test::operation{i}" for i in itertools.count())
+
+
+def slow_operation():
+    @rabbet.tunable(next(NAMES))
+    def pick(table: Tensor, rows: Tensor, scale: float = 2.0) -> tuple[Tensor, Tensor]:
+        time.sleep(0.02)
+        return table[rows] * scale, table.argmax(1)
+
+    return pick
+
+
+def operands(device):
+    return torch.randn(9, 7, device=device), torch.tensor([8, 0, 3], device=device)
+
+
+def test_faulty_choices_are_rejected_and_a_sound_one_wins(device):
+    pick = slow_operation()
+
+    @pick.choice()
+    def wrong_second_output(table, rows, scale):
+        return table[rows] * scale, table.argmin(1)
+
+    @pick.choice("fills")
+    def leaves_one_unwritten(table, rows, scale, *, out):
+        torch.mul(table[rows], scale, out=out[0])
+        out[1][1:] = table.argmax(1)[1:]
+
+    @pick.choice()
+    def other_strides(table, rows, scale):
+        return (table[rows] * scale).t().contiguous().t(), table.argmax(1)
+
+    @pick.choice()
+    def writes_to_argument(table, rows, scale):
+        return table.mul_(scale)[rows], table.argmax(1)
+
+    @pick.choice()
+    def raises(table, rows, scale):
+        raise ValueError("not today")
+
+    @pick.choice("fills")
+    def sound(table, rows, scale, *, out):
+        torch.mul(table[rows], scale, out=out[0])
+        torch.argmax(table, 1, out=out[1])
+
+    table, rows = operands(device)
+    before, random_state = table.clone(), torch.get_rng_state()
+    with pytest.warns(RuntimeWarning, match="is rejected"):
+        picked, best = compiled(lambda t, r: pick(t + 1, r, scale=3.0))(table, rows)
+    torch.testing.assert_close((picked, best), ((table + 1)[rows] * 3, table.argmax(1)))
+    assert torch.equal(table, before)
+    assert torch.equal(torch.get_rng_state(), random_state)
+
+    reasons = {name: rejected for name, _, rejected in pick.timings(table, rows, 3.0)}
+    assert [name for name, reason in reasons.items() if not reason] == ["sound", "reference"]
+    assert "output 1 differs" in reasons["wrong_second_output"]
+    assert "output 1 differs from the reference in 1 of 9" in reasons["leaves_one_unwritten"]
+    assert "output 0 has strides" in reasons["other_strides"]
+    assert "writes to an argument" in reasons["writes_to_argument"]
+    assert reasons["raises"] == "not today"
+
+
+def test_the_winner_is_remembered(device):
+    pick, calls = slow_operation(), []
+
+    @pick.choice()
+    def counted(table, rows, scale):
+        calls.append(table.data_ptr())
+        return table[rows] * scale, table.argmax(1)
+
+    table, rows = operands(device)
+    timings = pick.timings(table, rows)
+    assert table.data_ptr() not in calls
+    calls.clear()
+    assert pick.timings(table, rows) == timings
+    pick(table, rows)
+    assert calls == [table.data_ptr()]
+
+
+def test_a_choice_needs_a_known_kind_and_a_name_of_its_own():
+    pick = slow_operation()
+    with pytest.raises(rabbet.Error, match="not 'fill'"):
+        pick.choice("fill")
+    pick.choice()(operands)
+    with pytest.raises(rabbet.Error, match="already has a choice named operands"):
+        pick.choice()(operands)
+
+
+@pytest.mark.parametrize("name", ["tuned_attention", "tuned_convolution_backward"])
+def test_every_choice_of_the_examples_is_timed(name, capsys):
+    examples = pathlib.Path(__file__).parents[2] / "examples"
+    runpy.run_path(str(examples / f"{name}.py"), run_name="__main__")
+    choices = capsys.readouterr().out.splitlines()[1:]
+    assert len(choices) >= 3
+    assert all(line.endswith(" us") for line in choices), choices
