@@ -6,39 +6,83 @@
 
 namespace rabbet {
 
-template <int size>
-struct Cluster {
+// The cluster's own barrier can order memory too, but only by waiting for all of a thread's global
+// stores. So data goes into *mailboxes* instead, each used once, which count the bytes that arrive.
+template <int size, int mailboxes>
+class Cluster {
+ public:
   RABBET_FUNCTION static int rank() { return blockIdx.x % size; }
 
-  // The place in another block's shared memory that `own` is in this one's. That block must be
-  // known to have started, and must not end before the access is done.
-  template <class T>
-  RABBET_FUNCTION static T* in_block(int rank, T* own) {
+  // Every thread calls this once, and then `wait_until_open` before the first `send`. From here on
+  // other blocks may send to this one.
+  RABBET_FUNCTION static void open() {
     if constexpr (size > 1) {
-      asm("mapa.u64 %0, %0, %1;" : "+l"(own) : "r"(rank));
-    }
-    return own;
-  }
-
-  // The two halves of a barrier that says nothing about memory.
-  RABBET_FUNCTION static void arrive() {
-    if constexpr (size > 1) {
+      if (threadIdx.x < mailboxes) {
+        asm volatile("mbarrier.init.shared.b64 [%0], 1;" ::"r"(mailbox(threadIdx.x)) : "memory");
+        asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+      }
       asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
     }
   }
-  RABBET_FUNCTION static void wait() {
+
+  RABBET_FUNCTION static void wait_until_open() {
     if constexpr (size > 1) {
       asm volatile("barrier.cluster.wait;" ::: "memory");
     }
   }
 
-  // After this, each thread sees what any other wrote before it.
-  RABBET_FUNCTION static void synchronize() {
-    if constexpr (size > 1) {
-      asm volatile("barrier.cluster.arrive;\nbarrier.cluster.wait;" ::: "memory");
+  // Writes one or two words to the place in a block's shared memory that `to` is in this one's.
+  template <class Word>
+  RABBET_FUNCTION static void send(int box, int block, Word* to, Word word) {
+    if constexpr (size == 1) {
+      *to = word;
     } else {
-      __syncthreads();
+      const u32 place = in_block(block, __cvta_generic_to_shared(to));
+      const u32 counter = in_block(block, mailbox(box));
+      if constexpr (is_same<Word, u32>) {
+        asm volatile(
+            "st.async.shared::cluster.mbarrier::complete_tx::bytes.u32 [%0], %1, [%2];" ::"r"(
+                place),
+            "r"(word), "r"(counter));
+      } else {
+        asm volatile(
+            "st.async.shared::cluster.mbarrier::complete_tx::bytes.v2.f32 [%0], {%1, %2}, [%3];" ::
+                "r"(place),
+            "f"(word.x), "f"(word.y), "r"(counter));
+      }
     }
+  }
+
+  // Every thread waits here until all that is sent to this block, `bytes` in all, has arrived.
+  RABBET_FUNCTION static void receive(int box, int bytes) {
+    if constexpr (size == 1) {
+      __syncthreads();
+    } else {
+      if (threadIdx.x == 0) {
+        asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(mailbox(box)),
+                     "r"(bytes)
+                     : "memory");
+      }
+      for (u32 arrived = 0; arrived == 0;) {
+        asm volatile(
+            "{ .reg .pred p; mbarrier.try_wait.parity.acquire.cluster.shared.b64 p, [%1], 0;"
+            " selp.u32 %0, 1, 0, p; }"
+            : "=r"(arrived)
+            : "r"(mailbox(box))
+            : "memory");
+      }
+    }
+  }
+
+ private:
+  RABBET_FUNCTION static u32 mailbox(int box) {
+    __shared__ u64 counters[mailboxes];
+    return __cvta_generic_to_shared(counters + box);
+  }
+
+  RABBET_FUNCTION static u32 in_block(int block, u32 own) {
+    asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(own) : "r"(block));
+    return own;
   }
 };
 

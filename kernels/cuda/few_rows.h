@@ -52,7 +52,7 @@ RABBET_FUNCTION void run_part(List<Program, Others...>, int part, const Argument
 template <class Config, class Programs, class Arguments>
 RABBET_FUNCTION void run(Programs programs, const Arguments& arguments,
                          const Operands<Config>& operands) {
-  using Blocks = Cluster<Config::cluster>;
+  using Blocks = typename Division<Config>::Blocks;
   extern __shared__ __align__(128) f32 memory[];
 
   const u32 cluster = blockIdx.x / Config::cluster;
@@ -86,10 +86,7 @@ RABBET_FUNCTION void run(Programs programs, const Arguments& arguments,
   product.prefetch_weights(operands.prefetched_steps);
   wait_for_previous_kernel();
   product.multiply(__cvta_generic_to_shared(memory), operands.trigger);
-  // The sums take the place of the stages.
-  Blocks::synchronize();
-  product.send_sums(memory, operands.rows);
-  Blocks::synchronize();
+  product.gather_sums(memory, operands.rows);
   run_part<Config>(programs, number, arguments, memory, batch, column);
 }
 

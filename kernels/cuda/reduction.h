@@ -15,25 +15,38 @@ namespace rabbet::reduction {
 inline constexpr int warp = 32;
 
 // Merges the totals of a team whose members are neighbours.
-template <class Config, class Totals>
-RABBET_FUNCTION void merge_neighbours(Totals& totals) {
-  using Blocks = Cluster<Config::cluster>;
+template <class Config, class Blocks, class Totals>
+RABBET_FUNCTION void merge_neighbours(int stage, Totals& totals) {
   constexpr int warps = Config::team / warp;
   merge_across_lanes<(warps > 0 ? warp : Config::team)>(totals);
   if constexpr (warps > 1) {
-    // Each stage has memory of its own, so one barrier is enough.
+    // Each stage has memory of its own, so nobody waits for others to have read.
     constexpr int block_warps = Config::threads / warp;
-    __shared__ alignas(Totals) char memory[Config::cluster * block_warps * sizeof(Totals)];
-    Totals* of_warp = reinterpret_cast<Totals*>(memory);
+    constexpr int words = (sizeof(Totals) + 3) / 4;
+    __shared__ u32 of_warp[Config::cluster * block_warps][words];
     const int own = Blocks::rank() * block_warps + threadIdx.x / warp;
     const int lane = threadIdx.x % warp;
+    u32 letter[words] = {};
+    memcpy(letter, &totals, sizeof(Totals));
     if (lane < Config::cluster) {
-      *Blocks::in_block(lane, of_warp + own) = totals;
+#pragma unroll
+      for (int i = 0; i < words; ++i) {
+        Blocks::send(stage, lane, &of_warp[own][i], letter[i]);
+      }
     }
-    Blocks::synchronize();
-    totals = of_warp[own / warps * warps + lane % warps];
+    Blocks::receive(stage, sizeof(of_warp));
+    const auto read = [&](int sender) {
+#pragma unroll
+      for (int i = 0; i < words; ++i) {
+        letter[i] = of_warp[sender][i];
+      }
+      Totals sent;
+      memcpy(&sent, letter, sizeof(Totals));
+      return sent;
+    };
+    totals = read(own / warps * warps + lane % warps);
     if constexpr (warps > warp) {
-      merge(totals, of_warp[warp + lane]);
+      merge(totals, read(warp + lane));
     }
     merge_across_lanes<(warps > warp ? warp : warps)>(totals);
   }
@@ -75,9 +88,11 @@ RABBET_FUNCTION void merge_spaced(Totals& totals) {
 template <class Config, class Program, class Arguments>
 class Member {
  public:
+  using Blocks = Cluster<Config::cluster, Program::stages>;
+
   RABBET_FUNCTION explicit Member(const Arguments& arguments) : arguments_(arguments) {
     constexpr int teams = Config::cluster * Config::threads / Config::team;
-    const int thread = Cluster<Config::cluster>::rank() * Config::threads + threadIdx.x;
+    const int thread = Blocks::rank() * Config::threads + threadIdx.x;
     member_ = along_rows ? thread / teams : thread % Config::team;
     const Count team = Count{blockIdx.x / Config::cluster} * teams +
                        (along_rows ? thread % teams : thread / Config::team);
@@ -108,12 +123,12 @@ class Member {
       }
     }
     if constexpr (stage == 0) {
-      Cluster<Config::cluster>::wait();
+      Blocks::wait_until_open();
     }
     if constexpr (decltype(totals)::count > 0 && along_rows) {
       merge_spaced<Config, width>(totals);
     } else if constexpr (decltype(totals)::count > 0) {
-      merge_neighbours<Config>(totals);
+      merge_neighbours<Config, Blocks>(stage, totals);
     }
     auto first = direct_site(0);
     Program::finish(Stage<stage>{}, first, totals, shared_);
@@ -167,9 +182,8 @@ class Member {
 
 template <class Config, class Program, class Arguments>
 RABBET_FUNCTION void run(List<Program>, const Arguments& arguments) {
-  // With the wait in stage 0, this shows that all of a team's blocks have started.
-  Cluster<Config::cluster>::arrive();
   Member<Config, Program, Arguments> member(arguments);
+  decltype(member)::Blocks::open();
   wait_for_previous_kernel();
   let_next_kernel_start();
   member.run_stages();

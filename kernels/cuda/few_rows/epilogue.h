@@ -71,7 +71,7 @@ RABBET_FUNCTION void run_epilogue(const Arguments& arguments, const f32* sums, i
 #pragma unroll 1
   for (int first = 0; first < Rows::own_rows; first += Config::threads / row_lanes) {
     const int own_row = first + threadIdx.x / row_lanes;
-    const int row = own_row * Config::cluster + Cluster<Config::cluster>::rank();
+    const int row = own_row * Config::cluster + Rows::Blocks::rank();
     const bool exists = row < Program::rows(arguments);
     if (!__any_sync(~0U, exists)) {
       break;

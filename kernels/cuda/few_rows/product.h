@@ -11,6 +11,7 @@ inline constexpr int warp = 32;
 // Warps divide the tile's columns among them, and the depth if there are too few columns.
 template <class Config>
 struct Division {
+  using Blocks = Cluster<Config::cluster, 1>;
   static constexpr int warps = Config::threads / warp;
   static constexpr int across = Config::columns / 16 < warps ? Config::columns / 16 : warps;
   static constexpr int deep = warps / across;
@@ -64,13 +65,16 @@ class Product {
     }
   }
 
-  // Sends the sums of the first `rows` rows to the blocks that own them.
-  RABBET_FUNCTION void send_sums(f32* memory, int rows) const {
-    using Blocks = Cluster<Config::cluster>;
+  // Gathers the sums of each of the first `rows` rows in its block, in the place of the stages.
+  RABBET_FUNCTION void gather_sums(f32* memory, int rows) const {
+    using Blocks = typename Warps::Blocks;
+    __syncthreads();
+    Blocks::open();
+    Blocks::wait_until_open();
     const int slice = Blocks::rank() * Warps::deep + warp_deep();
     // A thread's rows lie 8 apart, so they have one owner.
     const int first_row = lane() / 4;
-    f32* owner = Blocks::in_block(first_row % Config::cluster, memory);
+    const int owner = first_row % Config::cluster;
 #pragma unroll
     for (int eighth = 0; eighth < Config::rows / 8; ++eighth) {
       const int row = first_row + 8 * eighth;
@@ -78,12 +82,14 @@ class Product {
       for (int i = 0; i < Config::members * fragments; ++i) {
         const int column = first_column() + i % fragments * 8 + lane() % 4 * 2;
         const f32* pair = sums_[eighth / 2][i] + eighth % 2 * 2;
-        f32* to = owner + Warps::position(slice, row / Config::cluster, i / fragments, column);
+        f32* to = memory + Warps::position(slice, row / Config::cluster, i / fragments, column);
         if (row < rows) {
-          *reinterpret_cast<float2*>(to) = {pair[0], pair[1]};
+          Blocks::send(0, owner, reinterpret_cast<float2*>(to), {pair[0], pair[1]});
         }
       }
     }
+    const int own_rows = (rows + Config::cluster - 1 - Blocks::rank()) / Config::cluster;
+    Blocks::receive(0, own_rows * Warps::slices * Config::members * Config::columns * sizeof(f32));
   }
 
  private:

@@ -1,0 +1,65 @@
+// Programs that vendors' libraries have epilogues for, which must mean there what they mean here.
+#include <limits>
+
+#include "targets/on_target.h"
+
+namespace rabbet::test {
+namespace {
+
+RABBET_TARGET_SUITE(LibraryEpilogues);
+
+struct Layer {
+  explicit Layer(DType dtype) {
+    const Value x = graph.input("x", dtype, {136, 72});
+    product = graph.linear(x, graph.input("w", dtype, {200, 72}));
+    bias = graph.input("bias", dtype, {200});
+  }
+
+  // Some results are NaN, and some infinite of either sign.
+  Tensors inputs_with_specials() const {
+    Tensors inputs = random_inputs(graph);
+    inputs[2].floats[3] = std::numeric_limits<double>::quiet_NaN();
+    inputs[2].floats[4] = std::numeric_limits<double>::infinity();
+    inputs[2].floats[5] = -std::numeric_limits<double>::infinity();
+    return inputs;
+  }
+
+  Graph graph;
+  Value product, bias;
+};
+
+TEST_P(LibraryEpilogues, ReluKeepsNan) {
+  for (const DType dtype : {DType::bf16, DType::f32}) {
+    Layer layer(dtype);
+    layer.graph.output(layer.graph.relu(layer.graph.add(layer.product, layer.bias)));
+    check(layer.graph, layer.inputs_with_specials());
+  }
+}
+
+TEST_P(LibraryEpilogues, GeluWithAndWithoutItsArgument) {
+  for (const bool keeps_argument : {false, true}) {
+    Layer layer(product_dtype());
+    const Value h = layer.graph.add(layer.product, layer.bias);
+    layer.graph.output(layer.graph.gelu(h, Gelu::tanh));
+    if (keeps_argument) {
+      layer.graph.output(h);
+    }
+    check(layer.graph, layer.inputs_with_specials());
+  }
+}
+
+TEST_P(LibraryEpilogues, ScaledSumsInEitherOrder) {
+  for (const DType dtype : {DType::f16, DType::f64}) {
+    for (const Strides& strides : {Strides{200, 1}, Strides{1, 136}}) {
+      Layer layer(dtype);
+      Graph& graph = layer.graph;
+      const Value addend = graph.input("addend", {dtype, {136, 200}, strides});
+      const Value scaled = graph.mul(layer.product, graph.constant_like(addend, 0.25));
+      graph.output(graph.store(graph.sub(graph.add(scaled, layer.bias), addend), strides));
+      check(graph);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace rabbet::test
