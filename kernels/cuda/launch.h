@@ -20,16 +20,17 @@ RABBET_FUNCTION void let_next_kernel_start() {
 #endif
 }
 
-// An assertion names the fault but is an external call, which rules out `setmaxnreg`.
-enum class Stop { assertion, trap };
+// An assertion names the fault but is an external call, which rules out `setmaxnreg`. So does a
+// trap, in effect: the assembler then leaves the extra registers unused. A bad write does not.
+enum class Stop { assertion, bad_write };
 
 // Records the fault where the host asked for it, or else stops the device.
 template <Fault fault, Stop stop = Stop::assertion, class Arguments>
 RABBET_FUNCTION void raise(const Arguments& arguments) {
   if (arguments.word[0] != 0) {
     *reinterpret_cast<int*>(arguments.word[0]) = static_cast<int>(fault);
-  } else if constexpr (stop == Stop::trap) {
-    __trap();
+  } else if constexpr (stop == Stop::bad_write) {
+    *static_cast<volatile int*>(nullptr) = 0;
   } else {
     __assertfail(fault == Fault::index_out_of_range ? "index out of range" : "division by zero",
                  "rabbet", 0, "a generated kernel", 1);

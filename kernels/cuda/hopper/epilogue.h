@@ -16,6 +16,7 @@ struct Warp {
   int number;  // among all consumers' warps
   ChunkStorer<Config> storer;
   Merger<Config> merger;
+  Faults faults;
 
   RABBET_FUNCTION Warp(const TensorMaps<Config>& maps, int warp)
       : number(warp), storer(maps, warp), merger(warp) {}
@@ -151,7 +152,8 @@ class Epilogue {
     return {{strip.arguments, strip.batch, strip.row + row, strip.column + column, inside, false},
             warp_.consumer(),
             row_of_span(span) + row,
-            column_of_span(span) + column};
+            column_of_span(span) + column,
+            &warp_.faults};
   }
 
   // The step counts from this span's first, and may lie in a later span or beyond the tile.

@@ -76,6 +76,7 @@ RABBET_FUNCTION void consume(const TensorMaps<Config>& maps, const Arguments& ar
     }
   }
   warp.storer.drain();
+  warp.faults.raise_any(arguments);
 }
 
 // A block has 128 threads for each consumer, then 128 for the producer. `steps` is the depth in

@@ -6,15 +6,40 @@
 
 namespace rabbet::hopper {
 
+// Faults wait for the end of the kernel, since a branch in each run would keep runs from
+// overlapping.
+struct Faults {
+  int last = static_cast<int>(Fault::none);
+
+  // As assembly, since the optimiser does not come back from a chain of so many conditions.
+  template <Fault fault>
+  RABBET_FUNCTION void note(bool fails) {
+    asm("{ .reg .pred p; setp.ne.u32 p, %1, 0; selp.s32 %0, %2, %0, p; }"
+        : "+r"(last)
+        : "r"(static_cast<u32>(fails)), "n"(static_cast<int>(fault)));
+  }
+
+  template <class Arguments>
+  RABBET_FUNCTION void raise_any(const Arguments& arguments) const {
+    if (last == static_cast<int>(Fault::index_out_of_range)) {
+      raise<Fault::index_out_of_range, Stop::bad_write>(arguments);
+    } else if (last == static_cast<int>(Fault::division_by_zero)) {
+      raise<Fault::division_by_zero, Stop::bad_write>(arguments);
+    }
+  }
+};
+
 // `stage` is -1 in `finish`, which has no chunk at hand.
 template <class Config, class Part, class Arguments, int stage>
-struct Site : DirectSite<typename Part::Program, Arguments, Part::plan.odd_columns, Stop::trap> {
+struct Site
+    : DirectSite<typename Part::Program, Arguments, Part::plan.odd_columns, Stop::bad_write> {
   using Program = typename Part::Program;
-  using Direct = DirectSite<Program, Arguments, Part::plan.odd_columns, Stop::trap>;
+  using Direct = DirectSite<Program, Arguments, Part::plan.odd_columns, Stop::bad_write>;
   using Held = ChunkRuns<typename Program::Accesses, Config::memory.chunk>;
 
   int consumer;
   int local_row, local_column;  // within the consumer's part of the tile
+  Faults* faults;
   Held* held;
   int held_run;
   op::Lanes<f32, 2> products[Part::plan.members];
@@ -26,7 +51,27 @@ struct Site : DirectSite<typename Part::Program, Arguments, Part::plan.odd_colum
     } else if constexpr (is_chunked<Part, A> && A::stage == stage) {
       return unpack(held->template of<A>()[held_run]);
     } else {
-      return Direct::template load<A>(indices...);
+      return Direct::template value_of<A>(fetch_without_branch<A>(indices...));
+    }
+  }
+
+  // A lane outside the space reads the start of the buffer instead.
+  template <class A, class... Indices>
+  RABBET_FUNCTION Fetched<A, 2> fetch_without_branch(const Indices&... indices) const {
+    using T = typename A::Type;
+    const auto address = [&](int lane) {
+      const auto offset = this->template offset<A>(lane, indices...);
+      return buffer_at<T>(this->arguments, A::word) + (this->is_inside(lane) ? offset : 0);
+    };
+    if constexpr (A::run == Run::uniform) {
+      return read_packed<T, 1>(address(0));
+    } else if constexpr (A::run == Run::aligned && !Part::plan.odd_columns) {
+      return read_packed<T, 2>(address(0));
+    } else {
+      Fetched<A, 2> fetched = {};
+      set_element(fetched, 0, read_packed<T, 1>(address(0)));
+      set_element(fetched, 1, read_packed<T, 1>(address(1)));
+      return fetched;
     }
   }
 
@@ -42,6 +87,12 @@ struct Site : DirectSite<typename Part::Program, Arguments, Part::plan.odd_colum
   template <int member>
   RABBET_FUNCTION op::Lanes<f32, 2> accumulator() const {
     return products[member];
+  }
+
+  template <Fault fault, class V>
+  RABBET_FUNCTION void require(const V& condition) const {
+    faults->template note<fault>((this->is_inside(0) & !op::lane(condition, 0)) |
+                                 (this->is_inside(1) & !op::lane(condition, 1)));
   }
 
   // Only a short group needs a mask: any other lies wholly inside the space or is never stored.

@@ -9,6 +9,7 @@
 #include "targets/cuda/cuda_device.h"
 #include "targets/cuda/driver_api.h"
 #include "targets/cuda/few_rows/candidates.h"
+#include "targets/cuda/hopper/candidates.h"
 #include "targets/cuda/library/candidates.h"
 #include "targets/cuda/loops/pointwise.h"
 #include "targets/cuda/loops/reductions.h"
@@ -77,7 +78,9 @@ class CudaTarget final : public target::Target {
     if (!kernel->product) {
       return loop_candidates(kernel, gpu_);
     }
-    return few_rows_candidates(kernel, gpu_);
+    std::vector<Candidate> candidates = hopper_candidates(kernel, gpu_);
+    std::ranges::move(few_rows_candidates(kernel, gpu_), std::back_inserter(candidates));
+    return candidates;
   }
 
   std::vector<Candidate> library_candidates(const KernelPtr& kernel) const override {
@@ -92,7 +95,9 @@ class CudaTarget final : public target::Target {
     if (!kernel.product) {
       return loop_partial_blocks(kernel, gpu_);
     }
-    return few_rows_partial_blocks(kernel);
+    std::vector<std::int64_t> blocks = hopper_partial_blocks(kernel, gpu_);
+    std::ranges::copy(few_rows_partial_blocks(kernel), std::back_inserter(blocks));
+    return blocks;
   }
 
   std::vector<Refusable<std::shared_ptr<target::Binary>>> compile(

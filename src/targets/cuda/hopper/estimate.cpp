@@ -104,7 +104,9 @@ Refusable<Plan> best_plan(const ir::Kernel& kernel, const Demands& demands, cons
   for (const Rings& rings : ring_options) {
     Refusable<Plan> plan = make_plan(kernel, demands, tiling, rings, gpu);
     if (!plan) {
-      best = best ? std::move(best) : std::move(plan);
+      if (!best) {
+        best = std::move(plan);
+      }
       continue;
     }
     const int steps = kernel.product.value().depth.varies() ? typical_steps : plan->steps;
