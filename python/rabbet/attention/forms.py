@@ -46,7 +46,7 @@ BACKENDS: dict[str, Backend] = {
     "cudnn": _cudnn,
     "cpu": _cpu,
 }
-BACKEND_OF = {
+BACKEND_OF: dict[object, str] = {
     aten._scaled_dot_product_flash_attention.default: "flash",
     aten._scaled_dot_product_efficient_attention.default: "efficient",
     aten._scaled_dot_product_cudnn_attention.default: "cudnn",

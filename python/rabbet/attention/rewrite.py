@@ -143,7 +143,8 @@ class Rewriter:
         others = [] if own == "cpu" or self._keep_backend else ["cudnn", "flash", "efficient"]
         backends = list(dict.fromkeys([own, *others]))
         can_repeat = traced(attention.key).size(1) == traced(attention.query).size(1)
-        operands = [x and traced(x) for x in (attention.query, key, value, attention.mask)]
+        nodes = attention.query, key, value, attention.mask
+        operands = [None if x is None else traced(x) for x in nodes]
         question = repr(
             (
                 list(map(_layout, operands)),
