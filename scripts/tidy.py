@@ -20,7 +20,7 @@ ROOT = Path(__file__).resolve().parent.parent
 INCLUDE_ROOTS = [ROOT / folder for folder in ("include", "src", "kernels", "tests", "python")]
 VERDICTS = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "rabbet-tidy"
 
-KERNEL_FLAGS = ["-x", "c++-header", "-std=c++20", f"-I{ROOT / 'kernels'}", "-w"]
+KERNEL_FLAGS = ["-xc++", "-std=c++20", f"-I{ROOT / 'kernels'}", "-w"]
 CPU_FLAGS = ["-march=skylake-avx512"] if os.uname().machine == "x86_64" else []
 # Device code is read as plain C++. What then fails to parse is passed over: the tests compile it.
 DEVICE_FLAGS = ["-ferror-limit=0", "-D__launch_bounds__(...)="] + [
@@ -53,7 +53,9 @@ class Checker:
         self.build = build
         database = json.loads((build / "compile_commands.json").read_text())
         self.commands = {Path(entry["file"]): entry["command"] for entry in database}
-        self.setup = output_of("clang-tidy", "--version") + (ROOT / ".clang-tidy").read_text()
+        self.setup = output_of("clang-tidy", "--version")
+        for name in output_of("git", "ls-files", "*.clang-tidy").splitlines():
+            self.setup += (ROOT / name).read_text()
 
     def findings(self, source: Path) -> str:
         """What clang-tidy has to say against the file, if anything."""
