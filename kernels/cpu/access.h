@@ -137,8 +137,9 @@ RABBET_FUNCTION void require(const Site& site, Condition condition) {
     holds &= cpu::lane_of(condition, lane);
   }
   if (__builtin_expect(!holds, 0)) {
-    __atomic_store_n(reinterpret_cast<int*>(site.arguments.word[0]), static_cast<int>(fault),
-                     __ATOMIC_RELAXED);
+    // The first fault stays, since it may be the cause of later ones.
+    __sync_val_compare_and_swap(reinterpret_cast<int*>(site.arguments.word[0]), 0,
+                                static_cast<int>(fault));
   }
 }
 

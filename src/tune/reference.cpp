@@ -27,13 +27,12 @@ double function_error_of(const ir::Graph& region) {
 
 // How far two right kernels may differ in a product's result, relative to its typical size.
 double product_error(DType operands, std::int64_t depth, bool allow_tf32) {
-  // Matrix units truncate as they accumulate, so the error grows with the depth, not with its root.
   const double summing = unit_roundoff(compute_type(operands)) * static_cast<double>(256 + depth);
+  // Matrix units truncate as they accumulate, so there the errors do not cancel.
   if (operands == DType::f32 && allow_tf32) {
-    return summing + 16 * unit_roundoff(DType::f16);
+    return 4 * summing + 16 * unit_roundoff(DType::f16);
   }
-  // A library that splits the depth may round the partial sums to 16 bits.
-  return summing + 4 * unit_roundoff(operands);
+  return byte_size(operands) == 2 ? 4 * summing : summing;
 }
 
 // Whether a 16-bit constant is the same rounded or not.
@@ -160,7 +159,8 @@ class ReferenceWriter {
       // The results' typical size is not known to be 1, nor the operands to be exact.
       const ValueId largest = graph_.add_value(ir::Reduce{ReduceKind::max, {0, 1, 2}},
                                                {write_.map(MapOp::abs, {result})});
-      const ValueId radius = write_.map(MapOp::mul, {largest, write_.constant(largest, 4 * error)});
+      const ValueId radius = write_.map(
+          MapOp::mul, {largest, write_.constant(largest, 4 * (error + 4 * unit_roundoff(dtype)))});
       interval = intervals_.loosened_by(interval, write_.expand(radius, graph_.shape(result)));
     }
     const DType stored = region_.dtype(node.results[member]);

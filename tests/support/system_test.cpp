@@ -1,0 +1,101 @@
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <thread>
+
+#include "rabbet/error.h"
+#include "support/files.h"
+#include "support/hash.h"
+#include "support/parallel.h"
+#include "support/process.h"
+#include "support/recent_map.h"
+#include "support/shared_library.h"
+
+namespace rabbet {
+namespace {
+
+namespace fs = std::filesystem;
+
+TEST(ContentHash, TellsPartsApart) {
+  EXPECT_EQ(content_hash({"ab", "c"}), content_hash({"ab", "c"}));
+  EXPECT_EQ(content_hash({"ab", "c"}).size(), 32);
+  EXPECT_NE(content_hash({"ab", "c"}), content_hash({"a", "bc"}));
+  EXPECT_NE(content_hash({"ab"}), content_hash({"ab", ""}));
+}
+
+TEST(Parallel, RunsEachJobOnce) {
+  std::vector<std::atomic<int>> runs(100);
+  run_in_parallel(runs.size(), [&](std::size_t job) { ++runs[job]; }, {});
+  EXPECT_TRUE(std::ranges::all_of(runs, [](const auto& count) { return count == 1; }));
+}
+
+TEST(Parallel, PassesOnAJobsException) {
+  EXPECT_THROW(run_in_parallel(4, [](std::size_t) { throw Error("no"); }, {}), Error);
+}
+
+TEST(Parallel, StopsWhenPollThrows) {
+  std::atomic<int> runs = 0;
+  const auto job = [&](std::size_t) {
+    ++runs;
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  };
+  EXPECT_THROW(run_in_parallel(100'000, job, [] { throw Error("stop"); }), Error);
+  EXPECT_LT(runs, 100'000);
+}
+
+TEST(Process, ExchangesMoreThanAPipeHolds) {
+  const std::string text(1 << 20, 'x');
+  EXPECT_EQ(run_program({"cat"}, text)->output, text);
+}
+
+TEST(Process, PassesArgumentsAsText) {
+  EXPECT_EQ(run_program({"echo", "$HOME; `id` *"})->output, "$HOME; `id` *\n");
+}
+
+TEST(Process, TellsFailureFromAbsence) {
+  const ProgramResult result = *run_program({"cat", "/no/such/file"});
+  EXPECT_EQ(result.status, 1);
+  EXPECT_NE(result.errors.find("/no/such/file"), std::string::npos);
+  EXPECT_FALSE(run_program({"rabbet-no-such-program"}));
+}
+
+TEST(Files, WritesWholeAndPrivately) {
+  const TemporaryFolder folder;
+  const fs::path path = folder.path() / "a" / "b";
+  write_file(path, "old");
+  write_file(path, std::string("n\0w", 3));
+  EXPECT_EQ(read_file(path), std::string("n\0w", 3));
+  EXPECT_EQ(fs::status(path.parent_path()).permissions(), fs::perms::owner_all);
+  EXPECT_EQ(std::distance(fs::directory_iterator(path.parent_path()), {}), 1);
+  EXPECT_THROW(read_file(folder.path() / "missing"), Error);
+}
+
+TEST(Files, RefusesAFolderThatOthersCanWrite) {
+  const TemporaryFolder folder;
+  fs::permissions(folder.path(), fs::perms::all);
+  EXPECT_THROW(make_private_folder(folder.path()), Error);
+}
+
+TEST(SharedLibrary, FindsFunctions) {
+  const auto library = SharedLibrary::open({"librabbet-missing.so", "libm.so.6"});
+  ASSERT_TRUE(library);
+  EXPECT_EQ(library->function<double(double)>("cbrt")(8), 2);
+  EXPECT_THROW(library->function<void()>("rabbet_missing"), Error);
+  EXPECT_FALSE(SharedLibrary::open({"librabbet-missing.so"}));
+}
+
+TEST(RecentMap, ForgetsTheLeastRecentlyUsed) {
+  RecentMap<int> map(2);
+  map.insert("a", std::make_shared<int>(1));
+  map.insert("b", std::make_shared<int>(2));
+  map.insert("a", std::make_shared<int>(3));
+  EXPECT_EQ(*map.find("b"), 2);
+  map.insert("c", std::make_shared<int>(4));
+  EXPECT_EQ(map.find("a"), nullptr);
+  EXPECT_EQ(*map.find("b"), 2);
+}
+
+}  // namespace
+}  // namespace rabbet
