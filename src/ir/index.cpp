@@ -17,10 +17,10 @@ std::strong_ordering compare_sources(const Digit& a, const Digit& b) {
 }
 
 std::strong_ordering compare_digits(const Digit& a, const Digit& b) {
-  if (const auto order = compare_sources(a, b); order != 0) {
+  if (const auto order = compare_sources(a, b); std::is_neq(order)) {
     return order;
   }
-  if (const auto order = a.divisor <=> b.divisor; order != 0) {
+  if (const auto order = a.divisor <=> b.divisor; std::is_neq(order)) {
     return order;
   }
   return a.extent <=> b.extent;
@@ -31,7 +31,7 @@ bool continues(const Term& low, const Term& high) {
   const std::int64_t extent = low.digit.extent.value();
   return high.digit.divisor.value() == low.digit.divisor.value() * extent &&
          high.factor.value() == low.factor.value() * extent &&
-         compare_sources(low.digit, high.digit) == 0;
+         std::is_eq(compare_sources(low.digit, high.digit));
 }
 
 bool divides(const Size& divisor, const Size& number) {
@@ -87,10 +87,11 @@ void Index::add_term(const Size& factor, Digit digit) {
 }
 
 void Index::normalize() {
-  std::sort(terms_.begin(), terms_.end(),
-            [](const Term& a, const Term& b) { return compare_digits(a.digit, b.digit) < 0; });
+  std::sort(terms_.begin(), terms_.end(), [](const Term& a, const Term& b) {
+    return std::is_lt(compare_digits(a.digit, b.digit));
+  });
   for (std::size_t i = terms_.size(); i-- > 1;) {
-    if (compare_digits(terms_[i - 1].digit, terms_[i].digit) == 0) {
+    if (std::is_eq(compare_digits(terms_[i - 1].digit, terms_[i].digit))) {
       terms_[i - 1].factor = terms_[i - 1].factor + terms_[i].factor;
       terms_.erase(terms_.begin() + static_cast<std::ptrdiff_t>(i));
     }
@@ -210,14 +211,14 @@ Index operator%(const Index& index, const Size& modulus) {
 }
 
 std::strong_ordering operator<=>(const Index& a, const Index& b) {
-  if (const auto order = a.constant_ <=> b.constant_; order != 0) {
+  if (const auto order = a.constant_ <=> b.constant_; std::is_neq(order)) {
     return order;
   }
   return std::lexicographical_compare_three_way(
       a.terms_.begin(), a.terms_.end(), b.terms_.begin(), b.terms_.end(),
       [](const Term& left, const Term& right) {
         const auto order = compare_digits(left.digit, right.digit);
-        return order != 0 ? order : left.factor <=> right.factor;
+        return std::is_neq(order) ? order : left.factor <=> right.factor;
       });
 }
 

@@ -43,8 +43,8 @@ struct Term {
 
 class Index {
  public:
-  Index(Size constant = 0)
-      : constant_(std::move(constant)) {}  // NOLINT(google-explicit-constructor)
+  // NOLINTNEXTLINE(google-explicit-constructor)
+  Index(Size constant = 0) : constant_(std::move(constant)) {}
   static Index variable(int variable, const Size& range);
 
   const std::vector<Term>& terms() const { return terms_; }
@@ -68,7 +68,7 @@ class Index {
   friend Index operator/(const Index& index, const Size& divisor);
   friend Index operator%(const Index& index, const Size& modulus);
   friend std::strong_ordering operator<=>(const Index& a, const Index& b);
-  friend bool operator==(const Index& a, const Index& b) { return (a <=> b) == 0; }
+  friend bool operator==(const Index& a, const Index& b) { return std::is_eq(a <=> b); }
 
  private:
   struct Parts;
