@@ -4,14 +4,14 @@
 #   make demo    compiles a small model, checks it against eager, and prints the plan and the speed-up
 #   make test    runs every check
 #   make lint    runs only the formatters and the static checks
-#   make bench   races Rabbet against PyTorch; BENCH holds the arguments of bench/race.py
+#   make bench   races Rabbet against PyTorch and draws build/race.svg; BENCH holds race.py's arguments
 
 .PHONY: setup demo test test-cpp test-python lint bench environment checkers configure
 .NOTPARALLEL:
 
 PYTHON := $(CURDIR)/.venv/bin/python
 DEVICE = $(shell $(PYTHON) -c 'import torch; print("cuda" if torch.cuda.is_available() else "cpu")')
-BENCH ?= --device $(DEVICE) --racers eager,inductor,rabbet
+BENCH ?= --device $(DEVICE) --racers eager,inductor,max-autotune,rabbet
 
 # The C++ tests run under ASan and UBSan, in a build where warnings are errors.
 CHECKED := build/checked
@@ -36,7 +36,10 @@ demo: setup
 	$(PYTHON) examples/demo.py
 
 bench: setup
-	$(PYTHON) bench/race.py $(BENCH)
+	$(PYTHON) -m pip install --quiet matplotlib
+	rm -f build/race.jsonl
+	$(PYTHON) bench/race.py --json build/race.jsonl $(BENCH)
+	$(PYTHON) bench/chart.py build/race.jsonl build/race.svg
 
 test: lint test-cpp test-python
 
