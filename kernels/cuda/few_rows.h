@@ -26,7 +26,7 @@ struct Operands {
     Operand rights[Config::members];
   };
 
-  i64 rows, depth, tiles, prefetched_steps, trigger;
+  i64 rows, depth, tiles, prefetched_steps;
   Operand left;
   Part parts[Config::parts];
 };
@@ -85,7 +85,7 @@ RABBET_FUNCTION void run(Programs programs, const Arguments& arguments,
 
   product.prefetch_weights(operands.prefetched_steps);
   wait_for_previous_kernel();
-  product.multiply(__cvta_generic_to_shared(memory), operands.trigger);
+  product.multiply(__cvta_generic_to_shared(memory));
   product.gather_sums(memory, operands.rows);
   run_part<Config>(programs, number, arguments, memory, batch, column);
 }

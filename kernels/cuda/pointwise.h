@@ -32,12 +32,12 @@ RABBET_FUNCTION void run(List<Program>, const Arguments& arguments) {
   let_next_kernel_start();
   with_sites<Config::runs>(site_of, [](auto& sites) {
 #pragma unroll
-    for (Site& site : sites) {
-      site.template fetch_stage<0>();
+    for (int i = 0; i < Config::runs; ++i) {
+      sites[i].template fetch_stage<0>();
     }
 #pragma unroll
-    for (Site& site : sites) {
-      run_only_stage<Program>(site);
+    for (int i = 0; i < Config::runs; ++i) {
+      run_only_stage<Program>(sites[i]);
     }
   });
 }

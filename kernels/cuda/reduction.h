@@ -162,8 +162,8 @@ class Member {
     const auto site_of = [&](int i) { return Site{direct_site(first_run + i * Config::team)}; };
     with_sites<Config::runs>(site_of, [&](auto& sites) {
 #pragma unroll
-      for (Site& site : sites) {
-        site.template fetch_stage<stage>();
+      for (int i = 0; i < Config::runs; ++i) {
+        sites[i].template fetch_stage<stage>();
       }
 #pragma unroll
       for (int i = 0; i < Config::runs; ++i) {

@@ -1,7 +1,7 @@
 // The kernel that runs before each measurement.
 #pragma once
 
-#include "cuda/lanes.h"
+#include "cuda/launch.h"
 
 namespace rabbet {
 
@@ -12,8 +12,10 @@ RABBET_FUNCTION i64 nanoseconds_now() {
 }
 
 // Fills the L2 cache by reading, which unlike writing leaves nothing to be written back during the
-// measurement. Then keeps the GPU busy while the host queues what is to be measured.
+// measurement. Then keeps the GPU busy while the host queues what is to be measured. With
+// no bytes and no time it is the shortest of kernels.
 extern "C" __global__ void flush_and_hold(uint4* scratch, i64 bytes, i64 nanoseconds) {
+  let_next_kernel_start();
   const i64 start = nanoseconds_now();
   u32 digest = 0;
 #pragma unroll 4
@@ -22,7 +24,7 @@ extern "C" __global__ void flush_and_hold(uint4* scratch, i64 bytes, i64 nanosec
     digest += words.x ^ words.y ^ words.z ^ words.w;
   }
   // Hardly ever true, but it keeps the loads from being optimised away.
-  if (digest == static_cast<u32>(start)) {
+  if (bytes > 0 && digest == static_cast<u32>(start)) {
     scratch->x = digest;
   }
   while (threadIdx.x == 0 && nanoseconds_now() - start < nanoseconds) {

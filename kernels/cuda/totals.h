@@ -175,8 +175,8 @@ RABBET_FUNCTION void merge_across_lanes(Totals& totals) {
 #pragma unroll
       for (int mask = stride; mask < count * stride; mask *= 2) {
 #pragma unroll
-        for (auto& slot : total.slot) {
-          slot = slot.with(exchange(slot, mask));
+        for (int i = 0; i < total.slots; ++i) {
+          total.slot[i] = total.slot[i].with(exchange(total.slot[i], mask));
         }
       }
     });

@@ -137,19 +137,19 @@ RABBET_FUNCTION void run(List<Program>, const Arguments& arguments) {
 
   wait_for_previous_kernel();
   let_next_kernel_start();
-  with_sites<runs>([&](int i) { return tile.site(i * Config::threads + threadIdx.x); },
-                   [&](auto& sites) {
+  const auto site_of = [&](int i) { return tile.site(i * Config::threads + threadIdx.x); };
+  with_sites<runs>(site_of, [&](auto& sites) {
 #pragma unroll
-                     for (auto& site : sites) {
-                       site.fetch_untransposed(accesses);
-                     }
-                     tile.template copy_each<Use::load>(accesses);
-                     __syncthreads();
+    for (int i = 0; i < runs; ++i) {
+      sites[i].fetch_untransposed(accesses);
+    }
+    tile.template copy_each<Use::load>(accesses);
+    __syncthreads();
 #pragma unroll
-                     for (auto& site : sites) {
-                       run_only_stage<Program>(site);
-                     }
-                   });
+    for (int i = 0; i < runs; ++i) {
+      run_only_stage<Program>(sites[i]);
+    }
+  });
   __syncthreads();
   tile.template copy_each<Use::store>(accesses);
 }

@@ -35,11 +35,12 @@ RABBET_FUNCTION typename Program::Carry partner_of(const typename Program::Carry
     return own;
   } else {
     const int away = (column / distance % 2 == 0 ? distance : -distance) / Program::width;
-    u32 words[(sizeof(Carry) + 3) / 4] = {};
+    constexpr int count = (sizeof(Carry) + 3) / 4;
+    u32 words[count] = {};
     memcpy(words, &own, sizeof(Carry));
 #pragma unroll
-    for (u32& word : words) {
-      word = __shfl_sync(~0U, word, threadIdx.x % warp + away);
+    for (int i = 0; i < count; ++i) {
+      words[i] = __shfl_sync(~0U, words[i], threadIdx.x % warp + away);
     }
     Carry partner;
     memcpy(&partner, words, sizeof(Carry));

@@ -38,13 +38,14 @@ class Product {
   RABBET_FUNCTION void prefetch_weights(int step_count) const {
     const int depth = ::min(step_count, steps) * Config::depth;
 #pragma unroll
-    for (const Window& right : rights) {
-      prefetch<Config::threads>(right, Config::depth_is_contiguous ? Config::columns : depth,
+    for (int member = 0; member < Config::members; ++member) {
+      prefetch<Config::threads>(rights[member],
+                                Config::depth_is_contiguous ? Config::columns : depth,
                                 Config::depth_is_contiguous ? depth : Config::columns);
     }
   }
 
-  RABBET_FUNCTION void multiply(u32 memory, int trigger) {
+  RABBET_FUNCTION void multiply(u32 memory) {
 #pragma unroll 1
     for (int step = 1 - Config::stages; step < steps; ++step) {
       if (step >= 0) {
@@ -55,7 +56,8 @@ class Product {
       if (ahead < steps) {
         start_copies(memory + ahead % Config::stages * stage_bytes, ahead * Config::depth);
       }
-      if (ahead + trigger >= steps) {
+      // The next kernel prefetches while memory would otherwise stand idle.
+      if (ahead + 1 >= steps) {
         let_next_kernel_start();
       }
       close_copy_group();
@@ -114,7 +116,7 @@ class Product {
 #pragma unroll
     for (int member = 0; member < Config::members; ++member) {
       const Window& right = rights[member];
-      start_copy<Right, Config::threads, Config::evict>(
+      start_copy<Right, Config::threads, true>(
           stage + Left::bytes + member * Right::bytes,
           Config::depth_is_contiguous ? right.skip(0, depth) : right.skip(depth, 0));
     }

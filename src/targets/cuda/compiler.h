@@ -13,6 +13,8 @@
 
 namespace rabbet::cuda {
 
+inline constexpr const char* toolkit_folder = "/usr/local/cuda/lib64";
+
 // Where to look for NVIDIA's libraries, and which releases the driver can run.
 struct LibrarySearch {
   std::vector<std::string> folders;

@@ -34,6 +34,10 @@ int Cubin::spilled_bytes() const {
   return largest_count(log_, " bytes spill stores");
 }
 
+int Cubin::stack_bytes() const {
+  return largest_count(log_, " bytes stack frame");
+}
+
 void* Cubin::function(int shared_bytes) const {
   const DriverApi& api = driver_api();
   const std::scoped_lock lock(mutex_);

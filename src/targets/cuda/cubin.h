@@ -17,6 +17,7 @@ class Cubin : public target::Binary {
   const std::string& log() const { return log_; }
   int registers() const;
   int spilled_bytes() const;
+  int stack_bytes() const;  // spills, and arrays that could not stay in registers
 
   // The entry point, allowed at least this much dynamic shared memory. The first call loads it into
   // the current context for good, since a CUDA graph that was captured may outlive every plan.

@@ -12,6 +12,7 @@ namespace rabbet::cuda {
 namespace {
 
 constexpr unsigned flush_threads = 1024;
+constexpr double shortest_microseconds = 0.5;  // below which a difference of two times is noise
 
 // How long the GPU is first held back for the host to queue the work, and at the longest.
 constexpr std::int64_t first_hold_nanoseconds = 80'000;
@@ -100,16 +101,34 @@ class CudaDevice final : public runtime::Device {
 
   std::size_t timing_scratch_bytes() const override { return 2 * gpu_.l2_bytes; }
 
+  // A step that follows another kernel can overlap its start with that kernel's end. So the work is
+  // timed after an empty kernel, whose own time, with that of the events, is then taken off.
   double time(const std::function<void()>& work, void* scratch,
               const runtime::LaunchContext& context) const override {
     const auto active = activate();
+    std::call_once(calibrated_, [&] {
+      std::array<double, 7> times{};
+      for (double& time : times) {
+        time = time_after_empty_kernel([] {}, scratch, context.stream);
+      }
+      std::ranges::sort(times);
+      empty_microseconds_ = times[times.size() / 2];
+    });
+    return std::max(time_after_empty_kernel(work, scratch, context.stream) - empty_microseconds_,
+                    shortest_microseconds);
+  }
+
+ private:
+  double time_after_empty_kernel(const std::function<void()>& work, void* scratch,
+                                 void* stream) const {
     const auto start = make_event();
     const auto end = make_event();
     for (std::int64_t hold = first_hold_nanoseconds;; hold *= 5) {
-      flush_and_hold(scratch, hold, context.stream);
-      check(api_.event_record(start.get(), context.stream), "starting a timer");
+      flush_and_hold(scratch, static_cast<std::int64_t>(timing_scratch_bytes()), hold, stream);
+      check(api_.event_record(start.get(), stream), "starting a timer");
+      flush_and_hold(scratch, 0, 0, stream);
       work();
-      check(api_.event_record(end.get(), context.stream), "stopping a timer");
+      check(api_.event_record(end.get(), stream), "stopping a timer");
       const bool gpu_waited_for_host = api_.event_query(start.get()) == 0;
       check(api_.event_synchronize(end.get()), "running a kernel");
       if (!gpu_waited_for_host || hold >= longest_hold_nanoseconds) {
@@ -121,7 +140,6 @@ class CudaDevice final : public runtime::Device {
     return 1e3 * milliseconds;
   }
 
- private:
   void* flush_function() const {
     const std::scoped_lock lock(mutex_);
     if (!flush_) {
@@ -134,12 +152,13 @@ class CudaDevice final : public runtime::Device {
     return flush_->function(0);
   }
 
-  void flush_and_hold(void* scratch, std::int64_t nanoseconds, void* stream) const {
-    auto bytes = static_cast<std::int64_t>(timing_scratch_bytes());
+  void flush_and_hold(void* scratch, std::int64_t bytes, std::int64_t nanoseconds,
+                      void* stream) const {
     std::array<void*, 3> parameters{&scratch, &bytes, &nanoseconds};
-    const LaunchConfig config{.grid = {static_cast<unsigned>(gpu_.multiprocessors), 1, 1},
-                              .block = {flush_threads, 1, 1},
-                              .stream = stream};
+    const LaunchConfig config{
+        .grid = {static_cast<unsigned>(bytes > 0 ? gpu_.multiprocessors : 1), 1, 1},
+        .block = {bytes > 0 ? flush_threads : 1, 1, 1},
+        .stream = stream};
     check(api_.launch(&config, flush_function(), parameters.data(), nullptr), "emptying the cache");
   }
 
@@ -151,6 +170,8 @@ class CudaDevice final : public runtime::Device {
   void* context_ = nullptr;
   mutable std::mutex mutex_;
   mutable std::shared_ptr<Cubin> flush_;
+  mutable std::once_flag calibrated_;
+  mutable double empty_microseconds_ = 0;
 };
 
 }  // namespace

@@ -53,7 +53,7 @@ std::optional<Gpu> find_gpu(const target::TargetOptions& options) {
 
 LibrarySearch library_search(const target::TargetOptions& options, bool has_gpu) {
   LibrarySearch search{options.library_folders};
-  search.folders.emplace_back("/usr/local/cuda/lib64");
+  search.folders.emplace_back(toolkit_folder);
   if (int version = 0; has_gpu && driver_api().version(&version) == 0) {
     search.newest_release = std::min(search.newest_release, version / 1000);
   }

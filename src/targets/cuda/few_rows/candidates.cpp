@@ -16,11 +16,16 @@ constexpr int weights_in_a_stage = 8192;
 constexpr int reserved_shared_bytes = 1024;  // by the hardware, for each block
 
 // The share of the L2 cache that is filled with weights while the previous kernel ends.
-constexpr double prefetched_share = 0.25;
+constexpr double prefetched_share = 0.15;
 
-constexpr double fixed_microseconds = 1.2;
+constexpr std::size_t listed_tilings = 6;
+
+// Fitted to an H100.
+constexpr double fixed_microseconds = 1.0;
 constexpr double round_trip_microseconds = 1.0;
-constexpr double bytes_per_microsecond_of_a_multiprocessor = 45e3;
+constexpr double bytes_per_microsecond_of_a_multiprocessor = 62e3;
+constexpr double gathered_bytes_per_microsecond = 0.9e6;
+constexpr double bytes_lost_to_a_line = 10;  // short lines use memory less well
 
 struct Tiling {
   int rows, columns, depth;  // of a stage
@@ -36,8 +41,10 @@ class Planner {
 
   void add_candidates(int columns, const TileFit& fit, std::vector<target::Candidate>& all) const {
     const Size& rows = kernel_->parts.front().program.rows;
+    const int all_columns = columns * problem_.members;
+    const int least_depth = all_columns <= 128 && rows <= 16 ? 128 : 64;
     const int depth = static_cast<int>(std::clamp<std::int64_t>(
-        power_of_two_from(weights_in_a_stage / (columns * problem_.members)), 64, 256));
+        power_of_two_from(weights_in_a_stage / all_columns), least_depth, 256));
     const std::int64_t steps = divide_up(kernel_->product->depth.value(), depth);
     for (int cluster = 1; cluster <= (gpu_.has_clusters() ? 8 : 1); cluster *= 2) {
       Tiling tiling{.rows = static_cast<int>(16 * divide_up(rows.value(), 16)),
@@ -97,15 +104,22 @@ class Planner {
     const std::int64_t in_turn = divide_up(tiling.blocks, gpu_.multiprocessors);
     const auto bytes = static_cast<double>(ir::least_traffic(*kernel_));
     // Every block reads the left operand again, from the L2 cache.
-    const double again = static_cast<double>(kernel_->parts.front().program.rows.value()) /
-                         (problem_.members * tiling.columns);
-    const double memory = bytes / gpu_.bytes_per_microsecond * (1 + 0.1 * again);
+    const Size& rows = kernel_->parts.front().program.rows;
+    const double used_rows = rows.varies() ? tiling.rows : static_cast<double>(rows.value());
+    const double again = used_rows / (problem_.members * tiling.columns);
+    const double line_bytes = problem_.depth_is_contiguous ? 2.0 * tiling.depth : tiling.columns;
+    const double memory = bytes / gpu_.bytes_per_microsecond *
+                          (0.97 + 0.02 * again + bytes_lost_to_a_line / line_bytes);
     const double intake = static_cast<double>(in_turn * steps * weight_bytes(tiling)) *
                           (1 + again) / bytes_per_microsecond_of_a_multiprocessor;
     const double waiting = static_cast<double>(divide_up(in_turn, resident) * steps) /
                            (tiling.stages - 1) * round_trip_microseconds;
-    return fixed_microseconds + std::max({memory, intake, waiting}) + 0.05 * (intake + waiting) +
-           0.05 * tiling.cluster;
+    const double sums =
+        4 * used_rows * problem_.members * tiling.columns * static_cast<double>(tiling.blocks);
+    const double gathering = tiling.cluster > 1 ? sums / gathered_bytes_per_microsecond : 0;
+    const double longest = std::max({memory, intake, waiting});
+    return fixed_microseconds + longest + 0.03 * (intake + waiting) + gathering +
+           0.08 * tiling.cluster;
   }
 
   SkeletonUse use(const Tiling& tiling, const TileFit& fit) const {
@@ -123,7 +137,6 @@ class Planner {
               config_line("rows", tiling.rows) + config_line("columns", tiling.columns) +
               config_line("depth", tiling.depth) + config_line("stages", tiling.stages) +
               config_line("used_columns", fit.used_columns) + config_flag("ragged", ragged) +
-              config_flag("evict", true) +
               fmt::format("  static constexpr int group_lanes[] = {{{}}};\n", lanes);
     const double room = prefetched_share * static_cast<double>(gpu_.l2_bytes);
     const auto prefetched_steps =
@@ -163,6 +176,8 @@ std::vector<target::Candidate> few_rows_candidates(const target::KernelPtr& kern
       refused = fit.refusal();
     }
   }
+  std::ranges::stable_sort(candidates, {}, &target::Candidate::estimated_microseconds);
+  candidates.resize(std::min(candidates.size(), listed_tilings));
   return candidates.empty() ? std::vector{rejection(refused)} : candidates;
 }
 

@@ -42,10 +42,6 @@ std::int64_t whole_span(const ir::Program& program) {
   return std::lcm(group, std::max<std::int64_t>(2 * ir::partner_distance(program), 1));
 }
 
-bool fits_one_tile(const ir::Program& program, int columns) {
-  return program.columns <= columns;
-}
-
 }  // namespace
 
 Refusable<FewRowsProblem> few_rows_problem(const ir::Kernel& kernel) {
@@ -81,7 +77,7 @@ Refusable<TileFit> fit_tile(const ir::Kernel& kernel, int columns) {
     if (program.grouping && program.grouping->axis == ir::Axis::row) {
       return refuse("a few-rows product does not reduce over its rows");
     }
-    span = fits_one_tile(program, columns) ? span : std::lcm(span, whole_span(program));
+    span = program.columns <= columns ? span : std::lcm(span, whole_span(program));
   }
   if (span > columns) {
     return refuse("groups of {} columns do not fit a tile of {}", span, columns);
@@ -130,7 +126,6 @@ std::vector<std::int64_t> operand_words(const ir::Kernel& kernel, const FewRowsP
                                   kernel.product->depth.value(),
                                   tiles,
                                   prefetched_steps,
-                                  1,
                                   1 + left.buffer,
                                   left.offset.value(),
                                   left.batch_stride.value(),

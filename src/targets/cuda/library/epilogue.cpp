@@ -65,16 +65,18 @@ class Matcher {
       return refuse("cuBLASLt stores one matrix, or two around a GELU");
     }
     LibraryEpilogue epilogue{.output = *matrix_of(stores.back())};
-    const std::optional<int> argument = find_activation(stored_value(stores.back()), epilogue);
-    if (!argument || !assign_terms(*combinations_[*argument], epilogue)) {
-      return refuse("cuBLASLt has no epilogue for this program");
-    }
-    if (stores.size() == 2) {
-      if (epilogue.activation != Activation::tanh_gelu ||
-          combinations_[stored_value(stores.front())] != combinations_[*argument]) {
-        return refuse("cuBLASLt's only second output is the argument of a GELU");
-      }
+    const int result = stored_value(stores.back());
+    std::optional<int> argument;
+    if (stores.size() == 1) {
+      argument = find_activation(result, epilogue);
+    } else if (is_gelu_of_stored(result, stores.front())) {
+      argument = stored_value(stores.front());
+      epilogue.activation = Activation::tanh_gelu;
       epilogue.before_activation = matrix_of(stores.front());
+    }
+    if (!argument || !combinations_[*argument] ||
+        !assign_terms(*combinations_[*argument], epilogue)) {
+      return refuse("cuBLASLt has no epilogue for this program");
     }
     return epilogue;
   }
@@ -101,10 +103,13 @@ class Matcher {
     return ir::as_matrix(program_.accesses[at(store).as<Store>()->access]);
   }
 
+  DType stored_dtype(int store) const {
+    return kernel_.buffers[program_.accesses[at(store).as<Store>()->access].buffer].dtype;
+  }
+
   // A store rounds as a cast to its dtype does.
   int stored_value(int store) const {
-    const DType dtype =
-        kernel_.buffers[program_.accesses[at(store).as<Store>()->access].buffer].dtype;
+    const DType dtype = stored_dtype(store);
     int value = at(store).operands[0];
     while (changes_nothing(value) || (applies(value, MapOp::cast) && at(value).dtype == dtype)) {
       value = at(value).operands[0];
@@ -173,6 +178,19 @@ class Matcher {
       const std::optional<double> value = evaluate(result, argument, x);
       return value && std::abs(*value - tanh_gelu(x)) <= 2e-7 * std::abs(x);
     });
+  }
+
+  // The program may read the stored value as it was rounded, where the library has more digits.
+  bool is_gelu_of_stored(int result, int store) const {
+    const int value = stored_value(store);
+    for (int i = value; i < result; ++i) {
+      const bool is_rounded = applies(i, MapOp::cast) && at(i).operands[0] == value &&
+                              at(i).dtype == stored_dtype(store);
+      if ((i == value || is_rounded) && is_tanh_gelu(result, i)) {
+        return true;
+      }
+    }
+    return false;
   }
 
   // Returns the activation's argument, which is a combination.

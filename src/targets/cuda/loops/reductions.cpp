@@ -64,7 +64,11 @@ class Planner {
     if (pieces < 4 || block * 4 > runs_.value()) {
       return {};
     }
-    return {along_rows_ ? block : block * facts_.width};
+    if (!along_rows_) {
+      return {block * facts_.width};
+    }
+    // The kernel that finishes has as few groups as this one, so fewer pieces may suit it better.
+    return block * 64 <= runs_.value() ? std::vector{block, block * 4} : std::vector{block};
   }
 
  private:
