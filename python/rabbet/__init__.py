@@ -1,5 +1,8 @@
 """Rabbet, a tensor compiler behind `torch.compile(model, backend="rabbet")`."""
 
+# First, so that the native module shares the C++ runtime that PyTorch brings.
+import torch  # noqa: F401
+
 from rabbet import cache
 from rabbet._native import Error, InternalError, OutOfRangeError
 from rabbet.custom import Tunable, tunable

@@ -8,6 +8,7 @@ import functools
 import operator
 import os
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -56,6 +57,13 @@ def _root(node: Node) -> Node:
     return node
 
 
+def _view_chain(node: Node) -> Iterator[Node]:
+    """The node and all that it is a view of, whoever takes those views."""
+    yield node
+    if is_view(node) or getattr(node.target, "is_view", False):
+        yield from _view_chain(_operand(node))
+
+
 class Translation:
     def __init__(self, module: torch.fx.GraphModule, device: torch.device, for_gpu: bool) -> None:
         self._module = module
@@ -77,9 +85,10 @@ class Translation:
         writers = [node for node in nodes if host_call.writes_to_operands(node.target)]
         # The graph cannot say what any other kind of write does to the values around it.
         self._other_writer = next((node for node in writers if not _is_update(node)), None)
-        self._updates = [] if self._other_writer else writers
+        self._updates = dict.fromkeys([] if self._other_writer else writers)
         results = nodes[-1]
         self._returned_roots = {_root(node) for node in results.all_input_nodes}
+        self._returned = {view for node in results.all_input_nodes for view in _view_chain(node)}
 
         for slot, node in enumerate(arguments):
             self._bind_argument(node, slot)
@@ -290,6 +299,8 @@ class Translation:
         if (
             self._other_writer is None
             and any(user.target in LOWERINGS or user in self._updates for user in users)
+            # The plan would align it by copying, and the caller's view would then be of the copy.
+            and not (node in self._returned and getattr(node.target, "is_view", False))
             and not host_call.finishes_later(node.target)
             and self._fits(value)
         ):

@@ -143,7 +143,7 @@ def test_a_custom_operation_that_writes_to_its_operand(device):
 
 def test_a_graph_that_replaces_an_inputs_storage(device):
     def f(x, y):
-        x.set_(y * 2)
+        x.data = y * 2
         return x * 2
 
     assert_matches_eager(f, whole(device, 3, 5), whole(device, 3, 5))

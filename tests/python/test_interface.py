@@ -2,6 +2,8 @@
 
 import json
 import os
+import pathlib
+import runpy
 import subprocess
 import sys
 
@@ -46,7 +48,7 @@ def test_a_report_has_its_keys_and_names_the_users_lines(device):
     assert {"template", "library"} <= {choice["kind"] for choice in region["choices"]}
     assert sum(choice["chosen"] for choice in region["choices"]) == 1
     assert "test_interface.py:" in json.dumps(fields)
-    assert "relu" in str(report)
+    assert fields["steps"][-1]["outputs"][0] in str(report)
 
     again = rabbet.explain(layer, *operands(device, torch.bfloat16)).to_dict()
     assert (again["kernels_compiled"], again["choices_measured"]) == (0, 0)
@@ -58,7 +60,7 @@ def test_a_report_can_be_saved(tmp_path):
         report.save(tmp_path / f"plan.{suffix}")
     assert json.loads((tmp_path / "plan.json").read_text()) == report.to_dict()
     assert (tmp_path / "plan.txt").read_text() == str(report)
-    assert "relu" in (tmp_path / "plan.html").read_text()
+    assert "test_interface.py" in (tmp_path / "plan.html").read_text()
     assert report._repr_html_().count("<") == 2  # the page is text inside its frame
     with pytest.raises(rabbet.Error, match=r"use \.html, \.json or \.txt"):
         report.save(tmp_path / "plan.pdf")
@@ -135,3 +137,9 @@ def test_an_index_out_of_range_is_an_error_and_loses_nothing(position):
 def test_an_integer_divided_by_zero_is_an_error():
     with pytest.raises(RuntimeError, match="zero"):
         compiled(lambda a, b: a // b)(torch.tensor([1, 2]), torch.tensor([1, 0]))
+
+
+def test_the_list_of_operations_is_current(capsys):
+    root = pathlib.Path(__file__).parents[2]
+    runpy.run_path(str(root / "scripts/list_operations.py"), run_name="__main__")
+    assert capsys.readouterr().out == (root / "docs/operations.md").read_text()
