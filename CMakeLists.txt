@@ -3,6 +3,7 @@ project(rabbet VERSION 0.1.0 LANGUAGES CXX)
 
 option(RABBET_TESTS "Build the C++ tests" OFF)
 option(RABBET_PYTHON "Build the Python package" OFF)
+option(RABBET_FUZZ "Build the fuzzer of the text parser; needs Clang" OFF)
 option(RABBET_WERROR "Treat warnings as errors" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -28,6 +29,7 @@ if(RABBET_TESTS)
   enable_testing()
 endif()
 
+include(GNUInstallDirs)
 include(cmake/layers.cmake)
 
 rabbet_layer(support LINKS fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
@@ -43,6 +45,8 @@ rabbet_layer(targets/cpu USES target LINKS OpenMP::OpenMP_CXX)
 rabbet_layer(targets/cuda USES target)
 rabbet_layer(driver USES interpreter passes tune targets/cpu targets/cuda)
 
+set_property(SOURCE src/driver/inspect.cpp PROPERTY COMPILE_DEFINITIONS
+                                                    RABBET_VERSION="${PROJECT_VERSION}")
 target_include_directories(rabbet_support SYSTEM PRIVATE "${XXHASH_INCLUDE_DIR}")
 target_compile_definitions(rabbet_tune PRIVATE RABBET_VERSION="${PROJECT_VERSION}")
 target_include_directories(rabbet_targets_cpu PRIVATE kernels)
@@ -56,6 +60,13 @@ add_custom_command(
   DEPENDS ${kernel_headers} "${embed_script}"
   VERBATIM)
 target_sources(rabbet_runtime PRIVATE "${PROJECT_BINARY_DIR}/kernel_headers.cpp")
+
+include(cmake/package.cmake)
+add_subdirectory(cli)
+
+if(RABBET_FUZZ)
+  include(cmake/fuzz.cmake)
+endif()
 
 if(RABBET_TESTS)
   add_subdirectory(tests)

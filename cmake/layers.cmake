@@ -17,6 +17,7 @@ function(rabbet_layer folder)
     file(CONFIGURE OUTPUT "${sources}" CONTENT "")
   endif()
   add_library(${name} STATIC ${sources})
+  set_property(GLOBAL APPEND PROPERTY rabbet_layers ${name})
 
   # The include root holds a link to this folder alone, so src/ is on nobody's path.
   set(root "${PROJECT_BINARY_DIR}/layers/${name}")

@@ -31,3 +31,16 @@ rabbet_test(targets/cpu driver)
 rabbet_test(targets/cuda driver)
 add_subdirectory(random)
 target_link_libraries(rabbet_tune_test PRIVATE rabbet_random)
+
+rabbet_test(cli support)
+add_dependencies(rabbet_cli_test rabbet_cli)
+target_link_libraries(rabbet_cli_test PRIVATE nlohmann_json::nlohmann_json)
+target_compile_definitions(rabbet_cli_test PRIVATE RABBET_COMMAND="$<TARGET_FILE:rabbet_cli>"
+                                                   RABBET_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+
+add_test(
+  NAME installed_package
+  COMMAND
+    "${CMAKE_COMMAND}" "-DBUILD=${PROJECT_BINARY_DIR}" "-DSCRATCH=${PROJECT_BINARY_DIR}/installed"
+    "-DEXAMPLE=${PROJECT_SOURCE_DIR}/examples/gated_mlp" "-DCOMPILER=${CMAKE_CXX_COMPILER}"
+    "-DFLAGS=${CMAKE_CXX_FLAGS}" -P "${CMAKE_CURRENT_SOURCE_DIR}/installed_package.cmake")

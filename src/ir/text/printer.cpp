@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <bit>
-#include <iterator>
 #include <unordered_set>
 
 #include "ir/inference.h"
@@ -228,7 +227,7 @@ class Printer {
   void attributes(const Constant& constant, const Node& /*node*/) {
     write(" ", constant.dtype, " ");
     if (const double* number = std::get_if<double>(&constant.value)) {
-      fmt::format_to(std::back_inserter(text_), "{}", *number);
+      put(fmt::format("{}", *number));
     } else {
       put(std::get<Size>(constant.value));
     }

@@ -1,0 +1,35 @@
+// What the command line asks for.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "rabbet/compile.h"
+
+namespace rabbet::cli {
+
+enum class ExitCode { success = 0, failure = 1, usage = 2, bug = 3 };
+
+struct Request {
+  ExitCode (*command)(const Request&) = nullptr;
+  bool json = false;
+
+  std::string file;                // a graph, or the cache's archive; "-" is the standard input
+  std::vector<std::string> sizes;  // each "name=value"
+  Options options;
+
+  std::string html_file;
+  std::vector<std::string> passes;
+  bool check = false;
+  std::optional<double> tolerance;
+  std::uint64_t seed = 0;
+  int runs = 20;
+};
+
+// An exit code if there is nothing more to do, as after --help or a mistake.
+std::variant<Request, ExitCode> read_command_line(int count, char** arguments);
+
+}  // namespace rabbet::cli
