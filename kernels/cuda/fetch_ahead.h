@@ -65,11 +65,6 @@ RABBET_FUNCTION int lanes_inside(bool row_is_inside, Index remaining) {
   return !row_is_inside || remaining <= 0 ? 0 : remaining < width ? remaining : width;
 }
 
-template <class Index>
-RABBET_FUNCTION Index divide_up(Index a, Index b) {
-  return (a + b - 1) / b;
-}
-
 // Runs a program that has no reductions.
 template <class Program, class Site>
 RABBET_FUNCTION void run_only_stage(Site& site) {

@@ -71,8 +71,8 @@ std::optional<BlasMatrix> place_bias(const ir::Kernel& kernel, const ir::Matrix&
   return fits ? placed : std::nullopt;
 }
 
-Refusable<BlasOutputs> place_outputs(const ir::Kernel& kernel, const LibraryEpilogue& epilogue,
-                                     bool is_row_major) {
+Refusable<BlasOutputs> place_outputs(const ir::Kernel& kernel,
+                                     const target::LibraryEpilogue& epilogue, bool is_row_major) {
   BlasOutputs outputs{is_row_major, epilogue.alpha, epilogue.beta, epilogue.activation};
   outputs.d.dtype = kernel.buffers[epilogue.output.buffer].dtype;
   const auto d = place_like_output(kernel, epilogue.output, outputs);
@@ -99,7 +99,7 @@ Refusable<BlasOutputs> place_outputs(const ir::Kernel& kernel, const LibraryEpil
 }  // namespace
 
 Refusable<BlasOutputs> as_blas_outputs(const ir::Kernel& kernel) {
-  const auto epilogue = match_epilogue(kernel);
+  const auto epilogue = target::match_epilogue(kernel);
   if (!epilogue) {
     return epilogue.refusal();
   }

@@ -7,9 +7,11 @@
 
 #include "ir/kernel.h"
 #include "support/refusable.h"
-#include "targets/cuda/library/epilogue.h"
+#include "target/library_epilogue.h"
 
 namespace rabbet::cuda {
+
+using target::Activation;
 
 struct BlasMatrix {
   int buffer;

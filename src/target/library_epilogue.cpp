@@ -1,4 +1,4 @@
-#include "targets/cuda/library/epilogue.h"
+#include "target/library_epilogue.h"
 
 #include <algorithm>
 #include <array>
@@ -7,7 +7,7 @@
 #include <numbers>
 #include <vector>
 
-namespace rabbet::cuda {
+namespace rabbet::target {
 namespace {
 
 using namespace ir::scalar;  // NOLINT(google-build-using-namespace)
@@ -54,7 +54,7 @@ class Matcher {
     for (int i = 0; i < static_cast<int>(program_.instructions.size()); ++i) {
       const auto* store = at(i).as<Store>();
       if (at(i).as<Require>() != nullptr || (store != nullptr && store->accumulate)) {
-        return refuse("cuBLASLt neither checks indices nor scatters");
+        return refuse("the library neither checks indices nor scatters");
       }
       if (store != nullptr) {
         stores.insert(combinations_[stored_value(i)] ? stores.begin() : stores.end(), i);
@@ -62,7 +62,7 @@ class Matcher {
     }
     if (stores.empty() || stores.size() > 2 || !matrix_of(stores.front()) ||
         !matrix_of(stores.back())) {
-      return refuse("cuBLASLt stores one matrix, or two around a GELU");
+      return refuse("the library stores one matrix, or two around a GELU");
     }
     LibraryEpilogue epilogue{.output = *matrix_of(stores.back())};
     const int result = stored_value(stores.back());
@@ -76,7 +76,7 @@ class Matcher {
     }
     if (!argument || !combinations_[*argument] ||
         !assign_terms(*combinations_[*argument], epilogue)) {
-      return refuse("cuBLASLt has no epilogue for this program");
+      return refuse("the library has no epilogue for this program");
     }
     return epilogue;
   }
@@ -248,12 +248,12 @@ class Matcher {
 
 Refusable<LibraryEpilogue> match_epilogue(const ir::Kernel& kernel) {
   if (kernel.parts.size() != 1 || kernel.parts.front().rights.size() != 1) {
-    return refuse("cuBLASLt takes one right operand at a time");
+    return refuse("the library takes one right operand at a time");
   }
   if (kernel.parts.front().program.grouping) {
-    return refuse("cuBLASLt has no epilogue with this reduction");
+    return refuse("the library has no epilogue with this reduction");
   }
   return Matcher(kernel).match();
 }
 
-}  // namespace rabbet::cuda
+}  // namespace rabbet::target

@@ -1,4 +1,4 @@
-// Recognises the programs that cuBLASLt's epilogues compute:
+// Recognises the programs that the epilogues of vendors' libraries compute:
 //
 //   output = activation(alpha * product + beta * addend + bias)
 //
@@ -10,7 +10,7 @@
 #include "ir/kernel.h"
 #include "support/refusable.h"
 
-namespace rabbet::cuda {
+namespace rabbet::target {
 
 enum class Activation { none, relu, tanh_gelu };
 
@@ -24,4 +24,4 @@ struct LibraryEpilogue {
 // Says nothing of whether the library can reach those matrices.
 Refusable<LibraryEpilogue> match_epilogue(const ir::Kernel& kernel);
 
-}  // namespace rabbet::cuda
+}  // namespace rabbet::target
