@@ -41,6 +41,18 @@ std::string subject_of(const ir::Graph& graph) {
   return subject;
 }
 
+void set_aside_slow_choices(std::vector<target::Choice>& choices) {
+  const auto is_slow = [](const target::ChoiceStep& step) {
+    return step.candidate.slow_to_compile;
+  };
+  for (target::Choice& choice : choices) {
+    if (std::ranges::any_of(choice.steps, is_slow)) {
+      choice.rejected = "is slow to compile, and takes part only under tune=\"full\"";
+      choice.steps.clear();
+    }
+  }
+}
+
 }  // namespace
 
 Contest::Contest(const fusion::Region& region, const Settings& settings, Compilation& compilation)
@@ -50,6 +62,9 @@ Contest::Contest(const fusion::Region& region, const Settings& settings, Compila
   target::RegionChoices listed = target::list_choices(region_, compilation.workbench().target());
   choices_ = std::move(listed.choices);
   refusals_ = std::move(listed.refusals);
+  if (settings.tune != Tune::full) {
+    set_aside_slow_choices(choices_);
+  }
 
   const std::shared_ptr<const runtime::Device> device = compilation.device();
   measurable_ = settings.tune != Tune::off && device && can_be_tried(region_);
