@@ -13,6 +13,8 @@ PYTHON := $(CURDIR)/.venv/bin/python
 DEVICE = $(shell $(PYTHON) -c 'import torch; print("cuda" if torch.cuda.is_available() else "cpu")')
 BENCH ?= --device $(DEVICE) --racers eager,inductor,max-autotune,rabbet
 
+RELEASE := build/release
+
 # The C++ tests run under ASan and UBSan, in a build where warnings are errors.
 CHECKED := build/checked
 # UBSan's checks of every pointer would double the time to compile; ASan sees most of those faults.
@@ -30,7 +32,7 @@ export PIP_ROOT_USER_ACTION := ignore
 
 setup: environment
 	$(PYTHON) -m pip install --quiet --no-build-isolation \
-	  --config-settings=build-dir=build/release '.[test]'
+	  --config-settings=build-dir=$(RELEASE) '.[test]'
 
 demo: setup
 	$(PYTHON) examples/demo.py
