@@ -43,6 +43,12 @@ def _boxed(function: BoxedFunction) -> BoxedFunction:
     return function
 
 
+def _partition(*args: Any, **kwargs: Any) -> Any:
+    """Checkpointed dropout draws from the default generator, as in eager, not from a new one."""
+    with torch._functorch.config.patch(graphsafe_rng_functionalization=False):
+        return min_cut_rematerialization_partition(*args, **kwargs)
+
+
 def _picks_attention(module: torch.fx.GraphModule) -> bool:
     """Whether the traced code enables attention's back ends itself, as `sdpa_kernel` does."""
     parts = (part for part in module.modules() if isinstance(part, torch.fx.GraphModule))
@@ -83,7 +89,7 @@ def trace(
         fw_compiler=forward,
         bw_compiler=backward,
         inference_compiler=inference,
-        partition_fn=min_cut_rematerialization_partition,
+        partition_fn=_partition,
         keep_inference_input_mutations=True,
     )
 

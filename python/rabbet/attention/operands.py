@@ -1,7 +1,6 @@
 """Reads an attention's operands off the graph, and finds what they need not have been."""
 
 import dataclasses
-import math
 from typing import Any
 
 import torch
@@ -19,6 +18,8 @@ MASK_NAMES = {
     aten._scaled_dot_product_cudnn_attention.default: "attn_bias",
     aten._scaled_dot_product_flash_attention_for_cpu.default: "attn_mask",
 }
+# What PyTorch makes of a boolean mask for cuDNN. Other back ends get minus infinity.
+_HIDDEN = torch.finfo(torch.float16).min
 _RESHAPES = (aten.view.default, aten._unsafe_view.default)
 
 
@@ -88,8 +89,8 @@ def without_fixed_mask(attention: Attention, fixed: FixedValues) -> Attention:
     length = traced(attention.query).size(-2)
     if traced(attention.key).size(-2) != length:  # back ends align such a flag differently
         return attention
-    causal = mask.new_full((length, length), -math.inf).triu(1)
-    if (mask == causal).all():
+    future = mask.new_ones((length, length), dtype=torch.bool).triu(1)
+    if torch.where(future, mask <= _HIDDEN, mask == 0).all():
         return dataclasses.replace(attention, mask=None, is_causal=True)
     return attention
 
