@@ -4,9 +4,10 @@
 #   make demo    compiles a small model, checks it against eager, and prints the plan and the speed-up
 #   make test    runs every check
 #   make lint    runs only the formatters and the static checks
+#   make fuzz    runs the parser of IR text under libFuzzer for a minute
 #   make bench   races Rabbet against PyTorch and draws build/race.svg; BENCH holds race.py's arguments
 
-.PHONY: setup demo test test-cpp test-python lint bench environment checkers configure
+.PHONY: setup demo test test-cpp test-python lint fuzz bench environment checkers configure
 .NOTPARALLEL:
 
 PYTHON := $(CURDIR)/.venv/bin/python
@@ -61,6 +62,12 @@ lint: setup configure
 	$(PYTHON) -m mypy
 	$(PYTHON) -m mypy scripts
 	$(PYTHON) scripts/tidy.py $(CHECKED)
+
+fuzz: environment
+	scripts/install_packages.sh clang libclang-rt-dev libomp-dev
+	cmake -S . -B build/fuzz -G Ninja -DCMAKE_CXX_COMPILER=clang++ -DCMAKE_CXX_FLAGS='-O1 -g1' \
+	  -DRABBET_FUZZ=ON
+	cmake --build build/fuzz --target fuzz
 
 environment:
 	scripts/install_environment.sh
