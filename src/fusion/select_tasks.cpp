@@ -59,6 +59,7 @@ std::vector<Expense> expenses(const TaskGraph& tasks) {
       continue;
     }
     expense.operations = own_cost(graph, node);
+    expense.full_loads = node.as<ir::Gather>() != nullptr ? 1 : 0;  // its indices cost as much
     for (auto operand = node.operands.begin(); operand != node.operands.end(); ++operand) {
       if (std::find(node.operands.begin(), operand, *operand) != operand) {
         continue;
