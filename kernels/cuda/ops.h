@@ -10,6 +10,17 @@
 
 namespace rabbet::op {
 
+// See EmitOptions::one_plus.
+template <class V>
+RABBET_FUNCTION auto one_plus_tanh(const V& value) {
+  return each_lane([](f32 x) { return scalar::one_plus_tanh(x); }, value);
+}
+
+template <class V>
+RABBET_FUNCTION auto one_plus_erf(const V& value) {
+  return each_lane([](f32 x) { return scalar::one_plus_erf(x); }, value);
+}
+
 template <class T>
 RABBET_FUNCTION ComputeType<T> argument(i64 word) {
   Packed<T, 1> packed;

@@ -149,6 +149,25 @@ RABBET_FUNCTION f32 erf(f32 x) {
   return choose(size >= 0.75F, far, near_zero);
 }
 
+// These two are as close to the true value as the sum with 1 would be, about 1e-7.
+RABBET_FUNCTION f32 one_plus_tanh(f32 x) {
+  return approximate_reciprocal(approximate_exp2(fmaf(x, -2 * log2_e, -1.0F)) + 0.5F);
+}
+
+// From a minimax fit of log2(erfc(x)) / x.
+RABBET_FUNCTION f32 one_plus_erf(f32 x) {
+  const f32 size = fabsf(x);
+  f32 slope = fmaf(-4.53580942e-05F, size, 0.000445503974F);
+  slope = fmaf(slope, size, -0.00148943125F);
+  slope = fmaf(slope, size, -0.00077464449F);
+  slope = fmaf(slope, size, 0.0282536931F);
+  slope = fmaf(slope, size, -0.148481622F);
+  slope = fmaf(slope, size, -0.918416381F);
+  slope = fmaf(slope, size, -1.62790859F);
+  const f32 tail = approximate_exp2(slope * size);
+  return choose(x > 0.0F, 2.0F - tail, tail);
+}
+
 // CUDA's own routines. Its f32 exp, log and rsqrt are short and have no branch.
 #define RABBET_FROM_CUDA(name, function, kind_for_f32, kind_for_f64) \
   kind_for_f32 f32 name(f32 x) {                                     \

@@ -68,6 +68,7 @@ class ProgramPrinter {
       : kernel_(kernel),
         program_(program),
         width_(options.width),
+        one_plus_(options.one_plus),
         arguments_(arguments),
         runs_(analyse_runs(kernel, program, options.width)),
         staging_(plan_stages(program, runs_.in_lanes, options.carry)) {}
@@ -264,9 +265,32 @@ class ProgramPrinter {
       } else if (at(i).as<Store>() != nullptr || at(i).as<Require>() != nullptr) {
         line("    {};", expression(i));
       } else {
-        line("    auto v{} = {};", i, expression(i));
+        const std::optional<std::string> shorter = one_plus_text(i, lines);
+        line("    auto v{} = {};", i, shorter ? *shorter : expression(i));
       }
     }
+  }
+
+  std::optional<std::string> one_plus_text(int i, const std::vector<Line>& lines) const {
+    const auto is_op = [this](int value, MapOp op) {
+      return at(value).as<Apply>() != nullptr && at(value).as<Apply>()->op == op;
+    };
+    if (!one_plus_ || !is_op(i, MapOp::add) || compute_type(at(i).dtype) != DType::f32) {
+      return std::nullopt;
+    }
+    for (const int side : {0, 1}) {
+      const int curve = at(i).operands[side];
+      const auto* constant = at(at(i).operands[1 - side]).as<Constant>();
+      const bool has_operand = std::any_of(lines.begin(), lines.end(), [curve](const Line& line) {
+        return line.instruction == curve && line.source == Line::Source::computed;
+      });
+      if (has_operand && (is_op(curve, MapOp::erf) || is_op(curve, MapOp::tanh)) &&
+          constant != nullptr && constant->value == ir::Scalar(1.0)) {
+        return fmt::format("op::one_plus_{}(v{})", name_of(at(curve).as<Apply>()->op),
+                           at(curve).operands[0]);
+      }
+    }
+    return std::nullopt;
   }
 
   std::string constant_text(const ir::Scalar& value, DType dtype) {
@@ -348,6 +372,7 @@ class ProgramPrinter {
   const ir::Kernel& kernel_;
   const ir::Program& program_;
   int width_;
+  bool one_plus_;
   ArgumentWords& arguments_;
   Runs runs_;
   Staging staging_;

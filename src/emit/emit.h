@@ -17,6 +17,9 @@ struct EmitOptions {
   // Whether a stage keeps the values that later stages need in the run's Carry. If not, they
   // compute them again, which needs the accumulators again. What a partner reads is always kept.
   bool carry = true;
+  // Whether to print 1 + erf(x) and 1 + tanh(x) as op::one_plus_erf and op::one_plus_tanh, for a
+  // target that has those. They are shorter, as the sum loses the accuracy near x = 0 anyway.
+  bool one_plus = false;
 };
 
 // The 64-bit words that a kernel takes: the fault address, one word for each buffer, then the sizes

@@ -27,6 +27,7 @@ inline constexpr int panel_rows = 64;  // that one instruction computes
 struct Tiling {
   int rows, columns;  // joined products divide the columns among them
   int consumers;      // warpgroups that multiply
+  int registers;      // for each of their threads
   bool pingpong;      // they take turns at whole tiles, or else share the rows of each
   int cluster_rows, cluster_columns;
   bool multicasts_left, multicasts_right;

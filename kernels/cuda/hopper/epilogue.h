@@ -43,12 +43,15 @@ class Epilogue {
  public:
   using Shape = Geometry<Config>;
 
-  // Starts the tile's first loads, so it belongs before the main loop.
   RABBET_FUNCTION Epilogue(const Arguments& arguments, Tile tile, Warp<Config>& warp)
       : warp_(warp),
         loader_(warp.number),
-        corner_{arguments, tile.batch, tile.row + first_row(warp), tile.column} {
-    vectors_.fetch(corner_);
+        corner_{arguments, tile.batch, tile.row + first_row(warp), tile.column} {}
+
+  // Starts the tile's first loads, so it belongs before the main loop.
+  RABBET_FUNCTION Vectors<Config, Part> prepare() const {
+    Vectors<Config, Part> vectors;
+    vectors.fetch(corner_);
     if constexpr (span_steps > 0) {
 #pragma unroll
       for (int step = 0; step < memory.load_slots; ++step) {
@@ -59,11 +62,7 @@ class Epilogue {
         loader_.template prefetch<width>(strip_of(panel * spans_across));
       }
     }
-  }
-
-  // Belongs between the main loop and `run`.
-  RABBET_FUNCTION void publish_vectors() {
-    vectors_.publish(warp_.consumer());
+    return vectors;
   }
 
   // A long program is compiled for the first few spans only, and the others move up in turn.
@@ -260,7 +259,30 @@ class Epilogue {
   Warp<Config>& warp_;
   ChunkLoader<Config> loader_;
   Strip<Part, Arguments> corner_;
-  Vectors<Config, Part> vectors_;
 };
+
+// A part as the tiles that lie wholly inside its space may see it.
+template <class Part>
+struct Interior : Part {
+  static constexpr PartPlan plan = [] {
+    PartPlan whole = Part::plan;
+    whole.has_short_group = whole.ragged_rows = whole.ragged_columns = whole.odd_columns = false;
+    return whole;
+  }();
+};
+
+// Masking every element doubles the work of a reduction, so only the tiles at an edge do it.
+template <class Part, class Config, class Arguments>
+RABBET_FUNCTION void run_epilogue(const Arguments& arguments, Tile tile, Warp<Config>& warp,
+                                  const typename Geometry<Config>::Accumulators& accumulators) {
+  if constexpr (Part::plan.has_short_group && Part::plan.group_blocks == 1) {
+    if (tile.row + Config::tiling.rows <= Part::Program::rows(arguments) &&
+        tile.column + part_width<Config, Part> <= Part::Program::columns(arguments)) {
+      Epilogue<Config, Interior<Part>, Arguments>(arguments, tile, warp).run(accumulators);
+      return;
+    }
+  }
+  Epilogue<Config, Part, Arguments>(arguments, tile, warp).run(accumulators);
+}
 
 }  // namespace rabbet::hopper

@@ -57,7 +57,8 @@ RABBET_FUNCTION void consume(const TensorMaps<Config>& maps, const Arguments& ar
 #pragma unroll 1
   for (; patch < order.patches(); patch += (pingpong ? 2 : 1) * order.clusters()) {
     order.visit(patch, [&](auto part, Tile tile) {
-      Epilogue<Config, decltype(part), Arguments> epilogue(arguments, tile, warp);
+      using Part = decltype(part);
+      auto vectors = Epilogue<Config, Part, Arguments>(arguments, tile, warp).prepare();
       typename Geometry<Config>::Accumulators accumulators;
       // Taking turns also keeps a consumer from mistaking an earlier lap of the ring for its own.
       if (pingpong && patch != order.first_patch()) {
@@ -68,8 +69,8 @@ RABBET_FUNCTION void consume(const TensorMaps<Config>& maps, const Arguments& ar
         signal_threads(turn_barrier + 1 - consumer, both);
       }
       multiplier.finish(accumulators);
-      epilogue.publish_vectors();
-      epilogue.run(accumulators);
+      vectors.publish(consumer);
+      run_epilogue<Part>(arguments, tile, warp, accumulators);
     });
     if (pingpong) {
       multiplier.skip(steps);
@@ -84,6 +85,8 @@ RABBET_FUNCTION void consume(const TensorMaps<Config>& maps, const Arguments& ar
 template <class Config, class Arguments>
 RABBET_FUNCTION void gemm(const TensorMaps<Config>& maps, const Arguments& arguments, int steps) {
   constexpr int consumers = Config::tiling.consumers;
+  constexpr int block_registers = 512 / (consumers + 1) / 8 * 8 * (consumers + 1);
+  constexpr int producer_registers = block_registers - consumers * Config::tiling.registers;
   // The shuffle tells the compiler that the whole warp has the same value.
   const int warp = __shfl_sync(~0U, threadIdx.x / warp_threads, 0) % 16;
   if (warp == 4 * consumers && lane_number() < Config::tiling.maps) {
@@ -91,12 +94,12 @@ RABBET_FUNCTION void gemm(const TensorMaps<Config>& maps, const Arguments& argum
   }
   initialize_barriers<Config>();
   if (warp >= 4 * consumers) {
-    give_up_registers<consumers == 2 ? 40 : 32>();
+    give_up_registers<producer_registers>();
     if (warp == 4 * consumers && is_elected()) {
       produce(maps, arguments, steps);
     }
   } else {
-    take_registers<consumers == 2 ? 232 : 160>();
+    take_registers<Config::tiling.registers>();
     consume(maps, arguments, steps, warp);
   }
 }

@@ -95,17 +95,15 @@ class Producer {
   template <int extent, bool depth_major, int slices>
   RABBET_FUNCTION void load_operand(int map, int offset, int first, int batch, int step,
                                     Share share) const {
-    constexpr int boxes = depth_major ? 1 : extent / panel_rows;
-    constexpr int box_lines = (depth_major ? extent : step_depth) / slices;
-    const int line = slices == 1 ? 0 : share.slice * box_lines;
+    constexpr int box_extent = depth_major ? extent / halves<extent> : panel_rows;
+    const int line = slices == 1 ? 0 : share.slice * (box_extent / slices);
     const int depth = step * step_depth;
 #pragma unroll
-    for (int box = 0; box < boxes; ++box) {
-      const unsigned to = shared_address(at_.stage * Shape::stage_bytes + offset +
-                                         box * panel_bytes + line * line_bytes);
-      const BoxCorner corner = depth_major
-                                   ? BoxCorner{depth, first + line, batch}
-                                   : BoxCorner{first + box * panel_rows, depth + line, batch};
+    for (int along = 0; along < extent; along += box_extent) {
+      const unsigned to =
+          shared_address(at_.stage * Shape::stage_bytes + offset + (along + line) * line_bytes);
+      const BoxCorner corner = depth_major ? BoxCorner{depth, first + along + line, batch}
+                                           : BoxCorner{first + along, depth + line, batch};
       if constexpr (slices == 1) {
         load_box(to, maps_.map[map], corner, Shape::full(at_.stage));
       } else {
@@ -175,10 +173,15 @@ class Multiplier {
   template <bool adds, class Left, class Right>
   RABBET_FUNCTION static void issue_slice(Accumulators& accumulators, Left left, Right right,
                                           int slice) {
+    constexpr int width = tiling.columns / halves<tiling.columns>;
 #pragma unroll
     for (int panel = 0; panel < Shape::panels; ++panel) {
-      multiply<typename Config::Element, tiling.left_depth_major, tiling.right_depth_major, adds>(
-          accumulators[panel], left.bits(panel, slice), right.bits(0, slice));
+#pragma unroll
+      for (int column = 0; column < tiling.columns; column += width) {
+        multiply<typename Config::Element, tiling.left_depth_major, tiling.right_depth_major, adds>(
+            Columns<width>{}, accumulators[panel] + column / 2,
+            left.bits(panel * panel_rows, slice), right.bits(column, slice));
+      }
     }
   }
 

@@ -14,7 +14,7 @@ inline constexpr bool is_vector =
 
 template <class A>
 struct FetchedVector {
-  Packed<typename A::Type, 1> element[2];
+  Packed<typename A::Type, 1> element[3];  // enough for the widest tile
 };
 
 template <class Config, class Part, class Accesses = typename Part::Program::Accesses>

@@ -13,20 +13,24 @@ inline constexpr int line_bytes = 128;
 inline constexpr int panel_bytes = 64 * line_bytes;
 inline constexpr int instruction_depth = 16;
 
+// Neither an instruction nor a box is wider than 256, so a wider tile goes in two halves.
+template <int extent>
+inline constexpr int halves = extent > 256 ? 2 : 1;
+
 template <bool depth_major>
 struct Descriptor {
   unsigned start;  // the address, in units of 16 bytes
 
   RABBET_FUNCTION static Descriptor at(unsigned address) { return {(address & 0x3ffff) >> 4}; }
 
-  // Of the `slice`th 16 of the depth, from row (or column) 64 * `panel` on.
-  RABBET_FUNCTION unsigned long long bits(int panel, int slice) const {
+  // Of the `slice`th 16 of the depth, from this row (or column) on.
+  RABBET_FUNCTION u64 bits(int first, int slice) const {
     constexpr int slice_bytes = instruction_depth * (depth_major ? 2 : line_bytes);
     constexpr unsigned leading_offset = depth_major ? 1 : panel_bytes >> 4;
-    constexpr unsigned long long stride_offset = 8 * line_bytes >> 4;
-    constexpr unsigned long long swizzle_128 = 1;
+    constexpr u64 stride_offset = 8 * line_bytes >> 4;
+    constexpr u64 swizzle_128 = 1;
     const unsigned low =
-        start + ((panel * panel_bytes + slice * slice_bytes) >> 4) + (leading_offset << 16);
+        start + ((first * line_bytes + slice * slice_bytes) >> 4) + (leading_offset << 16);
     return swizzle_128 << 62 | stride_offset << 32 | low;
   }
 };
@@ -53,7 +57,10 @@ RABBET_FUNCTION void pin(float (&accumulators)[count]) {
   }
 }
 
-// d = left * right, plus d if `adds`, for 64 rows, 2 * count columns and a depth of 16. Element
+template <int count>
+struct Columns {};
+
+// d = left * right, plus d if `adds`, for 64 rows, that many columns and a depth of 16. Element
 // 4 * j + 2 * h + e of d is at row 16 * warp + lane / 4 + 8 * h, column 8 * j + 2 * (lane % 4) + e.
 // Inline assembly cannot expand a parameter pack, so macros spell out the registers.
 // clang-format off
@@ -93,8 +100,7 @@ RABBET_FUNCTION void pin(float (&accumulators)[count]) {
 
 #define RABBET_MULTIPLY(n, inputs)                                                           \
   template <class Element, bool left_depth_major, bool right_depth_major, bool adds>         \
-  RABBET_FUNCTION void multiply(float (&d)[(n) / 2], unsigned long long left,                \
-                                unsigned long long right) {                                  \
+  RABBET_FUNCTION void multiply(Columns<n>, float* d, u64 left, u64 right) {                 \
     if constexpr (is_same<Element, bf16>) {                                                  \
       RABBET_WGMMA(n, "bf16.bf16", inputs);                                                  \
     } else {                                                                                 \

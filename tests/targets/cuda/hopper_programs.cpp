@@ -93,7 +93,7 @@ Values every_operand(Builder& b, const Extents& e) {
   h = b.add(h, input(b, {e.rows, e.columns}, DType::f32));
   h = b.add(h, b.widen(b.transpose(input(b, {e.columns, e.rows}))));
   h = b.select(input(b, {e.rows, e.columns}, DType::boolean), h, b.constant_like(h, 0.5));
-  return {h, b.cast(h, DType::i64), b.cast(h, DType::f8e5m2)};
+  return {b.store(b.transpose(h)), b.cast(h, DType::i64), b.cast(h, DType::f8e5m2)};
 }
 
 Values gathered(Builder& b, const Extents& e) {
@@ -177,7 +177,7 @@ Values softmax(Builder& b, const Extents& e) {
 Values bias_gradient(Builder& b, const Extents& e) {
   const Value upstream = laid_out(false, false, DType::bf16)(b, e).front();
   const Value mask = b.convert(is_positive(b, input(b, {e.rows, e.columns})), DType::bf16);
-  const Value gradient = b.mul(upstream, mask);
+  const Value gradient = b.cast(b.widen(b.mul(upstream, mask)), DType::bf16);
   return {gradient, b.sum(gradient, {0})};
 }
 

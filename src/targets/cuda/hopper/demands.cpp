@@ -1,6 +1,7 @@
 #include "targets/cuda/hopper/demands.h"
 
 #include <algorithm>
+#include <map>
 
 #include "emit/emit.h"
 #include "targets/cuda/hopper/program_cost.h"
@@ -184,19 +185,28 @@ std::vector<AccessDemand> route_accesses(const ir::Kernel& kernel, const ir::Pro
 
 void describe_reductions(const ir::Program& program, PartDemand& demand) {
   const int slots = program.grouping && program.grouping->axis == ir::Axis::row ? run_width : 1;
-  int words = 0;
+  std::vector<int> stages;  // for each instruction, the first that can have its result
+  std::map<int, int> words;
   bool has_wide = false;
   for (const ir::Instruction& instruction : program.instructions) {
-    if (const auto* reduce = instruction.as<Reduce>()) {
+    int stage = 0;
+    for (const int operand : instruction.operands) {
+      stage = std::max(stage, stages[operand]);
+    }
+    const auto* reduce = instruction.as<Reduce>();
+    stages.push_back(stage + (reduce != nullptr || instruction.as<Partner>() != nullptr ? 1 : 0));
+    if (reduce != nullptr) {
       const std::string_view name = name_of(reduce->kind);
       if (demand.reductions.find(name) == std::string::npos) {
         demand.reductions += fmt::format("{}{}", demand.reductions.empty() ? "" : " and ", name);
       }
       has_wide |= byte_size(instruction.dtype) == 8;
-      words += slots * (gives_index(reduce->kind) ? 2 : 1);
+      words[stage] += slots * (gives_index(reduce->kind) ? 2 : 1);
     }
   }
-  demand.totals_bytes = words * (has_wide ? 8 : 4);
+  for (const auto& [stage, count] : words) {
+    demand.totals_bytes = std::max(demand.totals_bytes, count * (has_wide ? 8 : 4));
+  }
 }
 
 Refusable<PartDemand> part_demand(const ir::Kernel& kernel, const ir::Part& part, bool depth_major,

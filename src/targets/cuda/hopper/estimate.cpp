@@ -3,145 +3,123 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <initializer_list>
 
 namespace rabbet::cuda::hopper {
 namespace {
 
-// Times are in cycles of one multiprocessor.
-constexpr double flops_per_cycle = 4096;
-constexpr double sustained_share = 0.9;    // of the peak, that a good large product reaches
-constexpr double l2_bytes_per_cycle = 42;  // for each multiprocessor, when all of them ask
-constexpr double port_bytes_per_cycle = 64;
-constexpr double store_bytes_per_cycle = 24;
-constexpr double load_latency = 1500;
-constexpr double tile_overhead = 400;
-constexpr double exchange_latency = 1200;
-constexpr double cycles_per_instruction = 1.5;  // of a warp that has its scheduler to itself
-constexpr int working_registers = 36;
-constexpr int multiprocessors_in_unit = 16;  // a cluster lies within one such unit
+// Nanoseconds, fitted to some 450 timings on an H100 SXM with an error of 9% (root mean square).
+constexpr double fitted_flops_per_multiprocessor = 720e6 / 132;  // in a microsecond
+constexpr double per_product = 0.019;  // for each element of a tile, in each step
+constexpr double per_step = 44;
+constexpr double lone_panel_factor = 1.07;  // no other instruction overlaps each one's start
+// For a line, with all multiprocessors asking. Neighbouring blocks share their right operand.
+constexpr double per_left_line = 1.8;
+constexpr double per_right_line = 1.0;
+constexpr double per_requested_line = 0.48;  // by one copy engine
+constexpr double straddling_factor = 2.2;    // for lines that lie across two of the cache's
+constexpr double load_latency = 1200;
+constexpr double per_tile = 165;
+constexpr double per_instruction_beside_multiplies = 1.9;
+constexpr double per_instruction = 0.63;
+constexpr double per_stored_byte = 0.044;  // that finds the ring full
+constexpr double per_loaded_byte = 0.014;
+constexpr double per_refill = 650;
+constexpr double per_exchange = 80;
+constexpr double per_launch = 1400;
+constexpr double instructions_per_chunk = 25;
+constexpr double unhidden_share = 0.044;  // of a ping-pong epilogue
+constexpr double spill_factor = 2;
+constexpr double memory_factor = 1.2;
 
-// Of those that the model cannot tell apart, the first is taken.
-constexpr std::array<Rings, 10> ring_options{{
-    {64, 2, 2},
-    {64, 4, 2},
-    {64, 1, 2},
-    {64, 2, 1},
-    {64, 1, 1},
-    {32, 4, 4},
-    {32, 2, 2},
-    {32, 2, 1},
-    {32, 1, 2},
-    {32, 1, 1},
-}};
+// The share of an H100's multiprocessors that clusters of each size can use.
+constexpr std::array<double, largest_cluster> usable_share{1, 1, 0.89, 0.91, 0.84, 0.78, 0.8, 0.91};
 
-int resident_clusters(const Tiling& tiling, const Gpu& gpu) {
-  const int cluster = tiling.cluster();
-  const int units = std::max(gpu.multiprocessors / multiprocessors_in_unit, 1);
-  return cluster <= 2 ? gpu.multiprocessors / cluster : multiprocessors_in_unit / cluster * units;
+// Like the largest of the limits, but others that come close to it count too.
+double soft_maximum(double sharpness, std::initializer_list<double> limits) {
+  double sum = 0;
+  for (const double limit : limits) {
+    sum += std::pow(limit, sharpness);
+  }
+  return std::pow(sum, 1 / sharpness);
+}
+
+double lines_of(const Tensor& tensor, int extent, int slices) {
+  const bool straddles = tensor.outer_stride * tensor.element_bytes % line_bytes != 0;
+  return (straddles ? straddling_factor : 1) * extent / slices;
 }
 
 // `busy` is the share of the multiprocessors that have work.
-double step_cycles(const Plan& plan, double busy) {
+double step_time(const Demands& demands, const Plan& plan, double busy) {
   const Tiling& tiling = plan.tiling;
-  // A narrow instruction waits for shared memory, since it reads as much of the left operand.
-  const double multiply = 2.0 * tiling.rows * step_depth *
-                          std::max(tiling.columns, tiling.columns / 2 + 64) / flops_per_cycle;
-  const double fetched =
-      line_bytes * (1.0 * tiling.rows / (plan.multicasts_left ? tiling.cluster_columns : 1) +
-                    1.0 * tiling.columns / (plan.multicasts_right ? tiling.cluster_rows : 1));
-  const double fetch = fetched / std::min(l2_bytes_per_cycle / busy, port_bytes_per_cycle);
-  const double latency = load_latency / (plan.memory.stages - 1);
-  const auto soft = [](double cycles) { return std::pow(cycles, 6); };
-  return std::pow(soft(multiply) + soft(fetch) + soft(latency), 1.0 / 6);
-}
-
-bool spills(const PartDemand& demand, const PartPlan& part, const Plan& plan) {
-  const int carried = std::max(demand.carried_words - part.members, 0) * part.span / 2;
-  const int loaded = demand.chunked_load_bytes() * plan.rings.chunk / 8;
-  return plan.tiling.accumulators() + carried + loaded + working_registers >
-         plan.tiling.registers();
+  const double multiply = per_step + per_product * tiling.rows * tiling.columns *
+                                         (tiling.rows == panel_rows ? lone_panel_factor : 1);
+  const double left =
+      lines_of(demands.left, tiling.rows, plan.multicasts_left ? tiling.cluster_columns : 1);
+  const double right = lines_of(demands.parts.front().rights.front(), tiling.columns,
+                                plan.multicasts_right ? tiling.cluster_rows : 1);
+  return soft_maximum(
+      8, {multiply, busy * (per_left_line * left + per_right_line * right),
+          per_requested_line * (left + right), load_latency / (plan.memory.stages - 1)});
 }
 
 // From the end of a tile's main loop until its consumers are free again.
-double epilogue_cycles(const PartDemand& demand, const PartPlan& part, const Plan& plan) {
+double epilogue_time(const PartDemand& demand, const PartPlan& part, const Plan& plan,
+                     double busy) {
   const Tiling& tiling = plan.tiling;
   const double elements = 1.0 * tiling.accumulators() / part.members;
-  const double chunks = elements * 2 / plan.rings.chunk;
-  const double instructions =
-      (demand.instructions * elements + (part.passes - 1) * tiling.accumulators() +
-       30 * chunks * demand.chunked_stores()) *
-      (spills(demand, part, plan) ? 2.5 : 1);
-  const double issue = instructions * std::max(cycles_per_instruction, 1.15 * tiling.sharers());
-
+  const double chunks = elements * run_width / plan.rings.chunk;
+  const double instructions = demand.instructions * elements +
+                              (part.passes - 1) * tiling.accumulators() +
+                              instructions_per_chunk * chunks * demand.chunked_stores();
+  const double issue = instructions * (part.may_spill ? spill_factor : 1) *
+                       (tiling.is_pingpong() ? per_instruction_beside_multiplies
+                                             : per_instruction * tiling.sharers());
   double stored = 0;
   for (const AccessDemand& access : demand.accesses) {
     stored += access.is_store && !access.per_group ? byte_size(access.dtype) : 0;
   }
-  const double buffered =
+  const double ring =
       4.0 * tiling.sharers() * plan.rings.store_slots * plan.memory.store_slot_bytes;
-  const double drain = (stored * tiling.rows * part.width - buffered) / store_bytes_per_cycle;
-  const double crowded = std::max(demand.chunked_stores() - plan.rings.store_slots, 0) * chunks;
+  const double drain =
+      busy * per_stored_byte * std::max(stored * tiling.rows * part.width - ring, 0.0);
   const double refills =
       demand.chunked_load_bytes() > 0 ? std::max(chunks / plan.rings.load_slots - 1, 0.0) : 0;
-  const double exchanges = part.group_blocks > 1 ? tiling.panels() * (demand.stages - 1) : 0;
-  return tile_overhead + std::max({issue, drain, refills * 800}) + 0.1 * std::max(drain, 0.0) +
-         300 * crowded + 100 * refills + exchanges * exchange_latency;
-}
-
-// From one tile of a block to the next.
-double period_cycles(const Tiling& tiling, double main_loop, double epilogue) {
-  return tiling.is_pingpong() ? std::max(main_loop + 0.08 * epilogue, (main_loop + epilogue) / 2)
-                              : main_loop + epilogue;
+  const int exchanges = part.group_blocks > 1 ? tiling.panels() * (demand.stages - 1) : 0;
+  return per_tile + soft_maximum(2, {issue, drain, refills * per_refill}) +
+         exchanges * per_exchange;
 }
 
 }  // namespace
 
-Refusable<Plan> best_plan(const ir::Kernel& kernel, const Demands& demands, const Tiling& tiling,
-                          const Gpu& gpu) {
-  constexpr int typical_steps = 16;
-  Refusable<Plan> best = Refused{};
-  double shortest = 0;
-  for (const Rings& rings : ring_options) {
-    Refusable<Plan> plan = make_plan(kernel, demands, tiling, rings, gpu);
-    if (!plan) {
-      if (!best) {
-        best = std::move(plan);
-      }
-      continue;
-    }
-    const int steps = kernel.product.value().depth.varies() ? typical_steps : plan->steps;
-    double cycles = 0;
-    for (std::size_t i = 0; i < plan->parts.size(); ++i) {
-      cycles += period_cycles(tiling, steps * step_cycles(*plan, 1),
-                              epilogue_cycles(demands.parts[i], plan->parts[i], *plan));
-    }
-    if (!best || cycles < shortest) {
-      best = std::move(plan);
-      shortest = cycles;
-    }
-  }
-  return best;
-}
-
 double estimate_microseconds(const ir::Kernel& kernel, const Demands& demands, const Plan& plan,
                              const Gpu& gpu) {
+  const Tiling& tiling = plan.tiling;
   const auto patches = static_cast<double>(plan.patches());
-  const double clusters = std::min<double>(patches, resident_clusters(plan.tiling, gpu));
-  const double waves = std::ceil(patches / clusters);
-  const double busy = patches / waves * plan.tiling.cluster() / gpu.multiprocessors;
-  const double main_loop = plan.steps * step_cycles(plan, busy);
+  const double clusters =
+      std::floor(usable_share.at(tiling.cluster() - 1) * gpu.multiprocessors / tiling.cluster());
+  const double waves = std::ceil(patches / std::max(clusters, 1.0));
+  const double busy = patches / waves * tiling.cluster() / gpu.multiprocessors;
+
+  double main_loop = plan.steps * step_time(demands, plan, busy);
   double epilogue = 0;
   for (std::size_t i = 0; i < plan.parts.size(); ++i) {
-    const double share = static_cast<double>(plan.parts[i].patches) / patches;
-    epilogue += share * epilogue_cycles(demands.parts[i], plan.parts[i], plan);
+    const PartPlan& part = plan.parts[i];
+    const double share = static_cast<double>(part.patches) / patches;
+    const int loaded = demands.parts[i].chunked_load_bytes() * tiling.rows * part.width;
+    main_loop += share * busy * per_loaded_byte * loaded;
+    epilogue += share * epilogue_time(demands.parts[i], part, plan, busy);
   }
-  const double period = period_cycles(plan.tiling, main_loop, epilogue);
-  const double cycles = (waves - 1) * period + main_loop + epilogue;
-  const double cycles_per_microsecond =
-      gpu.flops_per_microsecond / sustained_share / (flops_per_cycle * gpu.multiprocessors);
-  const double memory = static_cast<double>(ir::least_traffic(kernel)) / gpu.bytes_per_microsecond;
-  return launch_microseconds +
-         std::pow(std::pow(cycles / cycles_per_microsecond, 4) + std::pow(memory, 4), 0.25);
+  const double in_turn = main_loop + epilogue;
+  const double period = tiling.is_pingpong()
+                            ? soft_maximum(8, {main_loop + unhidden_share * epilogue, in_turn / 2})
+                            : in_turn;
+  const double speed =
+      gpu.flops_per_microsecond / gpu.multiprocessors / fitted_flops_per_multiprocessor;
+  const double compute = ((waves - 1) * period + in_turn) / speed / 1000;
+  const double memory =
+      memory_factor * static_cast<double>(ir::least_traffic(kernel)) / gpu.bytes_per_microsecond;
+  return per_launch / 1000 + soft_maximum(4, {compute, memory});
 }
 
 }  // namespace rabbet::cuda::hopper

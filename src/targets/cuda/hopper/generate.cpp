@@ -41,15 +41,15 @@ std::string part_text(std::size_t number, const PartPlan& part) {
 std::string tiling_text(const Plan& plan) {
   const Tiling& tiling = plan.tiling;
   return fmt::format(R"(
-      .rows = {}, .columns = {}, .consumers = {}, .pingpong = {},
+      .rows = {}, .columns = {}, .consumers = {}, .registers = {}, .pingpong = {},
       .cluster_rows = {}, .cluster_columns = {}, .multicasts_left = {}, .multicasts_right = {},
       .left_depth_major = {}, .right_depth_major = {}, .left_batched = {},
       .band = {}, .maps = {}, .stores_boxes = {})",
-                     tiling.rows, tiling.columns, tiling.consumers(), tiling.is_pingpong(),
-                     tiling.cluster_rows, tiling.cluster_columns, plan.multicasts_left,
-                     plan.multicasts_right, plan.left_depth_major, plan.right_depth_major,
-                     plan.maps.front().tensor.batches > 1, plan.band, plan.maps.size(),
-                     plan.stores_boxes);
+                     tiling.rows, tiling.columns, tiling.consumers(), tiling.registers(),
+                     tiling.is_pingpong(), tiling.cluster_rows, tiling.cluster_columns,
+                     plan.multicasts_left, plan.multicasts_right, plan.left_depth_major,
+                     plan.right_depth_major, plan.maps.front().tensor.batches > 1, plan.band,
+                     plan.maps.size(), plan.stores_boxes);
 }
 
 std::string memory_text(const Plan& plan) {
@@ -100,7 +100,8 @@ extern "C" __global__ __launch_bounds__({}, 1) void {}(
 }  // namespace
 
 target::Generated generate(const ir::Kernel& kernel, const Plan& plan, const Gpu& gpu) {
-  emit::EmittedPrograms programs = emit::emit_programs(kernel, {.width = run_width});
+  emit::EmittedPrograms programs =
+      emit::emit_programs(kernel, {.width = run_width, .one_plus = true});
   const std::string entry = fmt::format("{}_{}", kernel.name, plan.tiling.name());
   return {
       .sources = {{entry, source_text(kernel, plan, programs.source, entry)}},

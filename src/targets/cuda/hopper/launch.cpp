@@ -38,7 +38,7 @@ TensorMap encode(const BoxedTensor& boxed) {
   check(driver_api().tensor_map_encode_tiled(
             &map, type_of_size(tensor.element_bytes), extents.size(), nullptr, extents.data(),
             strides.data(), box.data(), steps.data(), TensorMapInterleave::none,
-            swizzle_of_line(boxed.box_inner * tensor.element_bytes), TensorMapPromotion::bytes256,
+            swizzle_of_line(boxed.box_inner * tensor.element_bytes), TensorMapPromotion::bytes128,
             TensorMapFill::zeros),
         "describing a tensor to the copy engine");
   return map;

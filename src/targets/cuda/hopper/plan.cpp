@@ -1,7 +1,9 @@
 #include "targets/cuda/hopper/plan.h"
 
 #include <algorithm>
+#include <array>
 #include <numeric>
+#include <tuple>
 
 #include "targets/cuda/hopper/shared_memory.h"
 
@@ -9,10 +11,25 @@ namespace rabbet::cuda::hopper {
 namespace {
 
 constexpr int swizzle_lines = 8;
+constexpr int widest_box = 256;
 constexpr int band_rows = 2048;  // makes the tiles in flight on a whole GPU roughly a square
 constexpr std::int64_t most_patches = std::int64_t{1} << 30;
 // Longer epilogues overflow the instruction cache, and take seconds to compile.
 constexpr double longest_pass = 2000;
+
+constexpr int working_registers = 36;
+
+// The roomiest first.
+constexpr std::array<Rings, 8> ring_options{{
+    {64, 2, 2},
+    {64, 1, 2},
+    {64, 2, 1},
+    {64, 1, 1},
+    {32, 2, 2},
+    {32, 1, 2},
+    {32, 2, 1},
+    {32, 1, 1},
+}};
 
 bool may_not_divide(const Size& extent, std::int64_t block) {
   return extent.varies() || extent.value() % block != 0;
@@ -83,6 +100,14 @@ int count_passes(const PartDemand& demand, const Tiling& tiling, const PartPlan&
   return passes;
 }
 
+// What the first stage carries takes the place of the accumulators.
+bool may_spill(const PartDemand& demand, const Plan& plan, const PartPlan& part) {
+  const int carried = std::max(demand.carried_words - part.members, 0) * part.span / run_width;
+  const int loaded = demand.chunked_load_bytes() * plan.rings.chunk / run_width / 4;
+  return plan.tiling.accumulators() + carried + loaded + working_registers >
+         plan.tiling.registers();
+}
+
 Refusable<PartPlan> plan_part(const ir::Program& program, const PartDemand& demand,
                               const Plan& plan) {
   const Tiling& tiling = plan.tiling;
@@ -91,6 +116,11 @@ Refusable<PartPlan> plan_part(const ir::Program& program, const PartDemand& dema
   if (tiling.columns % (part.members * multiple) != 0) {
     return refuse("a tile of {} does not give each of {} right operands a multiple of {} columns",
                   tiling.columns, part.members, multiple);
+  }
+  if (!plan.right_depth_major && tiling.columns > widest_box &&
+      tiling.columns % (2 * panel_rows) != 0) {
+    return refuse("half of a tile of {} is not a multiple of {} columns", tiling.columns,
+                  panel_rows);
   }
   std::int64_t span = std::lcm(plan.rings.chunk, std::max(2 * demand.partner_distance, 1L));
   if (program.grouping) {
@@ -107,6 +137,7 @@ Refusable<PartPlan> plan_part(const ir::Program& program, const PartDemand& dema
   }
   part.span = static_cast<int>(span);
   part.passes = count_passes(demand, tiling, part);
+  part.may_spill = may_spill(demand, plan, part);
 
   const int patch_rows = tiling.rows * tiling.cluster_rows;
   const int patch_columns = part.width * tiling.cluster_columns;
@@ -119,15 +150,23 @@ Refusable<PartPlan> plan_part(const ir::Program& program, const PartDemand& dema
   return part;
 }
 
+// The lines of one box of an operand's tile, before it is cut into slices.
+int box_lines(int extent, bool depth_major) {
+  if (!depth_major) {
+    return step_depth;
+  }
+  return extent > widest_box ? extent / 2 : extent;
+}
+
 // Whether an operand's tile can be cut among this many blocks, in whole swizzle patterns.
 bool can_multicast(int extent, bool depth_major, int blocks) {
-  return blocks > 1 && (depth_major ? extent : step_depth) % (blocks * swizzle_lines) == 0;
+  return blocks > 1 && box_lines(extent, depth_major) % (blocks * swizzle_lines) == 0;
 }
 
 void add_maps(const Demands& demands, Plan& plan) {
   const Tiling& tiling = plan.tiling;
   const auto add_operand = [&](const Tensor& tensor, int extent, bool depth_major, int slices) {
-    plan.maps.push_back({tensor, step_depth, (depth_major ? extent : step_depth) / slices});
+    plan.maps.push_back({tensor, step_depth, box_lines(extent, depth_major) / slices});
   };
   add_operand(demands.left, tiling.rows, plan.left_depth_major,
               plan.multicasts_left ? tiling.cluster_columns : 1);
@@ -150,6 +189,17 @@ void add_maps(const Demands& demands, Plan& plan) {
       }
     }
   }
+}
+
+// What matters in a choice of rings, the most important first.
+auto merits(const Demands& demands, const Plan& plan) {
+  const bool spills = std::ranges::any_of(plan.parts, &PartPlan::may_spill);
+  const bool stores_queue =
+      plan.rings.store_slots == 1 && std::ranges::any_of(demands.parts, [](const PartDemand& part) {
+        return part.chunked_stores() > 1;
+      });
+  return std::tuple(!spills, std::min(plan.memory.stages, 4), plan.rings.chunk, !stores_queue,
+                    std::min(plan.memory.stages, plan.tiling.is_pingpong() ? 5 : 4));
 }
 
 }  // namespace
@@ -206,6 +256,18 @@ Refusable<Plan> make_plan(const ir::Kernel& kernel, const Demands& demands, cons
     return *refused;
   }
   return plan;
+}
+
+Refusable<Plan> best_plan(const ir::Kernel& kernel, const Demands& demands, const Tiling& tiling,
+                          const Gpu& gpu) {
+  Refusable<Plan> best = Refused{};
+  for (const Rings& rings : ring_options) {
+    Refusable<Plan> plan = make_plan(kernel, demands, tiling, rings, gpu);
+    if (!best || (plan && merits(demands, *plan) > merits(demands, *best))) {
+      best = std::move(plan);
+    }
+  }
+  return best;
 }
 
 }  // namespace rabbet::cuda::hopper

@@ -46,6 +46,7 @@ struct PartPlan {
   bool ragged_rows, ragged_columns, odd_columns;
   std::vector<Route> routes;
   std::int64_t patches;
+  bool may_spill;  // going by a rough count of registers
 };
 
 // A tensor map: the copy engine moves boxes of `box_outer` lines, each of `box_inner` elements.
@@ -75,5 +76,10 @@ Tiling spread_over_groups(const ir::Kernel& kernel, const Demands& demands, Tili
 
 Refusable<Plan> make_plan(const ir::Kernel& kernel, const Demands& demands, const Tiling& tiling,
                           const Rings& rings, const Gpu& gpu);
+
+// The plan whose rings suit the tiling best. They depend on no extent, so that a new length
+// compiles nothing.
+Refusable<Plan> best_plan(const ir::Kernel& kernel, const Demands& demands, const Tiling& tiling,
+                          const Gpu& gpu);
 
 }  // namespace rabbet::cuda::hopper

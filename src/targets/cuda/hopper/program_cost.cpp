@@ -27,9 +27,10 @@ double operation_cost(MapOp op, DType dtype) {
     case MapOp::sqrt:
     case MapOp::exp:
       return 8;
-    case MapOp::tanh:
+    case MapOp::tanh:  // as part of 1 + tanh(x), which it nearly always is
+      return 5;
     case MapOp::erf:
-      return 14;
+      return 11;
     case MapOp::expm1:
     case MapOp::log:
     case MapOp::log1p:

@@ -5,7 +5,7 @@
 namespace rabbet::cuda::hopper {
 namespace {
 
-constexpr int fewest_stages = 2;
+constexpr int fewest_stages = 3;
 constexpr int most_stages = 10;
 constexpr int barrier_bytes = 8;
 
