@@ -83,5 +83,17 @@ TEST(Emit, OnlyAProductWithOneUseIsContracted) {
   EXPECT_EQ(contractions("q = neg p\ny = add p, q"), 0);
 }
 
+TEST(Emit, OnePlusACurveIsShortenedOnlyOnRequest) {
+  const auto shortened = [](const std::string& number, bool one_plus) {
+    const ir::Kernel kernel = only_kernel("a = input f32[8]\ne = erf a\nc = constant f32 " +
+                                          number + " [8]\ny = add c, e\nout = store y\noutput out");
+    return occurrences(emit_programs(kernel, {.width = 4, .one_plus = one_plus}).source,
+                       "op::one_plus_erf(");
+  };
+  EXPECT_EQ(shortened("1", true), 1);
+  EXPECT_EQ(shortened("2", true), 0);
+  EXPECT_EQ(shortened("1", false), 0);
+}
+
 }  // namespace
 }  // namespace rabbet::emit

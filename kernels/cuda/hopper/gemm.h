@@ -30,6 +30,7 @@ RABBET_FUNCTION void produce(const TensorMaps<Config>& maps, const Arguments& ar
   const TileOrder<Config, Arguments> order(arguments);
   Producer<Config> producer(maps);
   wait_for_previous_kernel();
+  let_next_kernel_start();
 #pragma unroll 1
   for (unsigned patch = order.first_patch(); patch < order.patches(); patch += order.clusters()) {
     order.visit(patch, [&](auto part, Tile tile) { producer.load(part, tile, steps); });

@@ -96,6 +96,19 @@ Values every_operand(Builder& b, const Extents& e) {
   return {b.store(b.transpose(h)), b.cast(h, DType::i64), b.cast(h, DType::f8e5m2)};
 }
 
+// The sine is a call, and the sums with 1 have short forms.
+Values curves(Builder& b, const Extents& e) {
+  const Value h = b.widen(product(b, e));
+  const Value one = b.constant_like(h, 1.0);
+  return {b.add(b.map(MapOp::erf, {h}), one), b.add(one, b.map(MapOp::tanh, {h})),
+          b.map(MapOp::sin, {h})};
+}
+
+Values scattered(Builder& b, const Extents& e) {
+  const Value h = product(b, e);
+  return {b.store(b.permute(heads(b, h, 2), {2, 1, 0}))};
+}
+
 Values gathered(Builder& b, const Extents& e) {
   const Value h = product(b, e);
   const Value table = input(b, {e.columns, e.columns});
@@ -170,6 +183,13 @@ Values layer_norm(Builder& b, const Extents& e) {
   return {b.layer_norm(h, 1, gain, input(b, {e.columns})).result};
 }
 
+// Every score is far below zero, so a padded zero would win the maximum and spoil the variance.
+Values far_from_zero(Builder& b, const Extents& e) {
+  const Value h = b.widen(product(b, e));
+  const Value low = b.sub(h, b.constant_like(h, 1024.0));
+  return {b.reduce(ReduceKind::max, low, {-1}), b.variance(low, {-1})};
+}
+
 Values softmax(Builder& b, const Extents& e) {
   return {b.softmax(product(b, e))};
 }
@@ -197,6 +217,8 @@ Values nearest(Builder& b, const Extents& e) {
 const std::vector<HopperProgram>& hopper_programs() {
   static const std::vector<HopperProgram> programs{
       {"plain", laid_out(false, true, DType::bf16), {601, 520, 456}},
+      {"one_row", bias_gelu, {1, 264, 8}},
+      {"one_column", bias_gelu, {304, 1, 72}},
       {"plain_odd", laid_out(false, true, DType::bf16), {300, 517, 72}},
       {"right_by_columns", laid_out(false, false, DType::f16), {601, 520, 136}},
       {"left_by_rows", laid_out(true, true, DType::f16), {600, 522, 136}},
@@ -210,6 +232,8 @@ const std::vector<HopperProgram>& hopper_programs() {
       {"residual", residual, {601, 520, 72}},
       {"residual_odd", residual, {301, 263, 72}},
       {"every_operand", every_operand, {301, 268, 72}},
+      {"curves", curves, {301, 264, 72}},
+      {"scattered", scattered, {301, 264, 72}},
       {"gathered", gathered, {301, 264, 72}},
       {"siblings", siblings, {301, 544, 72}},
       {"permuted_heads", permuted_heads, {400, 320, 72}},
@@ -225,8 +249,10 @@ const std::vector<HopperProgram>& hopper_programs() {
       {"rows_4", row_groups(4, true), {300, 264, 72}},
       {"rows_16", row_groups(16, false), {304, 264, 72}},
       {"rows_32", row_groups(32, true), {608, 264, 72}},
+      {"rows_96", row_groups(96, true), {480, 264, 72}},
       {"rows_128", row_groups(128, false), {640, 264, 72}},
       {"short_softmax", softmax, {601, 101, 72}},
+      {"far_from_zero", far_from_zero, {601, 301, 72}},
       {"softmax", softmax, {601, 1000, 72}},
       {"layer_norm", layer_norm, {901, 768, 72}},
       {"bias_gradient", bias_gradient, {601, 520, 72}, 64},

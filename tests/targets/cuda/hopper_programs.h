@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <ostream>
 #include <string>
 #include <vector>
 
@@ -19,6 +20,10 @@ struct HopperProgram {
   std::function<std::vector<ir::ValueId>(ir::Builder&, const Extents&)> build;
   Extents extents;         // small, and ragged wherever the program allows
   std::int64_t block = 0;  // into which a wide reduction is cut
+
+  friend std::ostream& operator<<(std::ostream& stream, const HopperProgram& program) {
+    return stream << program.name;
+  }
 };
 
 const std::vector<HopperProgram>& hopper_programs();

@@ -37,7 +37,7 @@ struct Tiling {
   int stage_bytes() const { return (rows + columns) * line_bytes; }
   // Both for each thread of a consumer.
   int accumulators() const { return consumer_rows() * columns / warpgroup_threads; }
-  int registers() const { return consumers() == 3 ? 160 : accumulators() > 128 ? 240 : 232; }
+  int registers() const { return consumers() == 3 ? 160 : 240; }
 };
 
 std::vector<Tiling> catalogue();

@@ -1,0 +1,155 @@
+// The Hopper product: its planning and compiling need no GPU, and its results need an H100.
+#include <gtest/gtest.h>
+
+#include <algorithm>
+
+#include "support/fail.h"
+#include "support/parallel.h"
+#include "targets/cuda/compiler.h"
+#include "targets/cuda/cuda_target.h"
+#include "targets/cuda/hopper/candidates.h"
+#include "targets/cuda/hopper_trial.h"
+#include "targets/cuda/planned.h"
+
+namespace rabbet::cuda::testing {
+namespace {
+
+using target::Candidate;
+
+const Gpu h100 = typical_gpu("sm_90a");
+
+std::vector<Candidate> ranked(std::vector<Candidate> candidates) {
+  std::erase_if(candidates, [](const Candidate& one) { return !one.rejected.empty(); });
+  std::ranges::stable_sort(candidates, {}, &Candidate::estimated_microseconds);
+  return candidates;
+}
+
+std::vector<Candidate> candidates_of(const std::string& name, const Extents& extents) {
+  HopperProgram program = *std::ranges::find(hopper_programs(), name, &HopperProgram::name);
+  program.extents = extents;
+  return hopper_candidates(FusedProduct(program).kernel, h100);
+}
+
+std::string best_name(const std::string& name, const Extents& extents) {
+  return ranked(candidates_of(name, extents)).at(0).name;
+}
+
+std::string rejection(const std::vector<Candidate>& candidates, const std::string& name) {
+  const auto found = std::ranges::find(candidates, name, &Candidate::name);
+  return found == candidates.end() ? "not listed" : found->rejected;
+}
+
+std::shared_ptr<Cubin> compile(const Compiler& compiler, const target::Generated& generated) {
+  const auto cubin = compiler.compile(generated.sources.at(0), nullptr);
+  if (!cubin) {
+    fail("{}", cubin.refusal().reason);
+  }
+  return *cubin;
+}
+
+TEST(HopperRanking, DeepProductsCooperateAndLongEpiloguesTakeTurns) {
+  EXPECT_EQ(best_name("plain", {4096, 4096, 4096}).substr(0, 11), "cooperative");
+  EXPECT_EQ(best_name("bias_gelu", {8192, 3072, 768}).substr(0, 8), "pingpong");
+}
+
+TEST(HopperRanking, TilesFillTheLastWave) {
+  EXPECT_NE(best_name("plain", {4096, 768, 3072}).find("192"), std::string::npos);
+  EXPECT_EQ(best_name("plain", {512, 2048, 2048}), "pingpong_64x128");
+}
+
+TEST(HopperRanking, AnEstimateIsInMicroseconds) {
+  EXPECT_NEAR(ranked(candidates_of("plain", {4096, 4096, 4096})).at(0).estimated_microseconds, 185,
+              15);
+}
+
+TEST(HopperRefusals, NameTheGroupThatDoesNotFit) {
+  EXPECT_EQ(rejection(candidates_of("columns_96", {512, 960, 64}), "cooperative_128x256"),
+            "max and sum and argmin over 96 columns: a tile of 256 is not a multiple of 96 wide");
+  EXPECT_EQ(rejection(candidates_of("rows_128", {512, 512, 64}), "pingpong_128x128"),
+            "max and argmax over 128 rows: the tile is worked 64 rows at a time");
+}
+
+TEST(HopperRefusals, ARowMustFitTheLargestCluster) {
+  EXPECT_EQ(rejection(candidates_of("softmax", {512, 2048, 64}), "cooperative_128x256_cluster1x8"),
+            "");
+  const std::vector<Candidate> wider = candidates_of("softmax", {512, 4096, 64});
+  EXPECT_TRUE(ranked(wider).empty());
+  EXPECT_EQ(rejection(wider, "cooperative_128x256"),
+            "max and sum over 4096 columns: that takes a cluster 16 tiles wide, not 1");
+}
+
+TEST(HopperRefusals, OperandsMustSuitTheCopyEngine) {
+  EXPECT_EQ(rejection(candidates_of("plain", {512, 512, 65}), "hopper"),
+            "the left operand has strides (0, 65, 1) and offset 0: the copy engine needs one "
+            "stride of 1, and the others and the address in multiples of 16 bytes");
+}
+
+TEST(HopperSource, IsTheSameForAnotherLength) {
+  const auto sources = [](std::int64_t rows) {
+    std::vector<std::string> texts;
+    for (const Candidate& one : candidates_of("norm_rotary", {Size::varying(rows), 1024, 512})) {
+      texts.push_back(one.rejected.empty() ? one.generate().sources.at(0).text : "");
+    }
+    return texts;
+  };
+  EXPECT_TRUE(sources(4096) == sources(333));
+}
+
+class HopperPrograms : public ::testing::TestWithParam<HopperProgram> {
+ protected:
+  void SetUp() override {
+    if (!has_nvrtc()) {
+      GTEST_SKIP() << "NVRTC is not installed";
+    }
+  }
+
+  const Compiler compiler_{"sm_90a", {}};
+};
+
+INSTANTIATE_TEST_SUITE_P(Each, HopperPrograms, ::testing::ValuesIn(hopper_programs()),
+                         [](const auto& program) { return program.param.name; });
+
+TEST_P(HopperPrograms, KeepsItsValuesInRegistersAtALargeSize) {
+  HopperProgram program = GetParam();
+  program.extents.rows = program.extents.rows * 33;
+  program.extents.depth = 768;
+  const Candidate best = ranked(hopper_candidates(FusedProduct(program).kernel, h100)).at(0);
+  const auto cubin = compile(compiler_, best.generate());
+  SCOPED_TRACE(best.name + "\n" + cubin->log());
+  EXPECT_EQ(cubin->spilled_bytes(), 0);
+  // That is how the assembler reports a serialised wgmma or an ignored setmaxnreg.
+  EXPECT_EQ(cubin->log().find("Potential Performance Loss"), std::string::npos);
+}
+
+TEST_P(HopperPrograms, AgreesWithTheInterpreter) {
+  const auto target = make_target({.architecture = "sm_90a"});
+  if (target->device() == nullptr) {
+    GTEST_SKIP() << "there is no Hopper GPU";
+  }
+  // With so few multiprocessors, each block goes round its rings many times.
+  Gpu small = h100;
+  small.multiprocessors = 8;
+  const FusedProduct product(GetParam());
+  const std::vector<Candidate> candidates = ranked(hopper_candidates(product.kernel, small));
+  ASSERT_FALSE(candidates.empty());
+  run_in_parallel(
+      candidates.size(), [&](std::size_t i) { compile(compiler_, candidates[i].generate()); },
+      [] {});
+
+  const auto active = target->device()->activate();
+  const Trial trial(product, *target->device());
+  for (const Candidate& candidate : candidates) {
+    std::vector<std::shared_ptr<runtime::Launch>> launches;
+    for (const fusion::SplitKernel& step : product.split.kernels) {
+      const auto kernel = std::make_shared<const ir::Kernel>(step.kernel);
+      const target::Generated generated =
+          (kernel->product ? candidate : ranked(target->own_candidates(kernel)).at(0)).generate();
+      const std::shared_ptr<target::Binary> binary = compile(compiler_, generated);
+      launches.push_back(generated.bind({&binary, 1}));
+    }
+    EXPECT_EQ(trial.check(launches), "") << candidate.name;
+  }
+}
+
+}  // namespace
+}  // namespace rabbet::cuda::testing
