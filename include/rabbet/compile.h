@@ -70,6 +70,13 @@ struct RunArguments {
   std::function<void(int call, std::span<void*> results)> call;
   // Says that no later step reads this call result, and no output shares its memory.
   std::function<void(int call_result)> release;
+
+  // Optional, so that allocations can take the memory that inputs give up.
+  // Says the same of an input that some step has used.
+  std::function<void(int input)> release_input;
+  // Asks for an allocation before the first step that uses it. The host puts its address in the
+  // array behind `allocations`.
+  std::function<void(int allocation)> allocate;
 };
 
 // A graph planned for one set of sizes and alignments. Several threads may run it at once.

@@ -43,20 +43,30 @@ Run::Run(const PreparedPlan& plan, const Device& device, nb::list frame,
       device_(device),
       frame_(std::move(frame)),
       input_slots_(input_slots),
-      call_results_(plan.call_result_count) {}
+      allocations_(plan.allocations.size()),
+      call_results_(plan.call_result_count),
+      allocation_addresses_(plan.allocations.size()) {}
 
-void Run::execute(std::span<void* const> inputs, const Host& host) {
-  std::vector<void*> addresses;
-  addresses.reserve(plan_.allocations.size());
-  allocations_.reserve(plan_.allocations.size());
-  for (const Placement& placement : plan_.allocations) {
-    allocations_.push_back(device_.allocate(placement));
-    addresses.push_back(device_.read(allocations_.back()).address());
-  }
-
+void Run::execute(std::span<void* const> inputs, const Host& host, const std::vector<bool>& spent) {
   RunArguments arguments;
+  if (spent.empty()) {
+    for (int number = 0; number < std::ssize(allocations_); ++number) {
+      allocate(number);
+    }
+  } else {
+    arguments.allocate = [this](int number) {
+      const nb::gil_scoped_acquire gil;
+      allocate(number);
+    };
+    arguments.release_input = [this, &spent](int input) {
+      if (spent[input]) {
+        const nb::gil_scoped_acquire gil;
+        frame_[input_slots_[input]] = nb::none();
+      }
+    };
+  }
   arguments.inputs = inputs;
-  arguments.allocations = addresses;
+  arguments.allocations = allocation_addresses_;
   arguments.arena = allocate_arena();
   arguments.stream = host.stream;
   arguments.threads = host.threads;
@@ -70,6 +80,11 @@ void Run::execute(std::span<void* const> inputs, const Host& host) {
   };
   const nb::gil_scoped_release no_gil;
   plan_.executable->run(arguments);
+}
+
+void Run::allocate(int number) {
+  allocations_[number] = device_.allocate(plan_.allocations[number]);
+  allocation_addresses_[number] = device_.read(allocations_[number]).address();
 }
 
 void* Run::allocate_arena() {
@@ -109,6 +124,9 @@ nb::object Run::memory_of(const Placement& placement) {
     case Memory::input:
       return frame_[input_slots_[placement.index]];
     case Memory::allocation:
+      if (!allocations_[placement.index].is_valid()) {  // no step writes to an empty tensor
+        allocate(placement.index);
+      }
       return allocations_[placement.index];
     case Memory::call_result:
       return call_results_[placement.index];

@@ -35,12 +35,15 @@ class Run {
   Run(const PreparedPlan& plan, const Device& device, nb::list frame,
       std::span<const int> input_slots);
 
-  void execute(std::span<void* const> inputs, const Host& host);
+  // Lets go of each input that is `spent` after its last use. If there are any, outputs are
+  // allocated only when they are first needed, and so can take that memory.
+  void execute(std::span<void* const> inputs, const Host& host, const std::vector<bool>& spent);
   nb::object tensor_at(const Placement& placement);
 
  private:
   static constexpr std::size_t dtype_count = static_cast<std::size_t>(DType::f64) + 1;
 
+  void allocate(int number);
   void* allocate_arena();
   void call(int number, std::span<void*> addresses);
   nb::object memory_of(const Placement& placement);
@@ -50,6 +53,7 @@ class Run {
   nb::list frame_;
   std::span<const int> input_slots_;
   std::vector<nb::object> allocations_, call_results_;
+  std::vector<void*> allocation_addresses_;
   nb::object arena_;
   std::int64_t arena_start_ = 0;  // in bytes
   std::array<nb::object, dtype_count> typed_arenas_;

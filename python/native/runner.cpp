@@ -50,6 +50,7 @@ class Runner {
         argument_count_(nb::cast<std::size_t>(frame.attr("argument_count"))),
         input_slots_(nb::cast<std::vector<int>>(frame.attr("input_slots"))),
         updated_slots_(nb::cast<std::vector<int>>(frame.attr("updated_slots"))),
+        spent_inputs_(nb::cast<std::vector<bool>>(frame.attr("spent_inputs"))),
         output_slots_(nb::cast<std::vector<int>>(frame.attr("output_slots"))),
         late_copies_(nb::cast<std::vector<std::pair<int, int>>>(frame.attr("late_copies"))),
         result_slots_(nb::cast<std::vector<int>>(frame.attr("result_slots"))),
@@ -68,7 +69,7 @@ class Runner {
     arguments.clear();
 
     Run run(*call.plan, device_, call.frame, input_slots_);
-    run.execute(call.addresses, host);
+    run.execute(call.addresses, host, spent_inputs_);
     for (std::size_t i = 0; i < output_slots_.size(); ++i) {
       call.frame[output_slots_[i]] = run.tensor_at(call.plan->outputs[i]);
     }
@@ -209,7 +210,9 @@ class Runner {
   Device device_;
   std::vector<SymbolSource> symbol_sources_;
   std::size_t argument_count_;
-  std::vector<int> input_slots_, updated_slots_, output_slots_;
+  std::vector<int> input_slots_, updated_slots_;
+  std::vector<bool> spent_inputs_;
+  std::vector<int> output_slots_;
   std::vector<std::pair<int, int>> late_copies_;
   std::vector<int> result_slots_;
   nb::list calls_;

@@ -37,6 +37,7 @@ class FrameLayout:
         self.size_expressions: list[sympy.Expr] = []
         self.input_slots: list[int] = []  # of the plan's inputs
         self.updated_slots: list[int] = []  # of those among them that it writes to
+        self.spent_inputs: list[bool] = []  # if given, whether each may go after its last use
         self.output_slots: list[int] = []  # where the plan's outputs go
         self.late_copies: list[tuple[int, int]] = []  # destination and source, after the plan
         self.result_slots: list[int] = []  # what the graph returns

@@ -80,12 +80,16 @@ class Translation:
         self._outputs: dict[Node, Held] = {}
         self._resident: set[Node] = set()  # these have eager's layout over memory of their own
         self._aliased: set[Node] = set()  # roots whose memory a host call may still refer to
+        self._read_by_calls: list[Held] = []  # arguments that the plan does not hand over
         self._last_reader: dict[Held, HostCall] = {}
 
+        # A backward graph has the last references to what the forward graph saved.
+        self._owns_arguments = any(node.name.startswith("tangents_") for node in arguments)
         writers = [node for node in nodes if host_call.writes_to_operands(node.target)]
         # The graph cannot say what any other kind of write does to the values around it.
         self._other_writer = next((node for node in writers if not _is_update(node)), None)
         self._updates = dict.fromkeys([] if self._other_writer else writers)
+        self._updated = {_operand(node) for node in self._updates}
         results = nodes[-1]
         self._returned_roots = {_root(node) for node in results.all_input_nodes}
         self._returned = {view for node in results.all_input_nodes for view in _view_chain(node)}
@@ -223,8 +227,8 @@ class Translation:
             if isinstance(bound, Expr):
                 operands.append((bound, value))
                 return Operand(len(operands) - 1)
-            if isinstance(bound, Held) and not bound.from_start:
-                reads.append(bound)
+            if isinstance(bound, Held):
+                (self._read_by_calls if bound.from_start else reads).append(bound)
             return self.frame.number(bound) if isinstance(bound, Symbolic) else bound
 
         bound = {x: self._call_operand(x, aliases) for x in node.all_input_nodes}
@@ -260,10 +264,14 @@ class Translation:
             self._make_resident(node)
             self._aliased.add(_root(node))
         bound = self._bound[node]
-        # The plan must see every read of memory that it may update. Effect tokens are empty.
-        if self._updates and isinstance(bound, Held) and bound.from_start and self._fits(value):
-            return bound if 0 in self._tensors.shape(value) else self._argument(node)
-        return bound
+        if not (isinstance(bound, Held) and bound.from_start and self._fits(value)):
+            return bound
+        # The plan must see every read of memory that it may update or let go of. But an effect's
+        # token has no elements, and attention saves its seed on the CPU whatever tracing says.
+        shape = self._tensors.shape(value)
+        if 0 in shape or (self._owns_arguments and not shape and node not in self._updated):
+            return bound
+        return self._argument(node) if self._updates or self._owns_arguments else bound
 
     def _leave_scalar_to_host(self, node: Node) -> None:
         """A GPU's kernels can work out a CPU scalar, but cannot hand it back."""
@@ -359,7 +367,13 @@ class Translation:
         results: Any = output.args[0]
         self.frame.result_slots = [self._result(result).slot for result in results]
         self.frame.size_expressions = self._tensors.expressions
-        kept = {*self.frame.result_slots, *(source for _, source in self.frame.late_copies)}
+        kept = {
+            *self.frame.result_slots,
+            *(slot for pair in self.frame.late_copies for slot in pair),
+        }
         for held, call in self._last_reader.items():
             if held.slot not in kept:
                 call.last_reads.append(held.slot)
+        if self._owns_arguments:
+            kept.update(self.frame.updated_slots, (held.slot for held in self._read_by_calls))
+            self.frame.spent_inputs = [slot not in kept for slot in self.frame.input_slots]

@@ -37,7 +37,7 @@ class Assembler {
       parts_.outputs.push_back(place_of(output));
     }
     extend_aliased_operands();
-    add_releases();
+    mark_lifetimes();
     place_in_arena();
     return std::move(parts_);
   }
@@ -151,11 +151,19 @@ class Assembler {
     }
   }
 
-  void add_releases() {
+  void mark_lifetimes() {
     for (std::size_t buffer = 0; buffer < bases_.size(); ++buffer) {
-      const int last_step = lifetimes_[buffer].last_step;
-      if (bases_[buffer].memory == Memory::call_result && last_step != after_the_run) {
-        parts_.steps[last_step].releases.push_back(bases_[buffer].index);
+      const auto [bytes, first_step, last_step] = lifetimes_[buffer];
+      const Address& base = bases_[buffer];
+      if (first_step == after_the_run) {
+        continue;  // no step uses it
+      }
+      if (base.memory == Memory::allocation) {
+        parts_.steps[first_step].new_allocations.push_back(base.index);
+      } else if (base.memory == Memory::call_result && last_step != after_the_run) {
+        parts_.steps[last_step].releases.push_back(base.index);
+      } else if (base.memory == Memory::input && last_step != after_the_run) {
+        parts_.steps[last_step].input_releases.push_back(base.index);
       }
     }
   }

@@ -28,6 +28,12 @@ constexpr std::size_t stack_addresses = 256;
       fmt::format("ZeroDivisionError: integer division by zero (in {})", where));
 }
 
+void tell(const std::function<void(int)>& listener, const std::vector<int>& numbers) {
+  if (listener) {
+    std::ranges::for_each(numbers, std::cref(listener));
+  }
+}
+
 // Where each kind of memory lies in one run.
 class Bases {
  public:
@@ -112,6 +118,7 @@ void Plan::run_steps(const RunArguments& arguments, void* arena, void* fault,
   const Bases bases(arguments, &arena, call_results.data());
   const LaunchContext context{arguments.stream, arguments.threads, fault};
   for (const Step& step : parts_.steps) {
+    tell(arguments.allocate, step.new_allocations);
     if (const auto* work = std::get_if<LaunchStep>(&step.work)) {
       std::ranges::transform(work->buffers, buffers.begin(),
                              [&](const Address& address) { return bases.resolve(address); });
@@ -124,9 +131,8 @@ void Plan::run_steps(const RunArguments& arguments, void* arena, void* fault,
       const auto& [call, first_result] = std::get<HostStep>(step.work);
       arguments.call(call, call_results.subspan(first_result, parts_.calls[call].results.size()));
     }
-    if (arguments.release) {
-      std::ranges::for_each(step.releases, std::cref(arguments.release));
-    }
+    tell(arguments.release, step.releases);
+    tell(arguments.release_input, step.input_releases);
   }
 }
 

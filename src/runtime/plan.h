@@ -30,7 +30,9 @@ struct HostStep {
 
 struct Step {
   std::variant<LaunchStep, HostStep> work;
-  std::vector<int> releases;  // the call results that are dead after it
+  std::vector<int> releases;         // the call results that are dead after it
+  std::vector<int> input_releases;   // likewise
+  std::vector<int> new_allocations;  // those that no earlier step uses
 };
 
 struct PlanParts {

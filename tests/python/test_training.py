@@ -5,6 +5,7 @@ import copy
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils.checkpoint import checkpoint
 
 import small_models
@@ -21,7 +22,7 @@ def gradients(function, args):
 
 
 def assert_trains_alike(function, *args, run=None, **options):
-    got = gradients(run or compiled(function, **options), args)
+    got = gradients(compiled(function, **options) if run is None else run, args)
     torch.testing.assert_close(got, gradients(function, args), atol=1e-4, rtol=1e-4)
 
 
@@ -114,3 +115,38 @@ def test_fifty_steps_of_gpt2_follow_eagers_losses(device):
     torch.testing.assert_close(
         losses(lambda f: compiled(f, fullgraph=False)), want, atol=0, rtol=1e-3
     )
+
+
+SAVED = []
+
+
+@torch.library.custom_op("rabbet_tests::watch", mutates_args=())
+def watch(x: torch.Tensor) -> torch.Tensor:
+    """Its gradient notes how many of the saved tensors still exist."""
+    return x.clone()
+
+
+@torch.library.custom_op("rabbet_tests::count_saved", mutates_args=())
+def count_saved(gradient: torch.Tensor) -> torch.Tensor:
+    return torch.full_like(gradient, sum(not saved.expired() for saved in SAVED))
+
+
+watch.register_fake(torch.empty_like)
+count_saved.register_fake(torch.empty_like)
+watch.register_autograd(lambda _context, gradient: count_saved(gradient))
+
+
+def test_backward_lets_go_of_saved_tensors_as_it_passes_them(device):
+    def f(x, w):
+        return ((watch(x) @ w).tanh() @ w).tanh() @ w
+
+    x, w = random(device, (8, 16), (16, 16))
+    result = compiled(f)(x.requires_grad_(), w)
+    SAVED[:] = [
+        StorageWeakRef(t.untyped_storage())
+        for t in result.grad_fn.saved_tensors
+        if t.numel() == x.numel()
+    ]
+    assert len(SAVED) == 2
+    result.sum().backward()
+    assert not x.grad.any()
