@@ -38,9 +38,8 @@ using CopyFunction = void(const Block& from, void* to, Count stride);
 
 // Memory that will be needed next. A multiplication asks for it bit by bit as it goes.
 struct Lookahead {
-  const char* row;
-  Count row_bytes, row_stride;
-  Count bytes;  // in all
+  const char* data;
+  Count rows, row_bytes, row_stride;
 };
 
 // Of the register tile.
@@ -55,7 +54,7 @@ struct Multiplication {
   // [depth, columns] in panels as wide as the register tile, the last padded to whole vectors.
   const void* vectors;
   Count vector_stride, panel_stride;
-  // Has room for an even number of rows of whole vectors.
+  // Has room for whole register tiles of rows, and whole vectors of columns.
   void* out;
   Count out_stride;
   bool add;

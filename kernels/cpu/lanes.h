@@ -80,14 +80,12 @@ RABBET_FUNCTION auto wrapping(V value) {
 // NaN wins.
 template <class V>
 RABBET_FUNCTION V maximum(V a, V b) {
-  const V larger = b > a ? b : a;
-  return b != b ? b : larger;
+  return b != b ? b : larger(a, b);
 }
 
 template <class V>
 RABBET_FUNCTION V minimum(V a, V b) {
-  const V lesser = b < a ? b : a;
-  return b != b ? b : lesser;
+  return b != b ? b : smaller(a, b);
 }
 
 }  // namespace rabbet::cpu

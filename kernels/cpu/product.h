@@ -7,35 +7,39 @@ namespace rabbet::cpu {
 
 inline constexpr int cache_line = 64;
 
-// Asks for a Lookahead's memory at an even pace over a known number of steps.
-class Prefetcher {
- public:
+// Spreads the requests for a Lookahead's memory evenly over a number of steps. The steps of one row
+// make a loop with no branch inside, which some processors would decode far more slowly.
+struct Prefetcher {
   Prefetcher(const Lookahead& lookahead, Count steps)
-      : row_(lookahead.row),
-        row_bytes_(lookahead.row_bytes),
-        row_stride_(lookahead.row_stride),
-        pace_(smaller<Count>((lookahead.bytes + steps - 1) / steps, cache_line)) {}
+      : row(lookahead.data),
+        next(lookahead.data),
+        row_stride(lookahead.row_stride),
+        steps_per_row(lookahead.rows == 0
+                          ? steps
+                          : larger(steps / lookahead.rows, lookahead.row_bytes / cache_line + 1)),
+        pace(smaller<Count>((lookahead.row_bytes + cache_line) / steps_per_row + 1, cache_line)),
+        steps_left(steps_per_row) {}
 
-  RABBET_FUNCTION void step() {
-    __builtin_prefetch(row_ + offset_, 0, 2);
-    offset_ += pace_;
-    if (__builtin_expect(offset_ > row_bytes_, 0)) {
-      offset_ -= row_bytes_;
-      row_ += row_stride_;
+  // Returns how many of these steps, at least one, ask for `next`, `next + pace` and so on.
+  RABBET_FUNCTION Count take(Count steps) {
+    if (steps_left == 0) {
+      next = row += row_stride;
+      steps_left = steps_per_row;
     }
+    const Count taken = smaller(steps, steps_left);
+    steps_left -= taken;
+    return taken;
   }
 
- private:
-  const char* row_;
-  Count row_bytes_, row_stride_, pace_;
-  Count offset_ = 0;
+  const char *row, *next;
+  Count row_stride, steps_per_row, pace, steps_left;
 };
 
 // One register tile, whose corner is at `row` in panel number `panel`. Rows past the last repeat
 // it.
 template <class T, int rows, int vectors>
 __attribute__((noinline)) void multiply_tile(const Multiplication& job, Count row, Count panel,
-                                             T* out, Prefetcher& shared_prefetcher) {
+                                             T* out, Prefetcher& prefetcher) {
   using V = FullVector<T>;
   constexpr int width = full_width<T>;
   const T* scalars[rows];
@@ -69,17 +73,23 @@ __attribute__((noinline)) void multiply_tile(const Multiplication& job, Count ro
     }
   };
 
-  Prefetcher prefetcher = shared_prefetcher;
-  const Count depth = job.depth;
-  if (depth % 2 != 0) {
+  Count k = job.depth % 2;
+  if (k != 0) {
     step(0);
   }
-  for (Count k = depth % 2; k < depth; k += 2) {
-    prefetcher.step();
-    step(k);
-    step(k + 1);
+  while (k < job.depth) {
+    const Count end = k + 2 * prefetcher.take((job.depth - k) / 2);
+    const char* next = prefetcher.next;
+    const Count pace = prefetcher.pace;
+    do {
+      __builtin_prefetch(next, 0, 2);
+      next += pace;
+      step(k);
+      step(k + 1);
+      k += 2;
+    } while (k != end);
+    prefetcher.next = next;
   }
-  shared_prefetcher = prefetcher;
 
   const Count out_stride = job.out_stride;
   const bool add = job.add;
@@ -111,18 +121,19 @@ void multiply(const Multiplication& job) {
   const Count panels = (job.columns + panel_width - 1) / panel_width;
   const Count tiles = (job.rows + tile_rows - 1) / tile_rows * panels;
   Prefetcher prefetcher(job.lookahead, tiles * ((job.depth + 1) / 2));
-  for (Count row = 0; row < job.rows;) {
-    const bool is_tall = job.rows - row >= tile_rows - 1;
+  for (Count row = 0; row < job.rows; row += tile_rows) {
+    const Count rows = job.rows - row;
     for (Count panel = 0; panel < panels; ++panel) {
       T* out = static_cast<T*>(job.out) + row * job.out_stride + panel * panel_width;
       const Count columns = job.columns - panel * panel_width;
-      if (is_tall) {
-        multiply_columns<T, tile_rows, vectors>(job, row, panel, columns, out, prefetcher);
-      } else {
+      if (rows <= 2) {
         multiply_columns<T, 2, vectors>(job, row, panel, columns, out, prefetcher);
+      } else if (rows <= 4 && columns >= panel_width) {
+        multiply_tile<T, 4, vectors>(job, row, panel, out, prefetcher);
+      } else {
+        multiply_columns<T, tile_rows, vectors>(job, row, panel, columns, out, prefetcher);
       }
     }
-    row += is_tall ? tile_rows : 2;
   }
 }
 

@@ -7,6 +7,7 @@
 namespace rabbet::cpu {
 
 struct PartConfiguration {
+  int rows_ahead;  // if not 0, each run asks for the memory of the one that far below it
   bool ragged;     // whether a run or a square may be cut short by the edge of the space
   u64 transposed;  // a bit for each access that goes through squares; only in programs of one stage
 };
@@ -45,10 +46,25 @@ RABBET_FUNCTION void for_each_run(const AnyFrame& frame, Index row, Range column
   }
 }
 
+template <class A, class AnySite>
+RABBET_FUNCTION void prefetch(const AnySite& site) {
+  constexpr bool is_dense = A::run == Run::contiguous || A::run == Run::aligned;
+  if constexpr (is_dense && requires { A::offset(site.arguments, 0, 0, 0); }) {
+    __builtin_prefetch(address<A>(site, 0), 0, 2);
+  }
+}
+
+template <int rows_ahead, class AnySite, class... A>
+RABBET_FUNCTION void prefetch_below(AnySite site, List<A...>) {
+  site.row += rows_ahead;
+  (prefetch<A>(site), ...);
+}
+
 #define RABBET_INLINE_LAMBDA __attribute__((always_inline))
 
 // Runs this stage and the later ones over columns of one row: a group, if the program has groups.
-template <bool ragged, int stage, class AnyFrame, class Index, class Carry, class Shared>
+template <PartConfiguration configuration, int stage, class AnyFrame, class Index, class Carry,
+          class Shared>
 RABBET_FUNCTION void run_row(const AnyFrame& frame, Index row, Range columns, Carry* carries,
                              Shared& shared) {
   using Program = typename AnyFrame::Program;
@@ -61,7 +77,11 @@ RABBET_FUNCTION void run_row(const AnyFrame& frame, Index row, Range columns, Ca
   for (Count start = columns.begin; start < columns.end; start += chunk_columns) {
     Totals chunk;
     const Range part{start, smaller(start + chunk_columns, columns.end)};
-    for_each_run<ragged>(frame, row, part, [&](auto site) RABBET_INLINE_LAMBDA {
+    for_each_run<configuration.ragged>(frame, row, part, [&](auto site) RABBET_INLINE_LAMBDA {
+      // The middle stage is the one that moves the least memory itself.
+      if constexpr (configuration.rows_ahead > 0 && stage == (Program::stages - 1) / 2) {
+        prefetch_below<configuration.rows_ahead>(site, typename Program::Accesses{});
+      }
       const u64 run = __is_empty(Carry) ? 0 : u64(site.column - columns.begin) / width;
       u64 partner = run;
       if constexpr (partner_runs > 0 && !__is_empty(Carry)) {
@@ -75,18 +95,19 @@ RABBET_FUNCTION void run_row(const AnyFrame& frame, Index row, Range columns, Ca
   Program::finish(Stage<stage>{}, site, totals, shared);
 
   if constexpr (stage + 1 < Program::stages) {
-    run_row<ragged, stage + 1>(frame, row, columns, carries, shared);
+    run_row<configuration, stage + 1>(frame, row, columns, carries, shared);
   }
 }
 
-template <bool ragged, class AnyFrame, class Carry>
+template <PartConfiguration configuration, class AnyFrame, class Carry>
 RABBET_FUNCTION void run_rows(const AnyFrame& frame, Count span, Carry* carries) {
   using Program = typename AnyFrame::Program;
   const Range columns = frame.tile.columns;
   for (typename Program::Index row = frame.tile.rows.begin; row < frame.tile.rows.end; ++row) {
     for (Count start = columns.begin; start < columns.end; start += span) {
       typename Program::Shared shared;
-      run_row<ragged, 0>(frame, row, {start, smaller(start + span, columns.end)}, carries, shared);
+      run_row<configuration, 0>(frame, row, {start, smaller(start + span, columns.end)}, carries,
+                                shared);
     }
   }
 }
@@ -197,7 +218,7 @@ __attribute__((noinline)) void run_part(const Arguments& given_arguments, const 
     } else if constexpr (configuration.transposed != 0) {
       run_squares<configuration>(frame);
     } else {
-      run_rows<configuration.ragged>(frame, span, carries);
+      run_rows<configuration>(frame, span, carries);
     }
   }
 }

@@ -62,6 +62,11 @@ RABBET_FUNCTION T smaller(T a, T b) {
   return b < a ? b : a;
 }
 
+template <class T>
+RABBET_FUNCTION T larger(T a, T b) {
+  return b > a ? b : a;
+}
+
 // Subtracting zero keeps the sign of a zero, which adding it would not.
 template <class V>
 RABBET_FUNCTION V splat(ElementOf<V> value) {
@@ -201,10 +206,10 @@ inline constexpr bool has_f32 = is_same<ElementOf<V>, f32>;
 template <class V>
 RABBET_FUNCTION V fused_multiply_add(V a, V b, V c) {
   if constexpr (is_x86_register<V> && has_f32<V>) {
-    asm("vfmadd231ps %2, %1, %0" : "+v"(c) : "v"(a), "vm"(b));
+    asm("vfmadd231ps %2, %1, %0" : "+v"(c) : "v"(a), "v"(b));
     return c;
   } else if constexpr (is_x86_register<V>) {
-    asm("vfmadd231pd %2, %1, %0" : "+v"(c) : "v"(a), "vm"(b));
+    asm("vfmadd231pd %2, %1, %0" : "+v"(c) : "v"(a), "v"(b));
     return c;
   } else if constexpr (has_f32<V>) {
     return each_lane([](f32 x, f32 y, f32 z) { return __builtin_fmaf(x, y, z); }, a, b, c);

@@ -78,6 +78,7 @@ Compiler::Compiler(const Machine& machine)
              "-fno-trapping-math",
              "-fno-strict-aliasing",
              "-fno-tree-vectorize",
+             "-fno-tree-ter",
              "-fno-exceptions",
              "-fno-rtti",
              "-fno-stack-protector",

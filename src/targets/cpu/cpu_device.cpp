@@ -66,7 +66,8 @@ class CpuDevice final : public runtime::Device {
   // The sweep also wakes the threads, as the step before would have.
   double time(const std::function<void()>& work, void* scratch,
               const runtime::LaunchContext&) const override {
-    run_tasks(machine_.threads, machine_.threads, [scratch](std::int64_t task, int) {
+    const int threads = machine_.threads;
+    run_tasks(threads, threads, threads, [scratch](std::int64_t task, int) {
       volatile char* bytes = static_cast<char*>(scratch) + task * sweep_bytes;
       for (std::size_t offset = 0; offset < sweep_bytes; offset += cache_line) {
         bytes[offset] = 0;

@@ -88,10 +88,10 @@ class LoopLaunch final : public runtime::Launch {
   void run(std::span<void* const> buffers, void*,
            const runtime::LaunchContext& context) const override {
     const std::vector<std::int64_t> arguments = kernel_.arguments(buffers, context);
-    const int available = thread_count(context.threads);
-    const Tiling tiling = plan_.tiling(plan_.threads(available));
-    // OpenMP rebuilds its team whenever the size changes, so it is one thread or all of them.
-    run_tasks(tiling.count(), plan_.threads(available) > 1 ? available : 1,
+    const int team = thread_count(context.threads);
+    const int threads = plan_.threads(team);
+    const Tiling tiling = plan_.tiling(threads);
+    run_tasks(tiling.count(), threads, team,
               [&](std::int64_t task, int) { kernel_.run(arguments, tiling.tile(task)); });
   }
 

@@ -23,8 +23,8 @@ struct Machine {
 Machine describe_machine(const target::TargetOptions& options);
 
 // Of one core of a typical server.
-inline constexpr double cycles_per_microsecond = 2400;
-inline constexpr double memory_bytes_per_cycle = 4;
+inline constexpr double cycles_per_microsecond = 1800;
+inline constexpr double memory_bytes_per_cycle = 5;
 inline constexpr double launch_microseconds = 0.3;
 
 // How many threads pay for themselves on work that takes one thread this long.

@@ -40,7 +40,8 @@ class ProductLaunch final : public runtime::Launch {
   void run(std::span<void* const> buffers, void* workspace,
            const runtime::LaunchContext& context) const override {
     const std::vector<std::int64_t> arguments = epilogue_.arguments(buffers, context);
-    const int threads = std::min(thread_count(context.threads), plan_.threads);
+    const int team = thread_count(context.threads);
+    const int threads = std::min(team, plan_.threads);
     std::vector<BlockMultiplier> multipliers;
     multipliers.reserve(threads);
     for (int thread = 0; thread < threads; ++thread) {
@@ -49,7 +50,7 @@ class ProductLaunch final : public runtime::Launch {
     }
     const ir::Program& space = kernel_->parts.front().program;
     const std::int64_t tasks = space.batch.value() * row_blocks() * std::ssize(bands_);
-    run_tasks(tasks, threads, [&](std::int64_t task, int thread) {
+    run_tasks(tasks, threads, team, [&](std::int64_t task, int thread) {
       epilogue_.run(arguments, multiply(task, buffers, multipliers[thread]));
     });
   }
@@ -84,9 +85,14 @@ class ProductLaunch final : public runtime::Launch {
     const Range depth{0, kernel_->product->depth.value()};
 
     multiplier.set_left(block_of(kernel_->product->left, buffers, batch, task_rows, depth));
-    int member = 0;
-    for (const ir::Matrix& right : kernel_->parts[band.part].rights) {
-      multiplier.multiply(block_of(right, buffers, batch, depth, band.columns), member++);
+    const std::size_t members = kernel_->parts[band.part].rights.size();
+    const auto right_of = [&](const Band& of, std::size_t member) {
+      return block_of(kernel_->parts[of.part].rights[member], buffers, batch, depth, of.columns);
+    };
+    for (std::size_t member = 0; member < members; ++member) {
+      const Block next = member + 1 < members ? right_of(band, member + 1)
+                                              : right_of(bands_[(task + 1) % bands_.size()], 0);
+      multiplier.multiply(right_of(band, member), next, static_cast<int>(member));
     }
     return {band.part,          {batch, batch + 1},        task_rows,
             band.columns,       multiplier.accumulators(), plan_.accumulator_stride,

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <numeric>
 #include <optional>
 
@@ -12,13 +13,18 @@ namespace {
 
 constexpr std::int64_t whole_depth = std::int64_t{1} << 50;
 
-constexpr std::array<Blocking, 5> catalogue{{
-    {"packed_512x256x256", Form::packed, 512, 256, 256},
-    {"swapped_128x384x512", Form::swapped, 128, 384, 512},
-    {"swapped_64x192x1024", Form::swapped, 64, 192, 1024},
-    {"few_rows_streamed", Form::streamed, 64, 1024, 16},
+constexpr std::array<Blocking, 6> catalogue{{
+    {"packed_256x256", Form::packed, 256, 256, 192},
+    {"packed_128x1024", Form::packed, 128, 1024, 64},
+    {"swapped_64x192", Form::swapped, 64, 192, 1024},
+    {"swapped_128x384", Form::swapped, 128, 384, 512},
+    {"few_rows_streamed", Form::streamed, 64, 4096, 8},
     {"few_rows_dot", Form::dot, 16, 256, whole_depth},
 }};
+
+// A swapped product of one step in depth transposes this many columns at once, while the first
+// cache still has them.
+constexpr std::int64_t shallow_step_columns = 48;
 
 // A task's accumulators must stay in a core's own cache, and be tall and wide enough to pay for
 // reading the operands.
@@ -78,9 +84,10 @@ class Planner {
     plan_.converts = compute_type(dtype) != dtype;
     plan_.packs_left =
         !along_columns() || plan_.converts || kernel.product->left.column_stride != 1;
-    const std::int64_t most_depth = blocking.depth * byte_size(DType::f32) / plan_.element_bytes;
-    plan_.step_depth = block_size(depth_, divide_up(depth_, most_depth), plan_.lanes);
-    plan_.step_columns = blocking.columns;
+    // A swapped product's converted weights must fit the cache beside the packed left operand.
+    const std::int64_t shrink = plan_.element_bytes / byte_size(DType::f32) *
+                                (plan_.converts && blocking.form == Form::swapped ? 4 : 1);
+    plan_.step_depth = block_size(depth_, divide_up(depth_, blocking.depth / shrink), 2);
     find_units();
   }
 
@@ -105,6 +112,8 @@ class Planner {
   bool along_columns() const {
     return blocking_.form == Form::packed || blocking_.form == Form::streamed;
   }
+
+  bool is_shallow() const { return blocking_.form == Form::swapped && plan_.step_depth >= depth_; }
 
   std::int64_t columns_of(std::size_t part) const {
     return kernel_.parts[part].program.columns.value();
@@ -200,18 +209,19 @@ class Planner {
 
   void lay_out_workspace() {
     const std::int64_t rows = plan_.task_rows;
-    const std::int64_t columns = plan_.step_columns = std::min(blocking_.columns, widest());
+    const std::int64_t columns = plan_.step_columns =
+        std::min(is_shallow() ? shallow_step_columns : blocking_.columns, widest());
     const std::int64_t depth = plan_.step_depth;
     if (blocking_.form == Form::swapped) {
       plan_.left_size = depth_ * round_up(rows, plan_.panel_stride(rows));
       plan_.right_size = plan_.converts ? columns * plan_.padded(depth) : 0;
-      plan_.transposed_size = round_up(columns, 2) * plan_.padded(rows);
+      plan_.transposed_size = round_up(columns, tile_rows) * plan_.padded(rows);
     } else {
       plan_.left_size = plan_.packs_left ? rows * plan_.padded(depth_) : 0;
       plan_.right_size = along_columns() ? depth * round_up(columns, plan_.panel_width) : 0;
     }
     plan_.accumulator_stride = plan_.padded(widest());
-    plan_.member_stride = round_up(rows, 2) * plan_.accumulator_stride;
+    plan_.member_stride = round_up(rows, tile_rows) * plan_.accumulator_stride;
     plan_.accumulators_size = members_ * plan_.member_stride;
   }
 
@@ -225,12 +235,12 @@ class Planner {
     switch (blocking_.form) {
       case Form::packed:
       case Form::streamed:
-        return even_rows / lanes * vector_cycles * (1 + 8 / depth);
+        return even_rows / lanes * vector_cycles * (1 + 6 / depth);
       case Form::swapped:
-        return std::max(static_cast<double>(divide_up(rows, plan_.lanes)) * vector_cycles, 0.75) *
-               (1 + 8 / depth + 16 / static_cast<double>(depth_));
+        return std::max(static_cast<double>(divide_up(rows, plan_.lanes)) * vector_cycles, 1.1) *
+               (1 + 8 / depth + (is_shallow() ? 16 : 48) / static_cast<double>(depth_));
       case Form::dot:
-        return static_cast<double>(rows) * (0.8 / lanes + 8 / depth);
+        return static_cast<double>(rows) * (1.6 / lanes + 8 / depth);
     }
     return 0;
   }
@@ -241,15 +251,15 @@ class Planner {
     const double multiply = multiply_cycles();
     const bool packs =
         blocking_.form == Form::packed || (plan_.converts && blocking_.form != Form::dot);
-    return std::max(memory, multiply) + 0.3 * std::min(memory, multiply) +
-           (packs ? copy_cycles(right, along_columns()) : 0);
+    // Little of the shorter is hidden unless the longer is much longer.
+    return std::hypot(memory, multiply) + (packs ? copy_cycles(right, along_columns()) : 0);
   }
 
   // For one element, into vectors that run along the matrix's columns or along its rows.
   double copy_cycles(const ir::Matrix& matrix, bool vectors_along_columns) const {
     const Size& along = vectors_along_columns ? matrix.column_stride : matrix.row_stride;
     const Size& across = vectors_along_columns ? matrix.row_stride : matrix.column_stride;
-    return along == 1 ? 0.4 : (across == 1 ? 0.8 : 3);
+    return along == 1 ? 0.6 : (across == 1 ? 0.8 : 3);
   }
 
   double serial_microseconds() const {

@@ -30,8 +30,8 @@ enum class Form {
 struct Blocking {
   std::string_view name;
   Form form;
-  // The most that one multiplication takes, with four-byte elements.
-  std::int64_t rows, columns, depth;
+  std::int64_t rows, columns;  // the most that a task takes, unless its groups are larger
+  std::int64_t depth;          // the most for one multiplication of four-byte elements
 };
 
 std::span<const Blocking> product_catalogue();

@@ -5,6 +5,8 @@
 namespace rabbet::cpu {
 namespace {
 
+constexpr Count rows_packed_together = 16;
+
 Block transposed(const Block& block) {
   return {block.data, block.columns, block.rows, block.column_stride, block.row_stride};
 }
@@ -38,16 +40,20 @@ Block BlockMultiplier::slice(const Block& block, Range rows, Range columns) cons
 
 Lookahead BlockMultiplier::lookahead(const Block& block) const {
   const Block lines = block.column_stride == 1 ? block : transposed(block);
-  const Count row_bytes = lines.column_stride == 1 ? lines.columns * operand_bytes_ : 0;
-  return {static_cast<const char*>(lines.data), row_bytes, lines.row_stride * operand_bytes_,
-          row_bytes * lines.rows};
+  return {static_cast<const char*>(lines.data), lines.column_stride == 1 ? lines.rows : 0,
+          lines.columns * operand_bytes_, lines.row_stride * operand_bytes_};
 }
 
 Count BlockMultiplier::pack_panels(const Block& block, std::byte* to) const {
   const Count stride = plan_.panel_stride(block.columns);
-  for (Count column = 0; column < block.columns; column += stride) {
-    routines_.copy_operand(slice(block, {0, block.rows}, {column, column + stride}),
-                           to + column * block.rows * plan_.element_bytes, stride);
+  // Contiguous rows are taken a few at a time, so that memory is read in its own order.
+  const Count height = block.column_stride == 1 ? rows_packed_together : block.rows;
+  for (Count row = 0; row < block.rows; row += height) {
+    for (Count column = 0; column < block.columns; column += stride) {
+      routines_.copy_operand(slice(block, {row, row + height}, {column, column + stride}),
+                             to + (column * block.rows + row * stride) * plan_.element_bytes,
+                             stride);
+    }
   }
   return stride;
 }
@@ -67,82 +73,88 @@ void BlockMultiplier::set_left(const Block& left) {
   }
 }
 
-void BlockMultiplier::multiply(const Block& right, int member) {
+void BlockMultiplier::multiply(const Block& right, const Block& next_right, int member) {
   std::byte* out = accumulators_ + member * plan_.member_stride * plan_.element_bytes;
   if (plan_.form == Form::dot) {
     routines_.dot(left_, transposed(right), out, plan_.accumulator_stride);
-  } else if (plan_.form == Form::swapped) {
-    multiply_swapped(right, out);
-  } else {
-    multiply_along_columns(right, out);
+    return;
   }
-}
-
-void BlockMultiplier::multiply_along_columns(const Block& right, std::byte* out) const {
-  const Count step = plan_.step_depth;
-  const bool may_stream = plan_.form == Form::streamed && !plan_.converts;
+  const Count depth = plan_.step_depth;
   for (Count column = 0; column < right.columns;) {
-    // Reading a part of a vector in place could run past the operand's end.
-    const Count whole = (right.columns - column) / plan_.lanes * plan_.lanes;
-    const bool in_place = may_stream && whole > 0;
-    const Range columns{
-        column,
-        column + std::min<Count>(plan_.step_columns, in_place ? whole : right.columns - column)};
-    for (Count k = 0; k < right.rows; k += step) {
-      const Block block = slice(right, {k, k + step}, columns);
-      const Block next = k + step < right.rows
-                             ? slice(right, {k + step, k + 2 * step}, columns)
-                             : slice(right, {0, step}, {columns.end, columns.end + columns.size()});
-      const Count stride = in_place ? block.row_stride : pack_panels(block, packed_right_);
-      routines_.multiply({.rows = left_.rows,
-                          .columns = block.columns,
-                          .depth = block.rows,
-                          .scalars = bytes_of(left_) + k * plan_.element_bytes,
-                          .scalar_stride = left_.row_stride,
-                          .vectors = in_place ? block.data : packed_right_,
-                          .vector_stride = stride,
-                          .panel_stride = in_place ? plan_.panel_width : stride * block.rows,
-                          .out = out + column * plan_.element_bytes,
-                          .out_stride = plan_.accumulator_stride,
-                          .add = k > 0,
-                          .lookahead = lookahead(next)});
+    const Range columns = step_from(column, right);
+    const Block following = columns.end < right.columns
+                                ? slice(right, {0, depth}, step_from(columns.end, right))
+                                : slice(next_right, {0, depth}, step_from(0, next_right));
+    std::byte* place = out + column * plan_.element_bytes;
+    for (Count k = 0; k < right.rows; k += depth) {
+      const Block block = slice(right, {k, k + depth}, columns);
+      const Block next =
+          k + depth < right.rows ? slice(right, {k + depth, k + 2 * depth}, columns) : following;
+      if (plan_.form == Form::swapped) {
+        step_swapped(block, next, k);
+      } else {
+        step_along_columns(block, next, k, place);
+      }
+    }
+    if (plan_.form == Form::swapped) {
+      routines_.copy_accumulators(
+          {transposed_, left_.rows, columns.size(), 1, plan_.padded(left_.rows)}, place,
+          plan_.accumulator_stride);
     }
     column = columns.end;
   }
 }
 
-void BlockMultiplier::multiply_swapped(const Block& right, std::byte* out) const {
-  const Count step = plan_.step_depth;
-  const Count out_stride = plan_.padded(left_.rows);
-  for (Count column = 0; column < right.columns; column += plan_.step_columns) {
-    const Range columns{column, std::min<Count>(column + plan_.step_columns, right.columns)};
-    for (Count k = 0; k < right.rows; k += step) {
-      Block weights = transposed(slice(right, {k, k + step}, columns));
-      Lookahead ahead = lookahead(weights);
-      if (plan_.converts) {
-        routines_.copy_operand(weights, packed_right_, plan_.padded(step));
-        weights = {packed_right_, weights.rows, weights.columns, plan_.padded(step), 1};
-        ahead = lookahead(slice(right, {k + step, k + 2 * step}, columns));
-      } else {
-        ahead.row += tile_rows * ahead.row_stride;
-      }
-      routines_.multiply(
-          {.rows = weights.rows,
-           .columns = left_.rows,
-           .depth = weights.columns,
-           .scalars = weights.data,
-           .scalar_stride = weights.row_stride,
-           .vectors = bytes_of(left_) + k * left_.column_stride * plan_.element_bytes,
-           .vector_stride = left_.column_stride,
-           .panel_stride = left_.column_stride * left_.columns,
-           .out = transposed_,
-           .out_stride = out_stride,
-           .add = k > 0,
-           .lookahead = ahead});
-    }
-    routines_.copy_accumulators({transposed_, left_.rows, columns.size(), 1, out_stride},
-                                out + column * plan_.element_bytes, plan_.accumulator_stride);
+// A last part of a vector is a step of its own, as reading it in place could run past the operand.
+Range BlockMultiplier::step_from(Count column, const Block& right) const {
+  Count size = std::min<Count>(plan_.step_columns, right.columns - column);
+  if (plan_.form == Form::streamed && size > plan_.lanes) {
+    size -= size % plan_.lanes;
   }
+  return {column, column + size};
+}
+
+void BlockMultiplier::step_along_columns(const Block& block, const Block& next, Count k,
+                                         std::byte* out) const {
+  const bool in_place =
+      plan_.form == Form::streamed && !plan_.converts && block.columns % plan_.lanes == 0;
+  const Count stride = in_place ? block.row_stride : pack_panels(block, packed_right_);
+  routines_.multiply({.rows = left_.rows,
+                      .columns = block.columns,
+                      .depth = block.rows,
+                      .scalars = bytes_of(left_) + k * plan_.element_bytes,
+                      .scalar_stride = left_.row_stride,
+                      .vectors = in_place ? block.data : packed_right_,
+                      .vector_stride = stride,
+                      .panel_stride = in_place ? plan_.panel_width : stride * block.rows,
+                      .out = out,
+                      .out_stride = plan_.accumulator_stride,
+                      .add = k > 0,
+                      .lookahead = lookahead(next)});
+}
+
+void BlockMultiplier::step_swapped(const Block& block, const Block& next, Count k) const {
+  Block weights = transposed(block);
+  Lookahead ahead = lookahead(plan_.converts ? next : block);
+  if (plan_.converts) {
+    const Count stride = plan_.padded(plan_.step_depth);
+    routines_.copy_operand(weights, packed_right_, stride);
+    weights = {packed_right_, weights.rows, weights.columns, stride, 1};
+  } else {
+    ahead.data += tile_rows * ahead.row_stride;
+  }
+  routines_.multiply({.rows = weights.rows,
+                      .columns = left_.rows,
+                      .depth = weights.columns,
+                      .scalars = weights.data,
+                      .scalar_stride = weights.row_stride,
+                      .vectors = bytes_of(left_) + k * left_.column_stride * plan_.element_bytes,
+                      .vector_stride = left_.column_stride,
+                      .panel_stride = left_.column_stride * left_.columns,
+                      .out = transposed_,
+                      .out_stride = plan_.padded(left_.rows),
+                      .add = k > 0,
+                      .lookahead = ahead});
 }
 
 }  // namespace rabbet::cpu

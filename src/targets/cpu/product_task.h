@@ -18,8 +18,8 @@ class BlockMultiplier {
   // The block of the left operand for what follows. Packing is skipped if it is the one before.
   void set_left(const Block& left);
 
-  // Leaves left * right in a member's accumulators.
-  void multiply(const Block& right, int member);
+  // Leaves left * right in a member's accumulators, and starts to fetch `next_right`.
+  void multiply(const Block& right, const Block& next_right, int member);
 
   const void* accumulators() const { return accumulators_; }
 
@@ -30,8 +30,10 @@ class BlockMultiplier {
   // Returns the stride of a panel's rows.
   Count pack_panels(const Block& block, std::byte* to) const;
 
-  void multiply_along_columns(const Block& right, std::byte* out) const;
-  void multiply_swapped(const Block& right, std::byte* out) const;
+  Range step_from(Count column, const Block& right) const;
+  // Each adds the product with one block of the right operand, which starts at depth `k`.
+  void step_along_columns(const Block& block, const Block& next, Count k, std::byte* out) const;
+  void step_swapped(const Block& block, const Block& next, Count k) const;
 
   const ProductPlan& plan_;
   const ProductRoutines& routines_;

@@ -3,14 +3,24 @@
 #include <omp.h>
 
 #include <atomic>
+#include <vector>
 
 namespace rabbet::cpu {
+namespace {
+
+// On a cache line of its own.
+struct alignas(64) Share {
+  std::atomic<std::int64_t> next;
+  std::int64_t end;
+};
+
+}  // namespace
 
 int thread_count(int requested) {
   return requested > 0 ? requested : omp_get_max_threads();
 }
 
-void run_tasks(std::int64_t tasks, int threads,
+void run_tasks(std::int64_t tasks, int threads, int team,
                const std::function<void(std::int64_t task, int thread)>& job) {
   if (threads == 1 || tasks == 1) {
     for (std::int64_t task = 0; task < tasks; ++task) {
@@ -18,12 +28,20 @@ void run_tasks(std::int64_t tasks, int threads,
     }
     return;
   }
-  std::atomic<std::int64_t> next = 0;
-#pragma omp parallel num_threads(threads)
-  {
-    const int thread = omp_get_thread_num();
-    for (std::int64_t task = next++; task < tasks; task = next++) {
-      job(task, thread);
+  std::vector<Share> shares(threads);
+  for (int thread = 0; thread < threads; ++thread) {
+    shares[thread].next.store(tasks * thread / threads, std::memory_order_relaxed);
+    shares[thread].end = tasks * (thread + 1) / threads;
+  }
+#pragma omp parallel num_threads(team)
+  if (const int thread = omp_get_thread_num(); thread < threads) {
+    for (int turn = 0; turn < threads; ++turn) {
+      Share& share = shares[(thread + turn) % threads];
+      while (share.next < share.end) {
+        if (const std::int64_t task = share.next++; task < share.end) {
+          job(task, thread);
+        }
+      }
     }
   }
 }

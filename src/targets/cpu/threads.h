@@ -9,9 +9,10 @@ namespace rabbet::cpu {
 // `requested`, or OpenMP's default if that is 0.
 int thread_count(int requested);
 
-// Calls job(task, thread) for each task, with `thread` below `threads`. Tasks start in order, each
-// on the first thread that is free, so a task's result must not depend on the thread.
-void run_tasks(std::int64_t tasks, int threads,
+// Calls job(task, thread) for each task, with `thread` below `threads`. Each thread goes through a
+// share of consecutive tasks and then helps the others, so no result may depend on the thread.
+// They are the first of a team of `team`, since OpenMP rebuilds a team whose size changes.
+void run_tasks(std::int64_t tasks, int threads, int team,
                const std::function<void(std::int64_t task, int thread)>& job);
 
 // Sets the calling thread's OpenMP default while it lives, for a library that takes no count.

@@ -55,6 +55,15 @@ bool should_carry(const ir::Program& program) {
   return !program.grouping;
 }
 
+// The processor's own prefetching misses the short rows of a product's tile, and rests while a
+// stage works on what it has carried.
+int rows_ahead(const ir::Kernel& kernel, const ir::Program& program) {
+  if (kernel.product) {
+    return 2;
+  }
+  return emit::stage_count(program) > 2 && should_carry(program) ? 1 : 0;
+}
+
 // Cycles for one vector.
 double operation_cycles(MapOp op, DType dtype, int width) {
   switch (op) {
@@ -172,7 +181,8 @@ TileCode generate_tile_code(const ir::Kernel& kernel, int width) {
     const std::uint64_t transposed = transposed_accesses(program, width);
     const bool ragged = may_be_ragged(program.columns, width) ||
                         (transposed != 0 && may_be_ragged(program.rows, width));
-    parts += fmt::format("    {{.ragged = {}, .transposed = {:#b}}},\n", ragged, transposed);
+    parts += fmt::format("    {{.rows_ahead = {}, .ragged = {}, .transposed = {:#b}}},\n",
+                         rows_ahead(kernel, program), ragged, transposed);
     carry &= should_carry(program);
   }
   emit::EmittedPrograms programs = emit::emit_programs(kernel, {.width = width, .carry = carry});
