@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "target/library_epilogue.h"
 #include "targets/cpu/onednn.h"
 #include "targets/cpu/threads.h"
 
@@ -9,16 +10,6 @@ namespace rabbet::cpu {
 namespace {
 
 using Extents = std::array<std::int64_t, 3>;
-
-struct Epilogue {
-  ir::Matrix result;
-  std::optional<ir::Matrix> bias;
-};
-
-bool applies(const ir::Instruction& instruction, MapOp op) {
-  const auto* apply = instruction.as<ir::scalar::Apply>();
-  return apply != nullptr && apply->op == op;
-}
 
 // The strides with those of unit axes made plain, if either the rows or the columns are dense.
 std::optional<Extents> plain_strides(const ir::Matrix& matrix, const Extents& shape) {
@@ -40,55 +31,27 @@ Extents result_shape(const ir::Program& program) {
   return {program.batch.value(), program.rows.value(), program.columns.value()};
 }
 
-std::optional<ir::Matrix> as_bias(const ir::Kernel& kernel, const ir::Instruction& instruction) {
-  const auto* load = instruction.as<ir::scalar::Load>();
-  if (load == nullptr) {
+// A product that is stored in a dense matrix; if its rows are dense, a bias may be added to each.
+std::optional<target::LibraryEpilogue> match_epilogue(const ir::Kernel& kernel) {
+  const Refusable<target::LibraryEpilogue> epilogue = target::match_epilogue(kernel);
+  if (!epilogue || epilogue->alpha != 1 || epilogue->addend || epilogue->before_activation ||
+      epilogue->activation != target::Activation::none) {
     return std::nullopt;
   }
-  const auto bias = ir::as_matrix(kernel.parts.front().program.accesses[load->access]);
-  if (!bias || bias->batch_stride != 0 || bias->row_stride != 0 || bias->column_stride != 1) {
+  const auto has_usable_dtype = [&](const ir::Matrix& matrix) {
+    const DType dtype = kernel.buffers[matrix.buffer].dtype;
+    return dtype == kernel.product->dtype || dtype == DType::f32;
+  };
+  const auto strides = plain_strides(epilogue->output, result_shape(kernel.parts.front().program));
+  if (!strides || !has_usable_dtype(epilogue->output)) {
     return std::nullopt;
   }
-  const DType dtype = kernel.buffers[bias->buffer].dtype;
-  return dtype == kernel.product->dtype || dtype == DType::f32 ? bias : std::nullopt;
-}
-
-// Matches store(accumulator) and store(accumulator + bias), each with or without a last rounding.
-std::optional<Epilogue> match_epilogue(const ir::Kernel& kernel) {
-  if (!kernel.product || kernel.parts.size() != 1 || kernel.parts.front().rights.size() != 1) {
+  const std::optional<ir::Matrix>& bias = epilogue->bias;
+  if (bias && !((*strides)[2] == 1 && has_usable_dtype(*bias) && bias->batch_stride == 0 &&
+                bias->row_stride == 0 && bias->column_stride == 1)) {
     return std::nullopt;
   }
-  const ir::Program& program = kernel.parts.front().program;
-  const std::vector<ir::Instruction>& instructions = program.instructions;
-  const auto* store = instructions.back().as<ir::scalar::Store>();
-  if (store == nullptr || store->accumulate || program.grouping) {
-    return std::nullopt;
-  }
-  const auto result = ir::as_matrix(program.accesses[store->access]);
-  const DType dtype = kernel.buffers[program.accesses[store->access].buffer].dtype;
-  const auto strides = result ? plain_strides(*result, result_shape(program)) : std::nullopt;
-  if (!strides ||
-      (dtype != kernel.product->dtype && dtype != compute_type(kernel.product->dtype))) {
-    return std::nullopt;
-  }
-
-  Epilogue epilogue{*result};
-  std::size_t matched = 2;
-  const ir::Instruction* value = &instructions[instructions.back().operands[0]];
-  if (applies(*value, MapOp::cast) && value->dtype == dtype) {
-    value = &instructions[value->operands[0]];
-    ++matched;
-  }
-  if (applies(*value, MapOp::add) && (*strides)[2] == 1) {
-    const int side = instructions[value->operands[0]].as<ir::scalar::Load>() != nullptr ? 0 : 1;
-    epilogue.bias = as_bias(kernel, instructions[value->operands[side]]);
-    value = epilogue.bias ? &instructions[value->operands[1 - side]] : value;
-    matched += 2;
-  }
-  if (value->as<ir::scalar::Accumulator>() == nullptr || matched != instructions.size()) {
-    return std::nullopt;
-  }
-  return epilogue;
+  return *epilogue;
 }
 
 // An operand and where it starts.
@@ -123,7 +86,7 @@ struct Operands {
 };
 
 Refusable<Operands> place_operands(const ir::Kernel& kernel) {
-  const std::optional<Epilogue> epilogue = match_epilogue(kernel);
+  const std::optional<target::LibraryEpilogue> epilogue = match_epilogue(kernel);
   if (!epilogue) {
     return refuse("oneDNN computes one product, with at most a bias, into a dense matrix");
   }
@@ -135,7 +98,7 @@ Refusable<Operands> place_operands(const ir::Kernel& kernel) {
   if (!left || !right) {
     return refuse("the {} operand is dense along neither axis", left ? "right" : "left");
   }
-  Operands operands{*left, *right, place(kernel, epilogue->result, shape).value()};
+  Operands operands{*left, *right, place(kernel, epilogue->output, shape).value()};
   if (epilogue->bias) {
     operands.bias = place(kernel, *epilogue->bias, {1, 1, columns});
   }
