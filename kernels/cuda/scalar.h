@@ -112,11 +112,13 @@ RABBET_ROUTINE f64 rem(f64 a, f64 b) {
 
 inline constexpr f32 log2_e = 1.44269502F;
 inline constexpr f32 ln_2 = 0.693147182F;
+inline constexpr f32 rest_of_ln_2 = -1.90465421e-9F;
 
 RABBET_FUNCTION f32 sigmoid(f32 x) {
   const f32 exponent = x * -log2_e;
   // Gives back what rounding took from the exponent. The bounds only matter for a huge x.
-  const f32 factor = __saturatef(fmaf(exponent, -ln_2, -x) + 0.5F) + 0.5F;
+  const f32 lost = fmaf(exponent, -rest_of_ln_2, fmaf(exponent, -ln_2, -x));
+  const f32 factor = __saturatef(lost + 0.5F) + 0.5F;
   return approximate_reciprocal(fmaf(approximate_exp2(exponent), factor, 1.0F));
 }
 

@@ -199,16 +199,7 @@ class Matcher {
       return result;
     }
     for (int argument = result - 1; argument >= 0; --argument) {
-      if (!combinations_[argument]) {
-        continue;
-      }
-      const std::vector<int>& operands = at(result).operands;
-      if (applies(result, MapOp::max) && std::ranges::count(operands, argument) == 1 &&
-          constant(operands[0] + operands[1] - argument) == 0.0) {
-        epilogue.activation = Activation::relu;
-        return argument;
-      }
-      if (is_tanh_gelu(result, argument)) {
+      if (combinations_[argument] && is_tanh_gelu(result, argument)) {
         epilogue.activation = Activation::tanh_gelu;
         return argument;
       }

@@ -12,7 +12,8 @@
 
 namespace rabbet::target {
 
-enum class Activation { none, relu, tanh_gelu };
+// Not ReLU: some of the library's kernels turn NaN into 0 there, and it does not say which.
+enum class Activation { none, tanh_gelu };
 
 struct LibraryEpilogue {
   double alpha = 1, beta = 0;

@@ -9,10 +9,10 @@ namespace {
 RABBET_TARGET_SUITE(LibraryEpilogues);
 
 struct Layer {
-  explicit Layer(DType dtype) {
-    const Value x = graph.input("x", dtype, {136, 72});
-    product = graph.linear(x, graph.input("w", dtype, {200, 72}));
-    bias = graph.input("bias", dtype, {200});
+  explicit Layer(DType dtype, int columns = 200, int depth = 72) {
+    const Value x = graph.input("x", dtype, {136, depth});
+    product = graph.linear(x, graph.input("w", dtype, {columns, depth}));
+    bias = graph.input("bias", dtype, {columns});
   }
 
   // Some results are NaN, and some infinite of either sign.
@@ -29,8 +29,8 @@ struct Layer {
 };
 
 TEST_P(LibraryEpilogues, ReluKeepsNan) {
-  for (const DType dtype : {DType::bf16, DType::f32}) {
-    Layer layer(dtype);
+  for (const auto& [columns, depth] : {std::pair(200, 72), {201, 77}}) {
+    Layer layer(product_dtype(), columns, depth);
     layer.graph.output(layer.graph.relu(layer.graph.add(layer.product, layer.bias)));
     check(layer.graph, layer.inputs_with_specials());
   }
@@ -38,7 +38,7 @@ TEST_P(LibraryEpilogues, ReluKeepsNan) {
 
 TEST_P(LibraryEpilogues, GeluWithAndWithoutItsArgument) {
   for (const bool keeps_argument : {false, true}) {
-    Layer layer(product_dtype());
+    Layer layer(product_dtype(), keeps_argument ? 200 : 201, keeps_argument ? 72 : 77);
     const Value h = layer.graph.add(layer.product, layer.bias);
     layer.graph.output(layer.graph.gelu(h, Gelu::tanh));
     if (keeps_argument) {

@@ -58,12 +58,6 @@ TEST(Library, ScalesAndAnAddend) {
   EXPECT_EQ(outputs.beta, -1);
 }
 
-TEST(Library, Relu) {
-  Layer layer(DType::f32);
-  layer.graph.output(layer.graph.relu(layer.biased));
-  EXPECT_EQ(library_call(layer.graph).outputs.activation, Activation::relu);
-}
-
 TEST(Library, TanhGeluWithAndWithoutItsArgument) {
   for (const bool keeps_argument : {false, true}) {
     Layer layer;
@@ -77,7 +71,7 @@ TEST(Library, TanhGeluWithAndWithoutItsArgument) {
   }
 }
 
-TEST(Library, FunctionsThatOnlyResembleItsOwnFollowInALoop) {
+TEST(Library, FunctionsThatDifferFromItsOwnFollowInALoop) {
   const auto expect_apart = [](DType dtype, const std::function<Value(Graph&, Value)>& function) {
     Layer layer(dtype);
     layer.graph.output(function(layer.graph, layer.biased));
@@ -89,9 +83,7 @@ TEST(Library, FunctionsThatOnlyResembleItsOwnFollowInALoop) {
   expect_apart(DType::bf16, [](Graph& graph, Value h) {
     return graph.map(MapOp::min, {graph.gelu(h, Gelu::tanh), graph.constant_like(h, 1e4)});
   });
-  expect_apart(DType::bf16, [](Graph& graph, Value h) {
-    return graph.map(MapOp::max, {h, graph.constant_like(h, 0.5)});
-  });
+  expect_apart(DType::bf16, [](Graph& graph, Value h) { return graph.relu(h); });
 }
 
 }  // namespace

@@ -51,7 +51,7 @@ namespace preference {
 constexpr int workspace_bytes = 1, reduction_schemes = 3, alignment_of_a = 5;  // B, C and D follow
 }
 namespace epilogue {
-constexpr std::uint32_t none = 1, relu = 2, bias = 4, gelu = 32, auxiliary = 128;
+constexpr std::uint32_t none = 1, bias = 4, gelu = 32, auxiliary = 128;
 }
 namespace compute {
 constexpr int f32 = 68, f64 = 70, tf32 = 77;
@@ -65,8 +65,7 @@ int type_code(DType dtype) {
 }
 
 std::uint32_t epilogue_code(const BlasOutputs& outputs) {
-  const std::uint32_t code = (outputs.activation == Activation::relu ? epilogue::relu : 0) |
-                             (outputs.activation == Activation::tanh_gelu ? epilogue::gelu : 0) |
+  const std::uint32_t code = (outputs.activation == Activation::tanh_gelu ? epilogue::gelu : 0) |
                              (outputs.bias ? epilogue::bias : 0) |
                              (outputs.auxiliary ? epilogue::auxiliary : 0);
   return code == 0 ? epilogue::none : code;

@@ -29,6 +29,9 @@ double cost_of_width(const ir::Kernel& kernel, const std::vector<bool>& staged, 
     } else if (runs[i] == emit::Run::aligned || (!staged.empty() && staged[i])) {
       const double vectors = std::max(1.0, run_bytes / vector_bytes);
       cost += vectors * (1 + 0.5 * (vectors - 1)) / width;
+    } else if (program.accesses[i].is_store && runs[i] == emit::Run::contiguous) {
+      // No cache gathers the lanes' stores, so each sector is written once for every lane.
+      cost += width;
     } else {
       cost += std::max(1.0, run_bytes / 8);
     }
@@ -87,6 +90,9 @@ LoopFacts describe_loop(const ir::Kernel& kernel, const std::vector<bool>& stage
 }
 
 int runs_in_flight(const LoopFacts& facts) {
+  if (facts.width == 1 && facts.fetched_words <= 3) {
+    return 8;
+  }
   return facts.fetched_words <= 4 ? 4 : facts.fetched_words <= 12 ? 2 : 1;
 }
 

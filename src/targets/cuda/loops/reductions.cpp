@@ -43,7 +43,7 @@ class Planner {
       const int carried = std::max(emit::carried_bytes(program_) * facts_.width / 4, 1);
       const int words = std::max(carried, facts_.fetched_words);
       for (const int budget : {24, 48}) {
-        if (auto plan = held(std::clamp(budget / words, 1, 8), words);
+        if (auto plan = held(std::clamp(budget / words, 1, facts_.width == 1 ? 32 : 8), words);
             plan && plan->name != plans.back().name) {
           plans.push_back(*std::move(plan));
         }
@@ -80,7 +80,7 @@ class Planner {
 
   LoopPlan streamed() const {
     const std::int64_t runs = planned(runs_);
-    const int unroll = facts_.fetched_words <= 8 ? 4 : runs_in_flight(facts_);
+    const int unroll = std::max(facts_.fetched_words <= 8 ? 4 : 1, runs_in_flight(facts_));
     std::int64_t team = std::min(filling_team(), power_of_two_from(divide_up(runs, 2)));
     if (along_rows_) {
       // Neighbouring threads take neighbouring runs, enough of them to use whole sectors.
@@ -103,7 +103,7 @@ class Planner {
   std::optional<LoopPlan> held(int most_runs, int words_per_run) const {
     const std::int64_t runs = planned(runs_);
     const std::int64_t spread = std::min({filling_team(), runs, std::int64_t{usual_threads}});
-    const std::int64_t coalesced = std::min<std::int64_t>(runs, 8);
+    const std::int64_t coalesced = std::min<std::int64_t>(runs, facts_.width == 1 ? warp : 8);
     const std::int64_t team =
         power_of_two_from(std::max({divide_up(runs, most_runs), spread, coalesced}));
     const int blocks = gpu_.has_clusters() ? largest_cluster : 2;
