@@ -7,6 +7,7 @@
 #include "commands.h"
 #include "json.h"
 #include "program.h"
+#include "rabbet/error.h"
 #include "rabbet/inspect.h"
 #include "rabbet/rehearsal.h"
 
@@ -114,6 +115,9 @@ ExitCode run(const Request& request) {
     }
     tensors.push_back(json_of(observation));
     text += text_of(observation) + '\n';
+  }
+  if (tensors.empty()) {
+    throw Error("the graph gives nothing to look at: it has no 'output' or 'update' line");
   }
   if (request.json) {
     print_json({{"tensors", tensors}});

@@ -60,6 +60,9 @@ void set_size(Program& program, const std::string& setting) {
 Program read_program(const Request& request) {
   const std::string name = request.file == "-" ? "<stdin>" : request.file;
   Program program{Graph::from_text(read_text(request.file), name)};
+  if (program.graph.inputs().empty() && program.graph.outputs().empty()) {
+    throw Error(fmt::format("{} holds no graph: it has neither inputs nor outputs", name));
+  }
   program.sizes = program.graph.example_sizes();
   for (const std::string& setting : request.sizes) {
     set_size(program, setting);

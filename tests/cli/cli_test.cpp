@@ -59,6 +59,8 @@ TEST_F(Command, SaysWhatIsWrongWithItsInput) {
   EXPECT_EQ(result.errors, "rabbet: <stdin>:2:9: 'z' is not defined above this line\n");
   EXPECT_THAT(rabbet({"opt", scratch("absent")}).errors, HasSubstr("No such file"));
   EXPECT_THAT(rabbet({"opt", scratch(".")}).errors, HasSubstr("Is a directory"));
+  EXPECT_THAT(rabbet({"opt", "-"}, "").errors, HasSubstr("holds no graph"));
+  EXPECT_THAT(rabbet({"run", "-", "--check"}, "x = input f32[]").errors, HasSubstr("no 'output'"));
   EXPECT_THAT(rabbet({"opt", "/dev/zero"}).errors, HasSubstr("limit of 64 MiB"));
   EXPECT_THAT(rabbet({"opt", "-", "--size", "m=2"}, exponential).errors, HasSubstr("it has n"));
   EXPECT_THAT(rabbet({"opt", "-", "--size", "n"}, exponential).errors, HasSubstr("as in n=8"));
