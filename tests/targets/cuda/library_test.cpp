@@ -71,6 +71,15 @@ TEST(Library, TanhGeluWithAndWithoutItsArgument) {
   }
 }
 
+TEST(Library, NoGeluForUnalignedMatrices) {
+  Graph graph;
+  const Value x = graph.input("x", DType::bf16, {136, 77});
+  const Value w = graph.input("w", DType::bf16, {201, 77});
+  const Value h = graph.linear(x, w, graph.input("bias", DType::bf16, {201}));
+  graph.output(graph.gelu(h, Gelu::tanh));
+  EXPECT_EQ(Planned(graph).choice("cublaslt").steps.size(), 2U);
+}
+
 TEST(Library, FunctionsThatDifferFromItsOwnFollowInALoop) {
   const auto expect_apart = [](DType dtype, const std::function<Value(Graph&, Value)>& function) {
     Layer layer(dtype);

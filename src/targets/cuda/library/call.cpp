@@ -1,6 +1,7 @@
 #include "targets/cuda/library/call.h"
 
 #include <algorithm>
+#include <array>
 #include <limits>
 #include <numeric>
 #include <utility>
@@ -98,6 +99,12 @@ Refusable<BlasOutputs> place_outputs(const ir::Kernel& kernel,
 
 }  // namespace
 
+bool BlasCall::is_aligned() const {
+  return std::ranges::all_of(std::array{a, b, outputs.d}, [](const BlasMatrix& matrix) {
+    return matrix.alignment == 16 && matrix.leading * byte_size(matrix.dtype) % 16 == 0;
+  });
+}
+
 Refusable<BlasOutputs> as_blas_outputs(const ir::Kernel& kernel) {
   const auto epilogue = target::match_epilogue(kernel);
   if (!epilogue) {
@@ -130,8 +137,12 @@ Refusable<BlasCall> as_blas_call(const ir::Kernel& kernel) {
   if (!left || !right || part.program.batch > longest_extent) {
     return refuse("cuBLASLt takes operands with a contiguous axis and extents below 2^31");
   }
-  return BlasCall{part.program.batch.value(), flip ? *right : *left, flip ? *left : *right,
-                  *outputs};
+  const BlasCall call{part.program.batch.value(), flip ? *right : *left, flip ? *left : *right,
+                      *outputs};
+  if (outputs->activation != Activation::none && !call.is_aligned()) {
+    return refuse("cuBLASLt's kernels for unaligned matrices round the product before a GELU");
+  }
+  return call;
 }
 
 }  // namespace rabbet::cuda

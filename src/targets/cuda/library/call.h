@@ -35,6 +35,9 @@ struct BlasCall {
   std::int64_t batch;
   BlasMatrix a, b;
   BlasOutputs outputs;
+
+  // Whether the columns of A, B and D all start on multiples of 16 bytes.
+  bool is_aligned() const;
 };
 
 // Everything but the operands of the product.

@@ -27,14 +27,10 @@ class LibraryLaunch final : public runtime::Launch {
 
 // As a share of the rate of a well-aligned 16-bit product.
 double relative_rate(const BlasCall& call, bool allow_tf32) {
-  const auto is_aligned = [](const BlasMatrix& matrix) {
-    return matrix.alignment == 16 && matrix.leading * byte_size(matrix.dtype) % 16 == 0;
-  };
-  const bool aligned = is_aligned(call.a) && is_aligned(call.b) && is_aligned(call.outputs.d);
   if (call.a.dtype == DType::f64 || (call.a.dtype == DType::f32 && !allow_tf32)) {
     return 0.07;
   }
-  return (call.a.dtype == DType::f32 ? 0.45 : 1) * (aligned ? 1 : 0.2);
+  return (call.a.dtype == DType::f32 ? 0.45 : 1) * (call.is_aligned() ? 1 : 0.2);
 }
 
 double estimate(const ir::Kernel& kernel, const BlasCall& call, const LibraryContext& context) {
