@@ -104,6 +104,14 @@ def test_casts_round(device):
     assert_matches_eager(f, x, strict=True, tolerance={"atol": 0, "rtol": 0})
 
 
+def test_fp8_overflows_as_in_eager(device):
+    def f(x):
+        return [x.to(dtype).float() for dtype in (torch.float8_e4m3fn, torch.float8_e5m2)]
+
+    x = torch.tensor([448, 464, 465, 1e3, 57344, 61439, 61440, torch.inf, torch.nan], device=device)
+    assert_matches_eager(f, torch.cat((x, -x)), strict=True, tolerance={"atol": 0, "rtol": 0})
+
+
 def test_filled_numbers_are_rounded(device):
     def f(x):
         return (torch.full_like(x, 0.1).float(), x.masked_fill(x > 0, 0.3).float())

@@ -2,12 +2,26 @@
 
 from __future__ import annotations
 
+import functools
+import math
 from collections.abc import Sequence
+
+import torch
+from torch.utils._python_dispatch import _disable_current_modes
 
 from rabbet._native import DType, Graph, MapOp, ReduceKind, Value, VaryingSize
 from rabbet.sizes import Size
 
 Scalar = bool | int | float | VaryingSize
+
+_LARGEST_TO_ROUND_TO_E4M3 = 464.0
+
+
+@functools.cache
+def _e4m3_overflows_to_nan() -> bool:
+    """As in PyTorch 2.11. Later versions saturate, and so does the graph's own cast."""
+    with _disable_current_modes():
+        return bool(torch.tensor(1e3, device="cpu").to(torch.float8_e4m3fn).float().isnan())
 
 
 class Declined(Exception):
@@ -51,10 +65,16 @@ class Expr:
 
     def to(self, dtype: DType) -> Expr:
         """A promotion that the user did not write, which need not round."""
+        if dtype == DType.f8e4m3:
+            return self.cast(dtype)
         return self.new(self.graph.convert(self.value, dtype))
 
     def cast(self, dtype: DType) -> Expr:
-        return self.new(self.graph.cast(self.value, dtype))
+        source = self
+        if dtype == DType.f8e4m3 != self.dtype and _e4m3_overflows_to_nan():
+            wide = self.cast(DType.f32)
+            source = wide.unless(abs(wide) > _LARGEST_TO_ROUND_TO_E4M3, math.nan)
+        return self.new(self.graph.cast(source.value, dtype))
 
     def widen(self) -> Expr:
         return self.new(self.graph.widen(self.value))
