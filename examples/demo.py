@@ -38,8 +38,7 @@ class Layer(nn.Module):
         attended = F.scaled_dot_product_attention(q, k, v, is_causal=True)
         x = x + self.out(attended.transpose(1, 2).flatten(2))
         h = self.mlp_norm(x)
-        change: Tensor = self.down(F.silu(self.gate(h)) * self.up(h))
-        return x + change
+        return torch.add(x, self.down(F.silu(self.gate(h)) * self.up(h)))
 
 
 class Model(nn.Module):

@@ -68,18 +68,17 @@ def trace(
         flat = functools.partial(trace, compile_aten=compile_aten, parsed=parsed, replay=replay)
         return flatten_graph_inputs(module, inputs, flat)
 
-    def forward(graph: torch.fx.GraphModule, _inputs: Sequence[Any]) -> Any:
-        return _boxed(compile_aten(graph))
+    def forward(gm: torch.fx.GraphModule, example_inputs: Sequence[Any]) -> Any:
+        return _boxed(compile_aten(gm))
 
-    def inference(graph: torch.fx.GraphModule, _inputs: Sequence[Any]) -> Any:
-        tune_attention(graph, measure=parsed.measures, keep_backend=_picks_attention(module))
-        function = compile_aten(graph)
-        return _boxed(replayed(function, graph.graph) if replay else function)
+    def inference(gm: torch.fx.GraphModule, example_inputs: Sequence[Any]) -> Any:
+        tune_attention(gm, measure=parsed.measures, keep_backend=_picks_attention(module))
+        function = compile_aten(gm)
+        return _boxed(replayed(function, gm.graph) if replay else function)
 
     # The backward graph is compiled and run later, where Dynamo may be watching.
-    @torch.compiler.disable
-    def backward(graph: torch.fx.GraphModule, inputs: Sequence[Any]) -> Any:
-        return torch.compiler.disable(forward(graph, inputs))
+    def backward(gm: torch.fx.GraphModule, example_inputs: Sequence[Any]) -> Any:
+        return torch.compiler.disable(forward(gm, example_inputs))
 
     # There are no decompositions. A lowering costs far less than tracing one, and an operation
     # that it declines is then still whole for PyTorch to run.
@@ -87,7 +86,7 @@ def trace(
         module,
         inputs,
         fw_compiler=forward,
-        bw_compiler=backward,
+        bw_compiler=torch.compiler.disable(backward),
         inference_compiler=inference,
         partition_fn=_partition,
         keep_inference_input_mutations=True,

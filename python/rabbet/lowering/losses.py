@@ -72,4 +72,4 @@ def mse_loss(op: Operation, x: Expr, target: Expr, reduction: int = _MEAN) -> Ex
 @lowers(aten.mse_loss_backward.default)
 def mse_loss_backward(op: Operation, gradient: Expr, x: Expr, target: Expr, reduction: int) -> Expr:
     slope = (op.wide(x) - target) * 2 * gradient
-    return slope / math.prod(x.shape) if reduction == _MEAN else slope  # type: ignore[type-var]
+    return slope / math.prod(x.shape) if reduction == _MEAN else slope
