@@ -76,3 +76,12 @@ def test_inputs_are_checked_where_no_guard_does(device):
         run(total, x.double())
     with pytest.raises(rabbet.Error, match=r"\[3, 6\].*traced with torch.float32 \[4, 6\]"):
         run(total, x[1:])
+
+
+def test_positions_that_change_sign(device):
+    def f(x, k):
+        return x[k:] * 2, x[k] * 2, F.pad(x, (0, 0, k, 0)), x.unfold(0, 2, 1) * 2
+
+    run = compiled(f, dynamic=True)
+    for rows, k in ((9, 3), (12, 11), (12, -4)):
+        assert_runs_alike(run, f, whole(device, rows, 5), k)

@@ -3,6 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from comparison import assert_as_accurate, assert_matches_eager, compiled, whole
 
@@ -206,3 +207,12 @@ def test_tensor_constants(device):
     run, x = compiled(f), whole(device, 2, 3)
     run(x)[1].zero_()
     torch.testing.assert_close(run(x), f(x))
+
+
+def test_unfused_attention_with_a_row_that_is_all_masked(device):
+    q = torch.randn(1, 2, 8, 16, device=device)
+    keep = torch.ones(8, 8, dtype=torch.bool, device=device).tril(-1)
+    with sdpa_kernel(SDPBackend.MATH):
+        assert_matches_eager(
+            lambda q, keep: F.scaled_dot_product_attention(q, q, q, keep), q, keep, strict=True
+        )

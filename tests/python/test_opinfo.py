@@ -6,6 +6,7 @@ import pytest
 import torch
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
+import rabbet
 from comparison import assert_same, compiled, observe
 from opinfo_names import NAMES
 
@@ -28,6 +29,7 @@ def pytest_generate_tests(metafunc):
 
 
 def check(info, sample, dtype):
+    """Returns whether Rabbet compiled all of it. What it declines must be right as well."""
     leaves, structure = tree_flatten((sample.input, sample.args, sample.kwargs))
     places = [i for i, leaf in enumerate(leaves) if torch.is_tensor(leaf)]
 
@@ -40,8 +42,13 @@ def check(info, sample, dtype):
 
     tensors = [leaves[place] for place in places]
     torch.compiler.reset()
-    got = observe(compiled(f, fullgraph=False), tensors)
+    try:
+        got, lowered = observe(compiled(f, fullgraph=False, strict=True), tensors), True
+    except rabbet.Error as error:
+        assert "strict is set" in str(error)
+        got, lowered = observe(compiled(f, fullgraph=False), tensors), False
     assert_same(got, observe(f, tensors), **TOLERANCES.get(dtype, {}))
+    return lowered
 
 
 def test_samples(name, dtype, device, request):
@@ -60,5 +67,6 @@ def test_samples(name, dtype, device, request):
         pytest.skip(f"eager has no {name} for {dtype}")
     if not request.config.getoption("--all-samples"):
         samples = random.Random(0).sample(samples, min(len(samples), SAMPLES_IN_SLICE))
-    for info, sample in samples:
-        check(info, sample, dtype)
+    lowered = [check(info, sample, dtype) for info, sample in samples]
+    if not any(lowered):
+        pytest.skip("right, but left to PyTorch")
