@@ -61,6 +61,19 @@ std::string data_variables(const ir::Index& offset, std::string_view type) {
   return text;
 }
 
+int first_stage(const Staging& staging, int i) {
+  const auto has = [i](const std::vector<Line>& lines) {
+    return std::any_of(lines.begin(), lines.end(),
+                       [i](const Line& line) { return line.instruction == i; });
+  };
+  const auto found =
+      std::find_if(staging.stages.begin(), staging.stages.end(), [&](const Stage& stage) {
+        return has(stage.run) || has(stage.finish) ||
+               std::find(stage.stores.begin(), stage.stores.end(), i) != stage.stores.end();
+      });
+  return static_cast<int>(found - staging.stages.begin());
+}
+
 class ProgramPrinter {
  public:
   ProgramPrinter(const ir::Kernel& kernel, const ir::Program& program, const EmitOptions& options,
@@ -145,19 +158,6 @@ class ProgramPrinter {
     line("  }};");
   }
 
-  int first_stage(int i) const {
-    const auto has = [i](const std::vector<Line>& lines) {
-      return std::any_of(lines.begin(), lines.end(),
-                         [i](const Line& line) { return line.instruction == i; });
-    };
-    const auto found =
-        std::find_if(staging_.stages.begin(), staging_.stages.end(), [&](const Stage& stage) {
-          return has(stage.run) || has(stage.finish) ||
-                 std::find(stage.stores.begin(), stage.stores.end(), i) != stage.stores.end();
-        });
-    return static_cast<int>(found - staging_.stages.begin());
-  }
-
   void print_indices() {
     std::string list;
     const auto print_access = [&](int i, int id, std::string_view use) {
@@ -165,7 +165,7 @@ class ProgramPrinter {
       line("\n  struct Access{0} : Access<{0}, {1}, {2}, Run::{3}, Use::{4}> {{", id,
            name_of(kernel_.buffers[access.buffer].dtype), 1 + access.buffer,
            name_of(runs_.accesses[id]), use);
-      line("    static constexpr int stage = {};", first_stage(i));
+      line("    static constexpr int stage = {};", first_stage(staging_, i));
       print_offset(access.offset);
       list += fmt::format("{}Access{}", list.empty() ? "" : ", ", id);
     };
@@ -405,6 +405,19 @@ EmittedPrograms emit_programs(const ir::Kernel& kernel, const EmitOptions& optio
 
 int stage_count(const ir::Program& program) {
   return static_cast<int>(stages_in_lanes(program).stages.size());
+}
+
+std::vector<int> access_stages(const ir::Program& program) {
+  const Staging staging = stages_in_lanes(program);
+  std::vector<int> stages(program.accesses.size());
+  for (int i = 0; i < std::ssize(program.instructions); ++i) {
+    if (const auto* load = program.instructions[i].as<Load>()) {
+      stages[load->access] = first_stage(staging, i);
+    } else if (const auto* store = program.instructions[i].as<Store>()) {
+      stages[store->access] = first_stage(staging, i);
+    }
+  }
+  return stages;
 }
 
 int carried_bytes(const ir::Program& program) {

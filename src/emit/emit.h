@@ -59,6 +59,9 @@ std::vector<Run> access_runs(const ir::Kernel& kernel, const ir::Program& progra
 
 int stage_count(const ir::Program& program);
 
+// The first stage that makes each access, with `carry` on.
+std::vector<int> access_stages(const ir::Program& program);
+
 // The bytes of one element in the program's Carry, with `carry` on.
 int carried_bytes(const ir::Program& program);
 

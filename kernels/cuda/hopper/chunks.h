@@ -4,6 +4,7 @@
 // never waits for another warp.
 #pragma once
 
+#include "cuda/hopper/pipeline.h"
 #include "cuda/hopper/strip.h"
 
 namespace rabbet::hopper {
@@ -72,8 +73,19 @@ class ChunkLoader {
  public:
   static constexpr Memory memory = Config::memory;
 
-  RABBET_FUNCTION explicit ChunkLoader(int warp)
-      : ring_(memory.loads + warp * memory.load_slots * memory.load_slot_bytes) {}
+  static constexpr bool borrows = memory.load_slots == 0;
+
+  RABBET_FUNCTION explicit ChunkLoader(int warp) : warp_(warp) {}
+
+  RABBET_FUNCTION void use_stages_from(unsigned first) { first_stage_ = first; }
+
+  template <int count>
+  RABBET_FUNCTION void return_stages() const {
+#pragma unroll
+    for (int i = 0; i < count; ++i) {
+      release_stage<Config>(borrowed_stage(i));
+    }
+  }
 
   // Starts the loads that a stage needs for one chunk. They make up step `step` of the tile.
   template <class Part, class Arguments>
@@ -94,11 +106,11 @@ class ChunkLoader {
     });
   }
 
-  // Every step up to `load_slots` - 1 after this one must have been committed, and no later one.
-  // The slot is then free again.
+  // In a ring, every step up to `load_slots` - 1 after this one must have been committed, and no
+  // later one. The slot is then free again.
   template <class Part, int stage, class Held>
   RABBET_FUNCTION void receive(int step, Held& held) const {
-    wait_for_piece_loads<memory.load_slots - 1>();
+    wait_for_piece_loads<borrows ? 0 : memory.load_slots - 1>();
     __syncwarp();
     for_each(typename Part::Program::Accesses{}, [&](auto access) {
       using A = decltype(access);
@@ -130,8 +142,21 @@ class ChunkLoader {
   }
 
  private:
+  RABBET_FUNCTION unsigned borrowed_stage(unsigned number) const {
+    const unsigned stage = first_stage_ + number;
+    return stage < memory.stages ? stage : stage - memory.stages;
+  }
+
   RABBET_FUNCTION int slot(unsigned step) const {
-    return ring_ + step % memory.load_slots * memory.load_slot_bytes;
+    if constexpr (borrows) {
+      constexpr int stage_bytes = Geometry<Config>::stage_bytes;
+      constexpr int slots = stage_bytes / (4 * Config::tiling.consumers * memory.load_slot_bytes);
+      return borrowed_stage(step / slots) * stage_bytes +
+             (warp_ * slots + step % slots) * memory.load_slot_bytes;
+    } else {
+      return memory.loads +
+             (warp_ * memory.load_slots + step % memory.load_slots) * memory.load_slot_bytes;
+    }
   }
 
   template <class T, int count>
@@ -148,7 +173,8 @@ class ChunkLoader {
     }
   }
 
-  int ring_;
+  int warp_;
+  unsigned first_stage_ = 0;
 };
 
 template <class Config>

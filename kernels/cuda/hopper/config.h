@@ -43,7 +43,7 @@ struct Memory {
   int stages;
   int chunk;                                  // columns that a warp moves at a time in the epilogue
   int stores, store_slots, store_slot_bytes;  // a ring for each warp
-  int loads, load_slots, load_slot_bytes;     // likewise
+  int loads, load_slots, load_slot_bytes;     // likewise, or no slots if it borrows stages
   int vectors, vector_bytes;                  // for each consumer
   int exchange, exchange_bytes;               // for each warp
   int barriers;
@@ -57,6 +57,7 @@ struct PartPlan {
   int passes;                // times that the epilogue's code runs for one tile
   int group;                 // elements of a group within one tile
   int group_blocks;          // blocks of the cluster that share a group
+  int borrowed_stages;       // that hold a tile's full-size operands after its main loop
   bool has_short_group;
   bool ragged_rows, ragged_columns;  // whether a tile may reach beyond them
   bool odd_columns;

@@ -14,12 +14,13 @@ namespace rabbet::hopper {
 template <class Config>
 struct Warp {
   int number;  // among all consumers' warps
+  ChunkLoader<Config> loader;
   ChunkStorer<Config> storer;
   Merger<Config> merger;
   Faults faults;
 
   RABBET_FUNCTION Warp(const TensorMaps<Config>& maps, int warp)
-      : number(warp), storer(maps, warp), merger(warp) {}
+      : number(warp), loader(warp), storer(maps, warp), merger(warp) {}
   RABBET_FUNCTION int consumer() const { return number / 4; }
 };
 
@@ -44,14 +45,16 @@ class Epilogue {
   using Shape = Geometry<Config>;
 
   RABBET_FUNCTION Epilogue(const Arguments& arguments, Tile tile, Warp<Config>& warp)
-      : warp_(warp),
-        loader_(warp.number),
-        corner_{arguments, tile.batch, tile.row + first_row(warp), tile.column} {}
+      : warp_(warp), corner_{arguments, tile.batch, tile.row + first_row(warp), tile.column} {}
 
-  // Starts the tile's first loads, so it belongs before the main loop.
-  RABBET_FUNCTION Vectors<Config, Part> prepare() const {
+  RABBET_FUNCTION Vectors<Config, Part> fetch_vectors() const {
     Vectors<Config, Part> vectors;
     vectors.fetch(corner_);
+    return vectors;
+  }
+
+  // Asks for the warp's full-size operands. This belongs before the main loop.
+  RABBET_FUNCTION void start_loads() const {
     if constexpr (span_steps > 0) {
 #pragma unroll
       for (int step = 0; step < memory.load_slots; ++step) {
@@ -59,10 +62,19 @@ class Epilogue {
       }
 #pragma unroll
       for (int panel = 0; panel < Shape::panels; ++panel) {
-        loader_.template prefetch<width>(strip_of(panel * spans_across));
+        warp_.loader.template prefetch<width>(strip_of(panel * spans_across));
       }
     }
-    return vectors;
+  }
+
+  // Starts all of the tile's loads, into the stages from this one on.
+  RABBET_FUNCTION void load_into_stages(unsigned first) const {
+    warp_.loader.use_stages_from(first);
+#pragma unroll
+    for (int step = 0; step < spans * span_steps; ++step) {
+      request_stages<0>(step / span_steps, step % span_steps);
+    }
+    commit_piece_loads();
   }
 
   // A long program is compiled for the first few spans only, and the others move up in turn.
@@ -75,6 +87,10 @@ class Epilogue {
     }
 #pragma unroll 1
     for (int pass = 0; pass < plan.passes; ++pass) {
+      if constexpr (plan.has_short_group) {
+        // Or the masks would be computed ahead of the loop, and take a register each.
+        asm volatile("" : "+r"(corner_.column));
+      }
 #pragma unroll
       for (int i = 0; i < per_pass; ++i) {
         SpanState state;
@@ -169,8 +185,8 @@ class Epilogue {
   RABBET_FUNCTION void request_stages(int span, int step) const {
     constexpr int earlier = loading_stages_before<Part>(stage);
     if (step / span_chunks == earlier) {
-      loader_.request(span * span_steps + step, stage,
-                      strip_of(span).moved(0, step % span_chunks * memory.chunk));
+      warp_.loader.request(span * span_steps + step, stage,
+                           strip_of(span).moved(0, step % span_chunks * memory.chunk));
     }
     if constexpr (stage + 1 < Program::stages) {
       request_stages<stage + 1>(span, step);
@@ -196,8 +212,12 @@ class Epilogue {
       typename SiteOf<stage>::Held held;
       if constexpr (loading_stages_before<Part>(stage + 1) > earlier) {
         const int step = earlier * span_chunks + chunk;
-        loader_.template receive<Part, stage>(span * span_steps + step, held);
-        request(span, step + memory.load_slots);
+        warp_.loader.template receive<Part, stage>(span * span_steps + step, held);
+        if constexpr (plan.borrowed_stages == 0) {
+          request(span, step + memory.load_slots);
+        } else if (span == spans - 1 && step == span_steps - 1) {
+          warp_.loader.template return_stages<plan.borrowed_stages>();
+        }
       }
 #pragma unroll
       for (int i = 0; i < chunk_runs; ++i) {
@@ -257,7 +277,6 @@ class Epilogue {
   }
 
   Warp<Config>& warp_;
-  ChunkLoader<Config> loader_;
   Strip<Part, Arguments> corner_;
 };
 

@@ -59,7 +59,9 @@ RABBET_FUNCTION void consume(const TensorMaps<Config>& maps, const Arguments& ar
   for (; patch < order.patches(); patch += (pingpong ? 2 : 1) * order.clusters()) {
     order.visit(patch, [&](auto part, Tile tile) {
       using Part = decltype(part);
-      auto vectors = Epilogue<Config, Part, Arguments>(arguments, tile, warp).prepare();
+      const Epilogue<Config, Part, Arguments> epilogue(arguments, tile, warp);
+      auto vectors = epilogue.fetch_vectors();
+      epilogue.start_loads();
       typename Geometry<Config>::Accumulators accumulators;
       // Taking turns also keeps a consumer from mistaking an earlier lap of the ring for its own.
       if (pingpong && patch != order.first_patch()) {
@@ -68,6 +70,9 @@ RABBET_FUNCTION void consume(const TensorMaps<Config>& maps, const Arguments& ar
       multiplier.start(accumulators, steps);
       if (pingpong && patch + order.clusters() < order.patches()) {
         signal_threads(turn_barrier + 1 - consumer, both);
+      }
+      if constexpr (Part::plan.borrowed_stages > 0) {
+        epilogue.load_into_stages(multiplier.template borrow_stages<Part::plan.borrowed_stages>());
       }
       multiplier.finish(accumulators);
       vectors.publish(consumer);

@@ -3,6 +3,9 @@
 // A stage holds 64 of the depth: the left operand's tile, then those of the joined right operands.
 // Its `full` barrier waits for the bytes. Its `empty` barrier waits for each warp that reads the
 // stage, and with multicast for those of the whole cluster, since the producer writes theirs too.
+//
+// Cooperating consumers have nothing to hide an epilogue's loads behind, and little memory to keep
+// them in. So after a tile's last step the producer may *lend* them its next stages, empty.
 #pragma once
 
 #include "cuda/hopper/tiles.h"
@@ -27,6 +30,20 @@ struct RingPosition {
   }
 };
 
+// Each warp that has read a stage calls this.
+template <class Config>
+RABBET_FUNCTION void release_stage(unsigned stage) {
+  using Shape = Geometry<Config>;
+  const int lane = threadIdx.x % warp_threads;
+  if constexpr (Shape::multicasts) {
+    if (lane < Shape::cluster) {
+      Shape::empty(stage).arrive_in_block(lane);
+    }
+  } else if (lane == 0) {
+    Shape::empty(stage).arrive();
+  }
+}
+
 // One thread runs this.
 template <class Config>
 class Producer {
@@ -47,6 +64,11 @@ class Producer {
         const int batch = (plan.batched_members >> member & 1) != 0 ? tile.batch : 0;
         load_right<width>(plan.first_map + member, member, {batch, tile.row, tile.column}, step);
       }
+      at_.advance();
+    }
+    for (int i = 0; i < plan.borrowed_stages; ++i) {
+      wait_until_empty();
+      Shape::full(at_.stage).arrive();
       at_.advance();
     }
   }
@@ -137,8 +159,21 @@ class Multiplier {
       const unsigned previous = running_;
       issue<true>(accumulators);
       wait_for_multiplies<1>();
-      release(previous);
+      release_stage<Config>(previous);
     }
+  }
+
+  // Returns the first of them. The last step holds a stage too, so not all can be borrowed.
+  template <int count>
+  RABBET_FUNCTION unsigned borrow_stages() {
+    static_assert(count < Config::memory.stages);
+    const unsigned first = at_.stage;
+#pragma unroll
+    for (int i = 0; i < count; ++i) {
+      Shape::full(at_.stage).wait(at_.parity);
+      at_.advance();
+    }
+    return first;
   }
 
   RABBET_FUNCTION void finish(Accumulators& accumulators) {
@@ -147,7 +182,7 @@ class Multiplier {
     for (auto& panel : accumulators) {
       pin(panel);
     }
-    release(running_);
+    release_stage<Config>(running_);
   }
 
  private:
@@ -182,17 +217,6 @@ class Multiplier {
             Columns<width>{}, accumulators[panel] + column / 2,
             left.bits(panel * panel_rows, slice), right.bits(column, slice));
       }
-    }
-  }
-
-  RABBET_FUNCTION static void release(unsigned stage) {
-    const int lane = threadIdx.x % warp_threads;
-    if constexpr (Shape::multicasts) {
-      if (lane < Shape::cluster) {
-        Shape::empty(stage).arrive_in_block(lane);
-      }
-    } else if (lane == 0) {
-      Shape::empty(stage).arrive();
     }
   }
 

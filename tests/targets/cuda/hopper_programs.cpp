@@ -183,6 +183,13 @@ Values layer_norm(Builder& b, const Extents& e) {
   return {b.layer_norm(h, 1, gain, input(b, {e.columns})).result};
 }
 
+// Full-size operands and outputs both before and after the reduction.
+Values gated_norm(Builder& b, const Extents& e) {
+  const Value h = b.cast(b.widen(residual(b, e).front()), DType::bf16);
+  const Value normalized = b.rms_norm(h).result;
+  return {h, b.mul(normalized, input(b, {e.rows, e.columns}))};
+}
+
 // Every score is far below zero, so a padded zero would win the maximum and spoil the variance.
 Values far_from_zero(Builder& b, const Extents& e) {
   const Value h = b.widen(product(b, e));
@@ -229,7 +236,7 @@ const std::vector<HopperProgram>& hopper_programs() {
       {"bias_gelu", bias_gelu, {601, 520, 72}},
       {"relu_and_mask", relu_and_mask, {601, 528, 72}},
       {"gelu_and_input", gelu_and_input, {601, 520, 72}},
-      {"residual", residual, {601, 520, 72}},
+      {"residual", residual, {601, 520, 328}},
       {"residual_odd", residual, {301, 263, 72}},
       {"every_operand", every_operand, {301, 268, 72}},
       {"curves", curves, {301, 264, 72}},
@@ -255,6 +262,7 @@ const std::vector<HopperProgram>& hopper_programs() {
       {"far_from_zero", far_from_zero, {601, 301, 72}},
       {"softmax", softmax, {601, 1000, 72}},
       {"layer_norm", layer_norm, {901, 768, 72}},
+      {"gated_norm", gated_norm, {901, 360, 264}},
       {"bias_gradient", bias_gradient, {601, 520, 72}, 64},
       {"cross_entropy", cross_entropy, {301, 1001, 72}, 128},
       {"nearest", nearest, {601, 1000, 72}, 128},

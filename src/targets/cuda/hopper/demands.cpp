@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "emit/emit.h"
 #include "targets/cuda/hopper/program_cost.h"
@@ -209,6 +210,17 @@ void describe_reductions(const ir::Program& program, PartDemand& demand) {
   }
 }
 
+int count_loading_stages(const ir::Program& program, const std::vector<AccessDemand>& accesses) {
+  const std::vector<int> stages = emit::access_stages(program);
+  std::set<int> loading;
+  for (std::size_t i = 0; i < accesses.size(); ++i) {
+    if (accesses[i].is_chunked() && !accesses[i].is_store) {
+      loading.insert(stages[i]);
+    }
+  }
+  return static_cast<int>(loading.size());
+}
+
 Refusable<PartDemand> part_demand(const ir::Kernel& kernel, const ir::Part& part, bool depth_major,
                                   int& spare_maps) {
   const ir::Program& program = part.program;
@@ -228,6 +240,7 @@ Refusable<PartDemand> part_demand(const ir::Kernel& kernel, const ir::Part& part
     demand.rights.push_back(right_tensor(kernel, part, right, depth_major).value());
   }
   demand.accesses = route_accesses(kernel, program, spare_maps);
+  demand.loading_stages = count_loading_stages(program, demand.accesses);
   demand.stages = emit::stage_count(program);
   demand.carried_words = (emit::carried_bytes(program) + 3) / 4;
   demand.instructions = instructions_per_element(program, demand.accesses);

@@ -42,6 +42,7 @@ struct PartDemand {
   std::vector<AccessDemand> accesses;
   std::int64_t partner_distance;
   int stages;
+  int loading_stages;      // those that load chunks
   std::string reductions;  // their names, for refusals
   int totals_bytes;        // no stage's Totals are larger
   int carried_words;       // for each element

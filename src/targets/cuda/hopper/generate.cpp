@@ -26,7 +26,7 @@ std::string part_text(std::size_t number, const PartPlan& part) {
   using Program = Program{0};
   static constexpr PartPlan plan = {{
       .members = {1}, .first_map = {2}, .batched_members = {3}, .span = {4}, .passes = {5},
-      .group = {6}, .group_blocks = {7}, .has_short_group = {8},
+      .group = {6}, .group_blocks = {7}, .borrowed_stages = {13}, .has_short_group = {8},
       .ragged_rows = {9}, .ragged_columns = {10}, .odd_columns = {11}}};
   static constexpr Route routes[] = {{
 {12}  }};
@@ -35,7 +35,8 @@ std::string part_text(std::size_t number, const PartPlan& part) {
 )",
                      number, part.members, part.first_map, part.batched_members, part.span,
                      part.passes, part.group, part.group_blocks, part.has_short_group,
-                     part.ragged_rows, part.ragged_columns, part.odd_columns, routes);
+                     part.ragged_rows, part.ragged_columns, part.odd_columns, routes,
+                     part.borrowed_stages);
 }
 
 std::string tiling_text(const Plan& plan) {

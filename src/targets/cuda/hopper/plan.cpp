@@ -19,12 +19,16 @@ constexpr double longest_pass = 2000;
 
 constexpr int working_registers = 36;
 
-// The roomiest first.
-constexpr std::array<Rings, 8> ring_options{{
+// In order of preference.
+constexpr std::array<Rings, 12> ring_options{{
     {64, 2, 2},
+    {64, 2, 0},
+    {64, 1, 0},
     {64, 1, 2},
     {64, 2, 1},
     {64, 1, 1},
+    {32, 2, 0},
+    {32, 1, 0},
     {32, 2, 2},
     {32, 1, 2},
     {32, 2, 1},

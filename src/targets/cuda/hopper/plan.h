@@ -17,7 +17,8 @@ namespace rabbet::cuda::hopper {
 // compete with the main loop's stages for shared memory.
 struct Rings {
   int chunk;  // columns, 32 or 64
-  int store_slots, load_slots;
+  int store_slots;
+  int load_slots;  // with none, the loads go into stages borrowed from the main loop
 };
 
 struct Memory {
@@ -42,6 +43,7 @@ struct PartPlan {
   unsigned batched_members;
   int span, passes;
   int group = 1, group_blocks = 1;
+  int borrowed_stages;
   bool has_short_group;
   bool ragged_rows, ragged_columns, odd_columns;
   std::vector<Route> routes;

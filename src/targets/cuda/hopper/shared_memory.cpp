@@ -43,6 +43,25 @@ int exchanged_totals(const ir::Program& program, const PartPlan& part) {
   return merges_warps(program, part) ? part.span / run_width : 0;
 }
 
+std::optional<Refused> borrow_stages(const Demands& demands, Plan& plan) {
+  const Tiling& tiling = plan.tiling;
+  const int step_bytes = 4 * tiling.consumers() * plan.memory.load_slot_bytes;
+  if (tiling.is_pingpong() || step_bytes == 0 || step_bytes > tiling.stage_bytes()) {
+    return refuse("the epilogue's loads cannot borrow stages");
+  }
+  for (std::size_t i = 0; i < plan.parts.size(); ++i) {
+    PartPlan& part = plan.parts[i];
+    const int steps =
+        demands.parts[i].loading_stages * tiling.panels() * part.width / plan.rings.chunk;
+    part.borrowed_stages =
+        static_cast<int>(ceil_div(steps, tiling.stage_bytes() / step_bytes).value());
+    if (part.borrowed_stages >= plan.memory.stages) {
+      return refuse("the epilogue's loads would borrow all stages");
+    }
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 std::optional<Refused> lay_out_shared_memory(const ir::Kernel& kernel, const Demands& demands,
@@ -83,7 +102,7 @@ std::optional<Refused> lay_out_shared_memory(const ir::Kernel& kernel, const Dem
   memory.exchange = memory.vectors + vectors;
   memory.barriers = memory.exchange + exchange;
   memory.total = memory.barriers + barriers;
-  return std::nullopt;
+  return plan.rings.load_slots == 0 ? borrow_stages(demands, plan) : std::nullopt;
 }
 
 }  // namespace rabbet::cuda::hopper
