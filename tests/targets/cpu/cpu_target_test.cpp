@@ -1,0 +1,215 @@
+// What only the CPU target promises. Its results are checked by the suite of all targets.
+#include "targets/cpu/cpu_target.h"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <set>
+
+#include "passes/pipeline.h"
+#include "passes/specialize.h"
+#include "rabbet/error.h"
+#include "rabbet/graph.h"
+#include "runtime/kernel_cache.h"
+#include "support/files.h"
+#include "target/choice.h"
+
+namespace rabbet::cpu {
+namespace {
+
+using target::Choice;
+
+class CpuTarget : public testing::Test {
+ protected:
+  void use_threads(int threads) {
+    threads_ = threads;
+    target_ = make_target({.threads = threads});
+  }
+
+  // The graph is one region.
+  std::vector<Choice> choices(const Graph& graph) const {
+    const fusion::Schedule schedule = fusion::form_regions(
+        passes::run_pipeline(passes::specialize(graph.ir(), graph.example_sizes())));
+    return target::list_choices(std::get<fusion::RegionStep>(schedule.steps.at(0)).region, *target_)
+        .choices;
+  }
+
+  Choice choice(const Graph& graph, const std::string& name) const {
+    for (Choice& found : choices(graph)) {
+      if (found.name == name) {
+        return std::move(found);
+      }
+    }
+    throw Error("no choice " + name);
+  }
+
+  // `addresses` are the region's inputs, then its outputs. The choice has one step.
+  void run(const Choice& choice, const std::vector<void*>& addresses) {
+    const target::ChoiceStep& step = choice.steps.at(0);
+    const target::Generated code = step.candidate.generate();
+    std::vector<std::shared_ptr<target::Binary>> binaries;
+    for (const auto& binary : target_->compile(code.sources, cache_, [] {})) {
+      binaries.push_back(*binary);
+    }
+    std::vector<void*> buffers;
+    for (const int buffer : step.buffers) {
+      buffers.push_back(addresses.at(buffer));
+    }
+    const auto workspace = target_->device()->allocate(step.candidate.workspace_bytes);
+    int fault = 0;
+    code.bind(binaries)->run(buffers, workspace.get(), {nullptr, threads_, &fault});
+  }
+
+  int threads_ = 2;
+  std::unique_ptr<target::Target> target_ = make_target({.threads = threads_});
+  TemporaryFolder folder_;
+  runtime::KernelCache cache_{folder_.path()};
+};
+
+Value linear(Graph& graph, Size rows, Size columns, Size depth) {
+  const Value x = graph.input("x", DType::f32, {rows, depth});
+  return graph.linear(x, graph.input("w", DType::f32, {columns, depth}));
+}
+
+std::vector<float> uneven_values(std::size_t count) {
+  std::vector<float> values(count);
+  for (std::size_t i = 0; i < count; ++i) {
+    values[i] = static_cast<float>(i * i % 1009) / 997 - 0.5F;
+  }
+  return values;
+}
+
+template <class Function>
+std::string error_of(Function function) {
+  try {
+    function();
+  } catch (const Error& error) {
+    return error.what();
+  }
+  return "no error";
+}
+
+TEST_F(CpuTarget, BlockingsAndLengthsShareTheirSources) {
+  std::set<std::string> sources;
+  int legal = 0;
+  for (const int example : {3, 100, 1024}) {
+    Graph graph;
+    graph.output(graph.gelu(linear(graph, graph.size_variable("rows", example), 512, 256)));
+    for (const Choice& choice : choices(graph)) {
+      if (choice.family == "fused" && choice.rejected.empty()) {
+        ++legal;
+        for (const target::Source& source : choice.steps[0].candidate.generate().sources) {
+          sources.insert(source.text);
+        }
+      }
+    }
+  }
+  EXPECT_GT(legal, 6);
+  EXPECT_EQ(sources.size(), 2);  // the epilogue and the multiplication routines
+}
+
+TEST_F(CpuTarget, TheNumberOfThreadsChangesNoBit) {
+  Graph graph;
+  graph.output(graph.softmax(linear(graph, 200, 300, 700)));
+  std::vector<float> x = uneven_values(200 * 700);
+  std::vector<float> w = uneven_values(300 * 700);
+  std::set<std::vector<float>> results;
+  for (const int threads : {1, 2, 7}) {
+    use_threads(threads);
+    std::vector<float> result(200 * 300);
+    run(choice(graph, "fused:packed_256x256"), {x.data(), w.data(), result.data()});
+    results.insert(result);
+  }
+  EXPECT_EQ(results.size(), 1);
+  EXPECT_EQ(cache_.kernels_compiled(), 2);
+}
+
+TEST_F(CpuTarget, AWideReductionNeedsUnderATenthOfItsProduct) {
+  Graph graph;
+  graph.output(graph.logsumexp(linear(graph, 128, 50257, 768), {1}));
+  const Choice best = choices(graph).front();
+  std::int64_t bytes = 0;
+  for (const std::int64_t temporary : best.temporary_bytes) {
+    bytes += temporary;
+  }
+  for (const target::ChoiceStep& step : best.steps) {
+    bytes += step.candidate.workspace_bytes;
+  }
+  EXPECT_LT(bytes, 128 * 50257 * 4 / 10);
+}
+
+TEST_F(CpuTarget, TheModelKnowsWhichFormSuitsAShape) {
+  for (const auto& [rows, best] :
+       {std::pair(1, "fused:few_rows_dot"), {16, "fused:swapped"}, {128, "fused:swapped"}}) {
+    Graph graph;
+    graph.output(linear(graph, rows, 4096, 4096));
+    const std::string name = choices(graph).front().name;
+    EXPECT_TRUE(name.starts_with(best)) << rows << " rows: " << name;
+  }
+}
+
+TEST_F(CpuTarget, RejectionsGiveTheirReasons) {
+  Graph graph;
+  graph.output(linear(graph, 100, 64, 64));
+  EXPECT_EQ(choice(graph, "fused:few_rows_dot").rejected, "100 rows: it takes at most 16");
+
+  Graph wide;
+  wide.output(wide.softmax(linear(wide, 100, 30000, 64)));
+  EXPECT_EQ(choice(wide, "fused").rejected,
+            "its groups need a tile of 32 rows by 30000 columns, which the cache cannot hold");
+}
+
+TEST_F(CpuTarget, OneDnnAddsTheBiasItself) {
+  Graph graph;
+  const Value product = linear(graph, 64, 96, 32);
+  graph.output(graph.add(product, graph.input("bias", DType::f32, {96})));
+  EXPECT_EQ(choice(graph, "library:onednn").steps.size(), 1);
+}
+
+TEST_F(CpuTarget, OffsetsPassTwoToTheThirtyTwo) {
+  constexpr std::int64_t stride = (std::int64_t{1} << 32) + 64;
+  Graph graph;
+  const Value x = graph.input("x", {DType::u8, {2, 20}, {stride, 1}});
+  graph.output(graph.store(graph.add(x, x)));
+  // Only the pages that are written take memory.
+  const std::shared_ptr<void> memory = target_->device()->allocate(stride + 20);
+  auto* bytes = static_cast<std::uint8_t*>(memory.get());
+  std::fill_n(bytes, 20, 1);
+  std::fill_n(bytes + stride, 20, 2);
+  std::vector<std::uint8_t> result(40);
+  run(choices(graph).front(), {bytes, result.data()});
+  std::vector<std::uint8_t> expected(20, 2);
+  expected.resize(40, 4);
+  EXPECT_EQ(result, expected);
+}
+
+TEST_F(CpuTarget, OneBadSourceIsARefusalWithTheCompilersMessage) {
+  const std::vector<target::Source> sources{{"bad", "#error planted\n"},
+                                            {"good", "extern \"C\" void good() {}\n"}};
+  const auto binaries = target_->compile(sources, cache_, [] {});
+  ASSERT_FALSE(binaries[0]);
+  EXPECT_NE(binaries[0].refusal().reason.find("planted"), std::string::npos);
+  EXPECT_TRUE(binaries[1]);
+}
+
+TEST_F(CpuTarget, AMissingCompilerSaysWhatToInstall) {
+  testing::GTEST_FLAG(death_test_style) = "threadsafe";
+  const auto compile_without = [&] {
+    setenv("CXX", "no-such-compiler", 1);
+    const std::vector<target::Source> sources{{"good", "extern \"C\" void good() {}\n"}};
+    fputs(error_of([&] { make_target({})->compile(sources, cache_, [] {}); }).c_str(), stderr);
+    std::_Exit(0);
+  };
+  EXPECT_EXIT(compile_without(), testing::ExitedWithCode(0),
+              "'no-such-compiler' was not found.*apt install g\\+\\+");
+}
+
+TEST_F(CpuTarget, AnUnknownArchitectureListsTheKnownOnes) {
+  const std::string message = error_of([] { make_target({.architecture = "avx9"}); });
+  EXPECT_TRUE(message.starts_with("this CPU has no architecture 'avx9'; it has ")) << message;
+  EXPECT_TRUE(message.ends_with("generic")) << message;
+}
+
+}  // namespace
+}  // namespace rabbet::cpu
