@@ -7,6 +7,10 @@ namespace rabbet::cpu {
 
 inline constexpr int cache_line = 64;
 
+// How far ahead a panel, and a row of weights, are asked into the first-level cache.
+inline constexpr int panel_rows_ahead = 8;
+inline constexpr int weight_bytes_ahead = 512;
+
 // Spreads the requests for a Lookahead's memory evenly over a number of steps. The steps of one row
 // make a loop with no branch inside, which some processors would decode far more slowly.
 struct Prefetcher {
@@ -61,6 +65,9 @@ __attribute__((noinline)) void multiply_tile(const Multiplication& job, Count ro
 #pragma GCC unroll 4
     for (int j = 0; j < vectors; ++j) {
       loaded[j] = read<V>(panel_row + j * width);
+      if (j * vector_bytes % cache_line == 0) {
+        __builtin_prefetch(panel_row + (panel_rows_ahead * vectors + j) * width);
+      }
     }
     panel_row += stride;
 #pragma GCC unroll 8
@@ -146,26 +153,24 @@ RABBET_FUNCTION ElementOf<V> sum_lanes(V value) {
   }
 }
 
-inline constexpr int dot_columns = 4;
-
-// `rows` rows of the left against dot_columns rows of the right, from `column` on.
-template <class T, int rows>
+// `rows` rows of the left against `columns` rows of the right. Those past the last repeat it.
+template <class T, int rows, int columns>
 __attribute__((noinline)) void dot_tile(const Block& left, const Block& right, Count row,
                                         Count column, ComputeType<T>* out, Count out_stride) {
   using V = FullVector<T>;
   constexpr int width = full_width<T>;
   const auto* lefts = static_cast<const ComputeType<T>*>(left.data) + row * left.row_stride;
-  const T* rights[dot_columns];
-  V sums[rows][dot_columns] = {};
+  const T* rights[columns];
+  V sums[rows][columns] = {};
 #pragma GCC unroll 8
-  for (int j = 0; j < dot_columns; ++j) {
+  for (int j = 0; j < columns; ++j) {
     rights[j] =
         static_cast<const T*>(right.data) + smaller(column + j, right.rows - 1) * right.row_stride;
   }
 
   const auto step = [&](Count k, auto load) __attribute__((always_inline)) {
 #pragma GCC unroll 8
-    for (int j = 0; j < dot_columns; ++j) {
+    for (int j = 0; j < columns; ++j) {
       const V weights = load(rights[j] + k);
 #pragma GCC unroll 4
       for (int i = 0; i < rows; ++i) {
@@ -177,10 +182,9 @@ __attribute__((noinline)) void dot_tile(const Block& left, const Block& right, C
   if (whole_end < right.columns) {
     step(whole_end, [&](const T* from) { return gather_vector(from, 1, right.columns % width); });
   }
-  const Count ahead = dot_columns * right.row_stride;
   for (Count k = 0; k < whole_end; k += width) {
     step(k, [&](const T* from) {
-      __builtin_prefetch(from + ahead, 0, 2);
+      __builtin_prefetch(from + weight_bytes_ahead / sizeof(T));
       return load_vector(from);
     });
   }
@@ -188,23 +192,33 @@ __attribute__((noinline)) void dot_tile(const Block& left, const Block& right, C
 #pragma GCC unroll 4
   for (int i = 0; i < rows; ++i) {
 #pragma GCC unroll 8
-    for (int j = 0; j < dot_columns; ++j) {
-      out[(row + i) * out_stride + column + j] = sum_lanes<width / 2>(sums[i][j]);
+    for (int j = 0; j < columns; ++j) {
+      out[(row + i) * out_stride + smaller(column + j, right.rows - 1)] =
+          sum_lanes<width / 2>(sums[i][j]);
     }
   }
 }
 
-// The rows of `out` have room for a multiple of dot_columns.
+// One core draws the most from memory when it reads this many rows of weights at once.
+inline constexpr int weight_streams = 8;
+
+// `tallest` rows by half the streams fill the registers.
 template <class T, int tallest>
 void dot(const Block& left, const Block& right, void* destination, Count out_stride) {
+  constexpr int half = weight_streams / 2;
   auto* out = static_cast<ComputeType<T>*>(destination);
-  for (Count column = 0; column < right.rows; column += dot_columns) {
-    Count row = 0;
-    for (; row + tallest <= left.rows; row += tallest) {
-      dot_tile<T, tallest>(left, right, row, column, out, out_stride);
-    }
-    for (; row < left.rows; ++row) {
-      dot_tile<T, 1>(left, right, row, column, out, out_stride);
+  for (Count column = 0; column < right.rows; column += weight_streams) {
+    for (Count row = 0; row < left.rows;) {
+      if (row + tallest <= left.rows) {
+        dot_tile<T, tallest, half>(left, right, row, column, out, out_stride);
+        dot_tile<T, tallest, half>(left, right, row, column + half, out, out_stride);
+        row += tallest;
+      } else if (row + tallest / 2 <= left.rows) {
+        dot_tile<T, tallest / 2, weight_streams>(left, right, row, column, out, out_stride);
+        row += tallest / 2;
+      } else {
+        dot_tile<T, 1, weight_streams>(left, right, row++, column, out, out_stride);
+      }
     }
   }
 }

@@ -15,7 +15,7 @@ constexpr std::int64_t whole_depth = std::int64_t{1} << 50;
 
 constexpr std::array<Blocking, 6> catalogue{{
     {"packed_256x256", Form::packed, 256, 256, 192},
-    {"packed_128x1024", Form::packed, 128, 1024, 64},
+    {"packed_128x512", Form::packed, 128, 512, 96},
     {"swapped_64x192", Form::swapped, 64, 192, 1024},
     {"swapped_128x384", Form::swapped, 128, 384, 512},
     {"few_rows_streamed", Form::streamed, 64, 4096, 8},
