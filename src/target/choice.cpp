@@ -68,6 +68,11 @@ bool stores_product(const Split& split) {
   return false;
 }
 
+std::vector<Candidate> catalogue(const Target& target, const KernelPtr& kernel, StepKind kind) {
+  const bool from_library = kernel->product && kind == StepKind::library;
+  return from_library ? target.library_candidates(kernel) : target.own_candidates(kernel);
+}
+
 class ChoiceLister {
  public:
   ChoiceLister(const fusion::Region& region, const Target& target)
@@ -123,8 +128,8 @@ class ChoiceLister {
   }
 
   void add_library_families() {
-    const auto accepts = [this](const ir::Kernel& kernel) {
-      return target_.library_accepts(kernel);
+    const auto accepts = [&target = target_](const ir::Kernel& kernel) {
+      return target.library_accepts(kernel);
     };
     int rank = 0;
     for (const auto& [name, epilogue] :
@@ -170,9 +175,7 @@ class ChoiceLister {
 
   // The legal ones first, best first.
   std::vector<Candidate> candidates_for(const KernelPtr& kernel, StepKind kind) const {
-    const bool from_library = kernel->product && kind == StepKind::library;
-    std::vector<Candidate> all =
-        from_library ? target_.library_candidates(kernel) : target_.own_candidates(kernel);
+    std::vector<Candidate> all = catalogue(target_, kernel, kind);
     std::stable_sort(all.begin(), all.end(), [](const Candidate& a, const Candidate& b) {
       return std::pair(!is_legal(a), a.estimated_microseconds) <
              std::pair(!is_legal(b), b.estimated_microseconds);
@@ -214,8 +217,8 @@ class ChoiceLister {
       count = std::max(count, legal[main].size());
     }
     for (std::size_t i = 0; i < count; ++i) {
-      Choice choice{family.name, family.kind, family.name, family.fusion_rank,
-                    "",          0,           steps,       split.temporary_bytes};
+      Choice choice{family.name, family.kind, family.name,           family.fusion_rank, "",
+                    0,           steps,       split.temporary_bytes, family.rule};
       for (std::size_t step = 0; step < steps.size(); ++step) {
         const bool is_main = std::find(mains.begin(), mains.end(), step) != mains.end();
         const Candidate& candidate = legal[step][is_main ? std::min(i, legal[step].size() - 1) : 0];
@@ -246,6 +249,32 @@ class ChoiceLister {
 
 RegionChoices list_choices(const fusion::Region& region, const Target& target) {
   return ChoiceLister(region, target).list();
+}
+
+std::optional<Choice> repeat_choice(const Choice& precedent, const fusion::Region& region,
+                                    const Target& target) {
+  Refusable<Split> split = fusion::split_region(region, precedent.rule);
+  if (!split || split->kernels.size() != precedent.steps.size()) {
+    return std::nullopt;
+  }
+  Choice choice = precedent;
+  choice.temporary_bytes = split->temporary_bytes;
+  choice.estimated_microseconds = 0;
+  for (std::size_t i = 0; i < choice.steps.size(); ++i) {
+    fusion::SplitKernel& step = split->kernels[i];
+    const auto kernel = std::make_shared<const ir::Kernel>(std::move(step.kernel));
+    if (kernel->name != precedent.steps[i].kernel->name) {
+      return std::nullopt;
+    }
+    const std::vector<Candidate> all = catalogue(target, kernel, choice.kind);
+    const auto same = std::ranges::find(all, precedent.steps[i].candidate.name, &Candidate::name);
+    if (same == all.end() || !is_legal(*same)) {
+      return std::nullopt;
+    }
+    choice.steps[i] = {kernel, *same, step.buffers, step.origins, step.copy_reason};
+    choice.estimated_microseconds += same->estimated_microseconds;
+  }
+  return choice;
 }
 
 }  // namespace rabbet::target

@@ -1,10 +1,12 @@
 // The ways in which a target can fill a region's outputs.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "fusion/region.h"
+#include "fusion/split.h"
 #include "target/target.h"
 
 namespace rabbet::target {
@@ -28,6 +30,7 @@ struct Choice {
   double estimated_microseconds = 0;
   std::vector<ChoiceStep> steps;
   std::vector<std::int64_t> temporary_bytes;
+  fusion::SplitRule rule;  // that cut the region into these steps
 };
 
 struct RegionChoices {
@@ -36,5 +39,10 @@ struct RegionChoices {
 };
 
 RegionChoices list_choices(const fusion::Region& region, const Target& target);
+
+// The same choice for the same region at other sizes, far sooner than `list_choices` finds it.
+// Nothing if the region is cut differently there, or one of the candidates is not legal.
+std::optional<Choice> repeat_choice(const Choice& precedent, const fusion::Region& region,
+                                    const Target& target);
 
 }  // namespace rabbet::target

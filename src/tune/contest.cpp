@@ -41,6 +41,15 @@ std::string subject_of(const ir::Graph& graph) {
   return subject;
 }
 
+std::string bucket_of(const fusion::Region& region, Preference preference) {
+  std::string setting =
+      fmt::format("{} {}", region.graph.node_count(), static_cast<int>(preference));
+  for (const int alignment : region.output_alignments) {
+    setting += fmt::format(" {}", alignment);
+  }
+  return content_hash({ir::to_text(region.graph, ir::TextMode::tuning_key), setting});
+}
+
 void set_aside_slow_choices(std::vector<target::Choice>& choices) {
   const auto is_slow = [](const target::ChoiceStep& step) {
     return step.candidate.slow_to_compile;
@@ -59,32 +68,70 @@ Contest::Contest(const fusion::Region& region, const Settings& settings, Compila
     : settings_(settings),
       compilation_(compilation),
       region_(with_node_numbers_as_origins(region)) {
-  target::RegionChoices listed = target::list_choices(region_, compilation.workbench().target());
+  if (settings.tune != Tune::off && compilation.device()) {
+    bucket_ = bucket_of(region_, settings.preference);
+  }
+  if (!follow_precedent()) {
+    list_choices();
+  }
+}
+
+// Which choice is the most fused may differ within a bucket, so a preference needs them all.
+std::optional<std::string> Contest::precedent_key() const {
+  if (bucket_.empty() || settings_.preference != Preference::any) {
+    return std::nullopt;
+  }
+  return fmt::format("{} {}", bucket_, static_cast<int>(settings_.tune));
+}
+
+bool Contest::follow_precedent() {
+  Workbench& workbench = compilation_.workbench();
+  const std::optional<std::string> key = precedent_key();
+  const std::shared_ptr<const Decision> precedent =
+      key ? workbench.precedents().find(*key) : nullptr;
+  if (!precedent) {
+    return false;
+  }
+  if (auto choice = target::repeat_choice(precedent->choice, region_, workbench.target())) {
+    choices_.push_back(std::move(*choice));
+    precedent_ = precedent;
+  }
+  return precedent_ != nullptr;
+}
+
+// A runner-up that stands in for the winner at one size must not replace it at the others.
+void Contest::set_precedent(const std::shared_ptr<const Decision>& decision) const {
+  const auto best = std::ranges::find_if(
+      tuning_.timings, [](const cache::Timing& timing) { return timing.microseconds.has_value(); });
+  const bool is_best =
+      best != tuning_.timings.end() ? best->choice == decision->choice.name : choices_.size() == 1;
+  if (const auto key = precedent_key(); key && is_best && !provisional_) {
+    compilation_.workbench().precedents().insert(*key, decision);
+  }
+}
+
+void Contest::list_choices() {
+  precedent_ = nullptr;
+  target::RegionChoices listed = target::list_choices(region_, compilation_.workbench().target());
   choices_ = std::move(listed.choices);
   refusals_ = std::move(listed.refusals);
-  if (settings.tune != Tune::full) {
+  if (settings_.tune != Tune::full) {
     set_aside_slow_choices(choices_);
   }
 
-  const std::shared_ptr<const runtime::Device> device = compilation.device();
-  measurable_ = settings.tune != Tune::off && device && can_be_tried(region_);
+  measurable_ = !bucket_.empty() && can_be_tried(region_);
   if (must_measure()) {
     recall();
   }
-  if (must_measure() && device->is_capturing(compilation.host().stream)) {
+  if (must_measure() && compilation_.device()->is_capturing(compilation_.host().stream)) {
     measurable_ = false;
     provisional_ = true;
   }
 }
 
 void Contest::recall() {
-  std::string setting = std::to_string(static_cast<int>(settings_.preference));
-  for (const int alignment : region_.output_alignments) {
-    setting += fmt::format(" {}", alignment);
-  }
   tuning_.device = compilation_.workbench().tuning_identity();
-  tuning_.key =
-      content_hash({ir::to_text(region_.graph, ir::TextMode::tuning_key), setting, tuning_.device});
+  tuning_.key = content_hash({bucket_, tuning_.device});
   tuning_.full = settings_.tune == Tune::full;
 
   const std::shared_ptr<const cache::Tuning> stored = compilation_.recall(tuning_.key);
@@ -140,6 +187,12 @@ bool Contest::wants_product_kernels() const {
 }
 
 std::vector<int> Contest::pick(int breadth) {
+  if (precedent_) {
+    if (choices_.front().rejected.empty()) {
+      return {0};
+    }
+    list_choices();
+  }
   measuring_ = must_measure();
   if (measuring_) {
     return settings_.tune == Tune::full ? eligible(true)
@@ -291,6 +344,13 @@ std::shared_ptr<const Decision> Contest::decision(Contender& winner) const {
   for (target::Generated& generated : winner.generated) {
     made->sources.push_back(std::move(generated.sources));
   }
+  if (precedent_) {
+    made->refusals = precedent_->refusals;
+    made->choices = precedent_->choices;
+    std::ranges::find_if(made->choices, &ChoiceReport::chosen)->estimated_microseconds =
+        made->choice.estimated_microseconds;
+    return made;
+  }
   for (const target::Choice& choice : choices_) {
     const auto timing = std::ranges::find(tuning_.timings, choice.name, &cache::Timing::choice);
     made->choices.push_back(
@@ -301,6 +361,7 @@ std::shared_ptr<const Decision> Contest::decision(Contender& winner) const {
          .chosen = &choice == &choices_[winner.position],
          .rejected = choice.rejected});
   }
+  set_precedent(made);
   return made;
 }
 

@@ -35,6 +35,10 @@ class Contest {
     std::vector<std::shared_ptr<const runtime::Launch>> launches;
   };
 
+  std::optional<std::string> precedent_key() const;
+  bool follow_precedent();
+  void set_precedent(const std::shared_ptr<const Decision>& decision) const;
+  void list_choices();
   void recall();
   void remember();
   std::vector<int> eligible(bool can_verify) const;
@@ -52,6 +56,10 @@ class Contest {
   fusion::Region region_;  // each node's origin is its own number
   std::vector<target::Choice> choices_;
   std::vector<fusion::Refusal> refusals_;
+
+  // Names the region with its varying sizes rounded up. Empty if the estimates alone decide.
+  std::string bucket_;
+  std::shared_ptr<const Decision> precedent_;  // if set, its choice is the only one listed
 
   bool measurable_ = false;
   bool provisional_ = false;

@@ -28,6 +28,7 @@ Workbench::Workbench(std::string name, target::TargetOptions options,
       target_(std::move(target)),
       cache_folder_(std::move(cache_folder)),
       decisions_(decisions_kept),
+      precedents_(decisions_kept),
       tunings_(tunings_kept) {}
 
 const std::string& Workbench::tuning_identity() {

@@ -36,6 +36,8 @@ class Workbench {
   void keep_binary(const std::string& key, std::shared_ptr<target::Binary> binary);
 
   RecentMap<Decision>& decisions() { return decisions_; }
+  // The winner of each bucket, which a new size in it takes without listing the other choices.
+  RecentMap<Decision>& precedents() { return precedents_; }
   // Stands in front of the store, and in for it if it cannot be written.
   RecentMap<cache::Tuning>& tunings() { return tunings_; }
 
@@ -49,6 +51,7 @@ class Workbench {
   std::string tuning_identity_;
   std::unordered_map<std::string, std::shared_ptr<target::Binary>> binaries_;
   RecentMap<Decision> decisions_;
+  RecentMap<Decision> precedents_;
   RecentMap<cache::Tuning> tunings_;
 };
 

@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <csignal>
 #include <future>
+#include <set>
 
 #include "driver/cpu_run.h"
 #include "driver/registry.h"
@@ -20,6 +21,13 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr const char* product = R"(
+  size n = 20
+  x = input f32[1, n, 16]
+  w = input f32[1, 16, 32]
+  h = contract x, w
+  output h)";
+
 struct Outcome {
   Report report;
   int warnings = 0;
@@ -27,12 +35,7 @@ struct Outcome {
 
 // As a new process would, checking the result.
 Outcome plan_anew(std::int64_t rows = 20, Tune effort = Tune::fast) {
-  const Graph graph = Graph::from_text(R"(
-    size n = 20
-    x = input f32[1, n, 16]
-    w = input f32[1, 16, 32]
-    h = contract x, w
-    output h)");
+  const Graph graph = Graph::from_text(product);
   driver::forget_workbenches();
   Outcome outcome;
   const Host host{.warn = [&](const std::string&) { ++outcome.warnings; }};
@@ -115,6 +118,22 @@ TEST_F(Cache, SizesTuneByBucket) {
     EXPECT_EQ(report.kernels_compiled + report.choices_measured, 0) << rows;
   }
   EXPECT_GT(plan_anew(33).report.choices_measured, 0);
+}
+
+TEST_F(Cache, ANewSizeInABucketTakesItsWinner) {
+  const Graph graph = Graph::from_text(product);
+  const Function function(graph, {});
+  std::set<std::string> winners;
+  for (const std::int64_t rows : {20, 17, 31, 32}) {
+    const auto plan = function.plan({&rows, 1}, {});
+    expect_right(*plan, passes::specialize(graph.ir(), {&rows, 1}));
+    const Report report = plan->report();
+    EXPECT_EQ(report.kernels_compiled + report.choices_measured, 0) << rows;
+    const auto chosen = std::ranges::find_if(report.regions[0].choices, &ChoiceReport::chosen);
+    EXPECT_TRUE(chosen->microseconds);
+    winners.insert(chosen->name);
+  }
+  EXPECT_EQ(winners.size(), 1);
 }
 
 TEST_F(Cache, FullTuningServesFastButNotTheOtherWayRound) {
