@@ -60,12 +60,12 @@ class Assembler {
       } else {
         bases_.push_back({Memory::call_result});  // numbered when its call is reached
       }
-      lifetimes_.push_back({arena_bytes, after_the_run, -1});
+      lifetimes_.push_back({arena_bytes, after_the_run, -1, true});
     }
   }
 
-  int add_block(std::int64_t bytes) {
-    lifetimes_.push_back({bytes, after_the_run, -1});
+  int add_block(std::int64_t bytes, bool may_lodge) {
+    lifetimes_.push_back({bytes, after_the_run, -1, may_lodge});
     return static_cast<int>(lifetimes_.size()) - 1;
   }
 
@@ -105,12 +105,14 @@ class Assembler {
     const int bindings = static_cast<int>(region.bindings.size());
     const int first_temporary = static_cast<int>(lifetimes_.size());
     for (const std::int64_t bytes : decision.choice.temporary_bytes) {
-      add_block(bytes);
+      add_block(bytes, true);
     }
     for (std::size_t position = 0; position < decision.choice.steps.size(); ++position) {
       const target::ChoiceStep& step = decision.choice.steps[position];
-      runtime::LaunchStep launch{.launch = decision.launches[position],
-                                 .workspace = use_block(add_block(step.candidate.workspace_bytes))};
+      // A workspace needs more alignment than an allocation has, so it stays in the arena.
+      runtime::LaunchStep launch{
+          .launch = decision.launches[position],
+          .workspace = use_block(add_block(step.candidate.workspace_bytes, false))};
       for (const int buffer : step.buffers) {
         launch.buffers.push_back(buffer < bindings
                                      ? use(region.bindings[buffer])
@@ -168,13 +170,48 @@ class Assembler {
     }
   }
 
+  // The largest allocation that is written all over, such as a language model's logits. Until then
+  // it can hold scratch buffers, which lowers the peak of memory.
+  std::pair<int, runtime::Vacancy> largest_vacancy() const {
+    std::pair<int, runtime::Vacancy> largest;
+    for (std::size_t number = 0; number < bases_.size(); ++number) {
+      const fusion::Buffer& buffer = schedule_.buffers[number];
+      if (buffer.kind != Kind::allocation) {
+        continue;
+      }
+      const Size elements = element_count(buffer.layout.shape);
+      const std::int64_t bytes = elements.value() * byte_size(buffer.dtype);
+      if (bytes > largest.second.bytes && elements == ir::span(buffer.layout)) {
+        largest = {bases_[number].index, {bytes, lifetimes_[number].first_step}};
+      }
+    }
+    return largest;
+  }
+
+  // The host sees a call's operand as a view of what it lies in.
+  void bar_operands_from_lodging(DType unless_dtype) {
+    for (const HostCall& call : parts_.calls) {
+      for (const TensorPlace& operand : call.operands) {
+        if (operand.memory == Memory::arena && operand.dtype != unless_dtype) {
+          lifetimes_[operand.index].may_lodge = false;
+        }
+      }
+    }
+  }
+
   void place_in_arena() {
-    const runtime::Arena arena = runtime::plan_arena(lifetimes_);
+    const std::pair<int, runtime::Vacancy> vacancy = largest_vacancy();
+    if (vacancy.second.bytes > 0) {
+      bar_operands_from_lodging(parts_.allocations[vacancy.first].dtype);
+    }
+    const runtime::Arena arena = runtime::plan_arena(lifetimes_, vacancy.second);
     parts_.arena_bytes = arena.bytes;
     const auto settle = [&](auto& place, int unit) {
       if (place.memory == Memory::arena) {
         place.offset += arena.offsets[place.index] / unit;
-        place.index = 0;
+        const bool lodges = arena.lodges[place.index];
+        place.memory = lodges ? Memory::allocation : Memory::arena;
+        place.index = lodges ? vacancy.first : 0;
       }
     };
     for (runtime::Step& step : parts_.steps) {

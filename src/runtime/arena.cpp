@@ -40,12 +40,11 @@ std::vector<std::vector<int>> contemporaries(std::span<const Lifetime> lifetimes
   return others;
 }
 
-}  // namespace
-
 // The largest blocks go first, each into the lowest gap that its contemporaries leave.
-Arena plan_arena(std::span<const Lifetime> lifetimes) {
+Arena pack(std::span<const Lifetime> lifetimes) {
   const std::vector<std::vector<int>> others = contemporaries(lifetimes);
-  Arena arena{.offsets = std::vector<std::int64_t>(lifetimes.size(), unplaced)};
+  Arena arena{.offsets = std::vector<std::int64_t>(lifetimes.size(), unplaced),
+              .lodges = std::vector<bool>(lifetimes.size())};
   std::vector<std::pair<std::int64_t, std::int64_t>> taken;
   for (const int block : order_by(lifetimes, [](const Lifetime& a) { return -a.bytes; })) {
     taken.clear();
@@ -67,6 +66,34 @@ Arena plan_arena(std::span<const Lifetime> lifetimes) {
     arena.offsets[block] = offset;
     arena.bytes = std::max(arena.bytes, offset + bytes);
   }
+  return arena;
+}
+
+}  // namespace
+
+Arena plan_arena(std::span<const Lifetime> lifetimes, const Vacancy& vacancy) {
+  std::vector<Lifetime> guests(lifetimes.begin(), lifetimes.end());
+  for (Lifetime& guest : guests) {
+    if (!guest.may_lodge || guest.last_step >= vacancy.first_step || guest.bytes > vacancy.bytes) {
+      guest.bytes = 0;
+    }
+  }
+  Arena lodging = pack(guests);
+
+  std::vector<Lifetime> rest(lifetimes.begin(), lifetimes.end());
+  for (std::size_t block = 0; block < rest.size(); ++block) {
+    const std::int64_t bytes = guests[block].bytes;
+    lodging.lodges[block] = bytes > 0 && lodging.offsets[block] + bytes <= vacancy.bytes;
+    rest[block].bytes = lodging.lodges[block] ? 0 : rest[block].bytes;
+  }
+  Arena arena = pack(rest);
+  if (Arena alone = pack(lifetimes); alone.bytes <= arena.bytes) {
+    return alone;
+  }
+  for (std::size_t block = 0; block < rest.size(); ++block) {
+    arena.offsets[block] = lodging.lodges[block] ? lodging.offsets[block] : arena.offsets[block];
+  }
+  arena.lodges = std::move(lodging.lodges);
   return arena;
 }
 

@@ -71,7 +71,7 @@ TEST(Options, NameWhatTheyAccept) {
 TEST_F(FunctionTest, RepeatedLayersShareKernelsAndMemory) {
   const Options options{.tune = Tune::off, .choices = Choices::templates};
   const Graph graph = Graph::from_text(layers(12));
-  const auto few = function(layers(3), options).plan({}, {});
+  const auto few = function(layers(6), options).plan({}, {});
   const auto many = Function(graph, options).plan({}, {});
   expect_right(*many, graph.ir());
   EXPECT_EQ(many->arena_bytes(), few->arena_bytes());
@@ -83,6 +83,23 @@ TEST_F(FunctionTest, RepeatedLayersShareKernelsAndMemory) {
   ASSERT_EQ(report.steps.size(), 12);
   EXPECT_EQ(report.steps[5].kind, "template");
   EXPECT_EQ(report.steps[5].reads, std::vector{4});
+}
+
+TEST_F(FunctionTest, ALargeOutputHoldsEarlierScratchBuffers) {
+  const Graph graph = Graph::from_text(R"(
+    x = input f32[1, 16, 32]
+    up = input f32[1, 32, 128]
+    down = input f32[1, 128, 32]
+    head = input f32[1, 32, 256]
+    wide = contract x, up
+    gated = sigmoid wide
+    narrow = contract gated, down
+    squashed = sigmoid narrow
+    logits = contract squashed, head
+    output logits)");
+  const auto plan = Function(graph, {.tune = Tune::off, .choices = Choices::library}).plan({}, {});
+  expect_right(*plan, graph.ir());
+  EXPECT_LT(plan->arena_bytes(), 16 * 128 * sizeof(float));
 }
 
 TEST_F(FunctionTest, EqualRegionsReportTheirOwnLines) {

@@ -21,6 +21,17 @@ TEST(Arena, AChainNeedsTwoBuffers) {
   EXPECT_EQ(plan_arena(chain).bytes, 2048);
 }
 
+TEST(Arena, EarlyBlocksLodgeInAVacancy) {
+  const std::vector<Lifetime> blocks = {
+      {1024, 0, 1, true}, {1024, 1, 2, true}, {256, 0, 2, false}, {256, 2, 3, true}};
+  const Arena arena = plan_arena(blocks, {.bytes = 2048, .first_step = 3});
+  EXPECT_EQ(arena.lodges, (std::vector{true, true, false, false}));
+  EXPECT_EQ(arena.offsets, (std::vector<std::int64_t>{0, 1024, 0, 256}));
+  EXPECT_EQ(arena.bytes, 512);
+  EXPECT_EQ(plan_arena(blocks, {.bytes = 2047, .first_step = 3}).lodges,
+            (std::vector{true, false, false, false}));
+}
+
 TEST(Arena, ContemporariesNeverShareMemory) {
   std::mt19937 random(1);
   std::vector<Lifetime> blocks;
