@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <climits>
+#include <optional>
+#include <utility>
 
 #include "interpreter/tensor.h"
 #include "runtime/arena.h"
@@ -15,6 +17,10 @@ using runtime::Address;
 
 // Later than any step.
 constexpr int after_the_run = INT_MAX;
+
+std::int64_t bytes_of(const fusion::Buffer& buffer) {
+  return ir::span(buffer.layout).value() * byte_size(buffer.dtype);
+}
 
 // Until the arena is planned, the index of anything in it is that of its lifetime.
 class Assembler {
@@ -37,8 +43,8 @@ class Assembler {
       parts_.outputs.push_back(place_of(output));
     }
     extend_aliased_operands();
-    mark_lifetimes();
     place_in_arena();
+    mark_lifetimes();
     return std::move(parts_);
   }
 
@@ -56,7 +62,7 @@ class Assembler {
         parts_.allocations.push_back(place_of({number, buffer.layout}));
       } else if (buffer.kind == Kind::scratch) {
         bases_.push_back({Memory::arena, number});
-        arena_bytes = ir::span(buffer.layout).value() * byte_size(buffer.dtype);
+        arena_bytes = bytes_of(buffer);
       } else {
         bases_.push_back({Memory::call_result});  // numbered when its call is reached
       }
@@ -155,7 +161,7 @@ class Assembler {
 
   void mark_lifetimes() {
     for (std::size_t buffer = 0; buffer < bases_.size(); ++buffer) {
-      const auto [bytes, first_step, last_step] = lifetimes_[buffer];
+      const auto [bytes, first_step, last_step, may_lodge] = lifetimes_[buffer];
       const Address& base = bases_[buffer];
       if (first_step == after_the_run) {
         continue;  // no step uses it
@@ -170,22 +176,22 @@ class Assembler {
     }
   }
 
-  // The largest allocation that is written all over, such as a language model's logits. Until then
-  // it can hold scratch buffers, which lowers the peak of memory.
-  std::pair<int, runtime::Vacancy> largest_vacancy() const {
-    std::pair<int, runtime::Vacancy> largest;
-    for (std::size_t number = 0; number < bases_.size(); ++number) {
+  // An allocation that is larger than all others together, such as a language model's logits, sets
+  // the peak of memory. Until it is written, all over, it can hold scratch buffers.
+  std::optional<int> lodging_buffer() const {
+    std::int64_t total = 0;
+    std::int64_t most = 0;
+    int largest = 0;
+    for (int number = 0; number < std::ssize(bases_); ++number) {
       const fusion::Buffer& buffer = schedule_.buffers[number];
-      if (buffer.kind != Kind::allocation) {
-        continue;
-      }
-      const Size elements = element_count(buffer.layout.shape);
-      const std::int64_t bytes = elements.value() * byte_size(buffer.dtype);
-      if (bytes > largest.second.bytes && elements == ir::span(buffer.layout)) {
-        largest = {bases_[number].index, {bytes, lifetimes_[number].first_step}};
+      const std::int64_t bytes = buffer.kind == Kind::allocation ? bytes_of(buffer) : 0;
+      total += bytes;
+      if (bytes > most && element_count(buffer.layout.shape) == ir::span(buffer.layout)) {
+        most = bytes;
+        largest = number;
       }
     }
-    return largest;
+    return 2 * most > total ? std::optional(largest) : std::nullopt;
   }
 
   // The host sees a call's operand as a view of what it lies in.
@@ -200,18 +206,25 @@ class Assembler {
   }
 
   void place_in_arena() {
-    const std::pair<int, runtime::Vacancy> vacancy = largest_vacancy();
-    if (vacancy.second.bytes > 0) {
-      bar_operands_from_lodging(parts_.allocations[vacancy.first].dtype);
+    const std::optional<int> lodging = lodging_buffer();
+    runtime::Vacancy vacancy;
+    if (lodging) {
+      vacancy = {bytes_of(schedule_.buffers[*lodging]), lifetimes_[*lodging].first_step};
+      bar_operands_from_lodging(schedule_.buffers[*lodging].dtype);
     }
-    const runtime::Arena arena = runtime::plan_arena(lifetimes_, vacancy.second);
+    const runtime::Arena arena = runtime::plan_arena(lifetimes_, vacancy);
     parts_.arena_bytes = arena.bytes;
     const auto settle = [&](auto& place, int unit) {
-      if (place.memory == Memory::arena) {
-        place.offset += arena.offsets[place.index] / unit;
-        const bool lodges = arena.lodges[place.index];
-        place.memory = lodges ? Memory::allocation : Memory::arena;
-        place.index = lodges ? vacancy.first : 0;
+      if (place.memory != Memory::arena) {
+        return;
+      }
+      const int block = std::exchange(place.index, 0);
+      place.offset += arena.offsets[block] / unit;
+      if (arena.lodges[block]) {
+        place.memory = Memory::allocation;
+        place.index = bases_[*lodging].index;
+        int& first_step = lifetimes_[*lodging].first_step;
+        first_step = std::min(first_step, lifetimes_[block].first_step);
       }
     };
     for (runtime::Step& step : parts_.steps) {

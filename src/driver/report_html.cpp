@@ -105,7 +105,11 @@ std::string graph_html(const Report& report, const FoldedReport& folded) {
   if (start == std::string::npos) {
     return fmt::format(R"(<p class="quiet">Graphviz failed: {}</p>)", escaped(drawn->errors));
   }
-  return fmt::format(R"(<div class="graph">{}</div>)", drawn->output.substr(start));
+  return fmt::format(
+      R"(<div class="graph">{}</div><p class="quiet">Dashed edges lead into the next )"
+      "layer. Kernels that were tuned together have one time, at the first of them; "
+      "~ marks an estimate.</p>",
+      drawn->output.substr(start));
 }
 
 // The measured choices, or the estimates if there are none.

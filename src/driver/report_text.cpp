@@ -38,6 +38,14 @@ std::string where(const Provenance& from) {
   return abridged(from.lines.empty() ? from.ops : from.lines, line_width - 30);
 }
 
+// A region's kernels are timed together, and follow one another.
+std::string time_cell(const driver::ReportRow& row) {
+  if (row.chosen != nullptr) {
+    return driver::time_text(*row.chosen);
+  }
+  return row.step->region ? "above" : "";
+}
+
 std::string beaten(const driver::ReportRow& row) {
   if (row.runner_up == nullptr) {
     return "";
@@ -98,8 +106,7 @@ std::string steps_text(const driver::FoldedReport& folded) {
          step.outputs.size() > 1
              ? fmt::format("{} +{}", step.outputs.front(), step.outputs.size() - 1)
              : joined(step.outputs),
-         timed ? driver::time_text(*row.chosen) : "",
-         timed ? fmt::format("{:.0f}%", 100 * row.share) : "", beaten(row)},
+         time_cell(row), timed ? fmt::format("{:.0f}%", 100 * row.share) : "", beaten(row)},
         std::move(notes));
   }
   return table.text();

@@ -66,11 +66,14 @@ inline std::vector<Tensor> run(const Executable& plan, const ir::Graph& graph,
                               interpreter::values_of(host.strides));
     inputs.push_back(address);
   }
-  std::vector<void*> allocations;
-  for (const TensorPlace& place : plan.allocations()) {
-    allocations.push_back(memory.allocate(place));
-  }
-  plan.run({inputs, allocations, memory.allocate(plan.arena_bytes())});
+  // Each is null until the plan asks for it.
+  std::vector<void*> allocations(plan.allocations().size());
+  plan.run({.inputs = inputs,
+            .allocations = allocations,
+            .arena = memory.allocate(plan.arena_bytes()),
+            .allocate = [&](int index) {
+              allocations[index] = memory.allocate(plan.allocations()[index]);
+            }});
 
   std::vector<Tensor> outputs;
   for (const TensorPlace& place : plan.outputs()) {
