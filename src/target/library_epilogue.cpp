@@ -16,8 +16,21 @@ using namespace ir::scalar;  // NOLINT(google-build-using-namespace)
 using Combination = std::map<int, double>;
 constexpr int product_term = -1;
 
+constexpr std::array points{-300.0, -7.0, -2.3, -1.1, -0.4, 0.05, 0.7, 1.6, 3.1, 9.0, 500.0};
+constexpr double gelu_scale = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+constexpr double gelu_cubic = 0.044715;
+
+double gelu_tanh_term(double x) {
+  return std::tanh(gelu_scale * (x + gelu_cubic * x * x * x));
+}
+
 double tanh_gelu(double x) {
-  return 0.5 * x * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
+  return 0.5 * x * (1 + gelu_tanh_term(x));
+}
+
+double tanh_gelu_slope(double x) {
+  const double t = gelu_tanh_term(x);
+  return 0.5 * (1 + t + x * (1 - t * t) * gelu_scale * (1 + 3 * gelu_cubic * x * x));
 }
 
 // Only operations that are analytic, for which agreeing at a few points is no accident.
@@ -51,12 +64,15 @@ class Matcher {
 
   Refusable<LibraryEpilogue> match() const {
     std::vector<int> stores;
+    std::vector<int> group_stores;
     for (int i = 0; i < static_cast<int>(program_.instructions.size()); ++i) {
       const auto* store = at(i).as<Store>();
       if (at(i).as<Require>() != nullptr || (store != nullptr && store->accumulate)) {
         return refuse("the library neither checks indices nor scatters");
       }
-      if (store != nullptr) {
+      if (store != nullptr && store->per_group) {
+        group_stores.push_back(i);
+      } else if (store != nullptr) {
         stores.insert(combinations_[stored_value(i)] ? stores.begin() : stores.end(), i);
       }
     }
@@ -66,6 +82,20 @@ class Matcher {
     }
     LibraryEpilogue epilogue{.output = *matrix_of(stores.back())};
     const int result = stored_value(stores.back());
+    if (stores.size() == 1) {
+      epilogue.before_activation = find_gelu_backward(result);
+    }
+    if (program_.grouping) {
+      if (!epilogue.before_activation || group_stores.size() != 1 ||
+          !is_sum_over_rows(group_stores.front(), stores.front())) {
+        return refuse("the library's only reduction is the sum of a GELU's gradient over all rows");
+      }
+      epilogue.bias_gradient = matrix_of(group_stores.front());
+    }
+    if (epilogue.before_activation) {
+      epilogue.activation = Activation::tanh_gelu_backward;
+      return epilogue;
+    }
     std::optional<int> argument;
     if (stores.size() == 1) {
       argument = find_activation(result, epilogue);
@@ -109,8 +139,10 @@ class Matcher {
 
   // A store rounds as a cast to its dtype does.
   int stored_value(int store) const {
-    const DType dtype = stored_dtype(store);
-    int value = at(store).operands[0];
+    return before_rounding(at(store).operands[0], stored_dtype(store));
+  }
+
+  int before_rounding(int value, DType dtype) const {
     while (changes_nothing(value) || (applies(value, MapOp::cast) && at(value).dtype == dtype)) {
       value = at(value).operands[0];
     }
@@ -155,15 +187,14 @@ class Matcher {
     return std::nullopt;
   }
 
-  // The value of `result` if `argument` were x, unless it depends on anything else.
-  std::optional<double> evaluate(int result, int argument, double x) const {
+  // The value of `result` if some instructions had given values, unless it depends on any other.
+  std::optional<double> evaluate(int result, const std::map<int, double>& given) const {
     std::vector<std::optional<double>> values;
     for (int i = 0; i <= result; ++i) {
       const std::vector<int>& operands = at(i).operands;
       const auto* apply = at(i).as<Apply>();
-      values.push_back(i == argument ? x : constant(i));
-      if (i != argument && apply != nullptr && values[operands.front()] &&
-          values[operands.back()]) {
+      values.push_back(given.contains(i) ? given.at(i) : constant(i));
+      if (!values[i] && apply != nullptr && values[operands.front()] && values[operands.back()]) {
         const double first = *values[operands.front()];
         values[i] =
             changes_nothing(i) ? first : apply_analytic(apply->op, first, *values[operands.back()]);
@@ -173,11 +204,45 @@ class Matcher {
   }
 
   bool is_tanh_gelu(int result, int argument) const {
-    constexpr std::array points{-300.0, -7.0, -2.3, -1.1, -0.4, 0.05, 0.7, 1.6, 3.1, 9.0, 500.0};
     return std::ranges::all_of(points, [&](double x) {
-      const std::optional<double> value = evaluate(result, argument, x);
+      const std::optional<double> value = evaluate(result, {{argument, x}});
       return value && std::abs(*value - tanh_gelu(x)) <= 2e-7 * std::abs(x);
     });
+  }
+
+  bool is_tanh_gelu_backward(int result, int gradient, int argument) const {
+    return std::ranges::all_of(std::array{-800.0, -1.3, 0.0, 0.002, 2.9}, [&](double factor) {
+      return std::ranges::all_of(points, [&](double x) {
+        const std::optional<double> value = evaluate(result, {{gradient, factor}, {argument, x}});
+        return value && std::abs(*value - factor * tanh_gelu_slope(x)) <= 4e-7 * std::abs(factor);
+      });
+    });
+  }
+
+  // If `result` is the product times a GELU's slope, returns the matrix at which that is taken.
+  std::optional<ir::Matrix> find_gelu_backward(int result) const {
+    const auto& instructions = program_.instructions;
+    const auto product = std::ranges::find_if(instructions, [](const ir::Instruction& instruction) {
+      return instruction.as<Accumulator>() != nullptr;
+    });
+    const auto gradient = static_cast<int>(product - instructions.begin());
+    for (int argument = 0; argument < result; ++argument) {
+      const auto* load = at(argument).as<Load>();
+      if (load != nullptr && is_tanh_gelu_backward(result, gradient, argument)) {
+        return ir::as_matrix(program_.accesses[load->access]);
+      }
+    }
+    return std::nullopt;
+  }
+
+  // The program may sum the elements as they were rounded, where the library has more digits.
+  bool is_sum_over_rows(int sum_store, int element_store) const {
+    const ir::Instruction& sum = at(stored_value(sum_store));
+    const auto* reduce = sum.as<Reduce>();
+    return program_.grouping == ir::Grouping{ir::Axis::row, program_.rows} && reduce != nullptr &&
+           reduce->kind == ReduceKind::sum && matrix_of(sum_store) &&
+           before_rounding(sum.operands[0], stored_dtype(element_store)) ==
+               stored_value(element_store);
   }
 
   // The program may read the stored value as it was rounded, where the library has more digits.
@@ -240,9 +305,6 @@ class Matcher {
 Refusable<LibraryEpilogue> match_epilogue(const ir::Kernel& kernel) {
   if (kernel.parts.size() != 1 || kernel.parts.front().rights.size() != 1) {
     return refuse("the library takes one right operand at a time");
-  }
-  if (kernel.parts.front().program.grouping) {
-    return refuse("the library has no epilogue with this reduction");
   }
   return Matcher(kernel).match();
 }

@@ -67,8 +67,16 @@ std::optional<BlasMatrix> place_bias(const ir::Kernel& kernel, const ir::Matrix&
   const auto placed = place(kernel, bias, by_row ? 1 : length, by_row ? length : 1, by_row);
   const bool repeats =
       outputs.d.columns == 1 || (by_row ? bias.row_stride : bias.column_stride) == 0;
-  const bool fits = placed && repeats && !placed->transposed && placed->batch_stride == 0 &&
-                    placed->dtype == outputs.d.dtype;
+  const bool fits = placed && repeats && !placed->transposed && placed->batch_stride == 0;
+  return fits ? placed : std::nullopt;
+}
+
+// A GELU's argument. Its leading dimension and its batch stride are multiples of 8 elements.
+std::optional<BlasMatrix> place_auxiliary(const ir::Kernel& kernel, const ir::Matrix& matrix,
+                                          const BlasOutputs& outputs) {
+  const auto placed = place_like_output(kernel, matrix, outputs);
+  const bool fits = placed && placed->leading % 8 == 0 && placed->alignment == 16 &&
+                    (placed->batch_stride != 0 || kernel.parts.front().program.batch == 1);
   return fits ? placed : std::nullopt;
 }
 
@@ -81,17 +89,26 @@ Refusable<BlasOutputs> place_outputs(const ir::Kernel& kernel,
     return refuse("the output is contiguous along neither its rows nor its columns");
   }
   outputs.d = *d;
-  if (epilogue.bias && !(outputs.bias = place_bias(kernel, *epilogue.bias, outputs))) {
-    return refuse("cuBLASLt's bias has the output's dtype and lies along its contiguous axis");
+  if (epilogue.bias) {
+    outputs.bias = place_bias(kernel, *epilogue.bias, outputs);
+    if (!outputs.bias || outputs.bias->dtype != outputs.d.dtype) {
+      return refuse("cuBLASLt's bias has the output's dtype and lies along its contiguous axis");
+    }
+  }
+  if (epilogue.bias_gradient) {
+    outputs.bias = place_bias(kernel, *epilogue.bias_gradient, outputs);
+    if (!is_row_major || kernel.parts.front().program.batch > 1 || !outputs.bias ||
+        outputs.bias->alignment < 16) {
+      return refuse("cuBLASLt sums the rows of one row-major matrix into an aligned, dense vector");
+    }
   }
   if (epilogue.addend && !(outputs.c = place_like_output(kernel, *epilogue.addend, outputs))) {
     return refuse("cuBLASLt adds only a matrix of the output's dtype and order");
   }
   if (epilogue.before_activation) {
-    outputs.auxiliary = place_like_output(kernel, *epilogue.before_activation, outputs);
-    if (!outputs.auxiliary || outputs.auxiliary->leading % 8 != 0 ||
-        outputs.auxiliary->alignment < 16) {
-      return refuse("cuBLASLt's second output has the first's dtype and order, and aligned rows");
+    outputs.auxiliary = place_auxiliary(kernel, *epilogue.before_activation, outputs);
+    if (!outputs.auxiliary) {
+      return refuse("cuBLASLt takes a GELU's argument aligned, in the output's dtype and order");
     }
   }
   return outputs;
@@ -116,7 +133,7 @@ Refusable<BlasOutputs> as_blas_outputs(const ir::Kernel& kernel) {
     return refuse("cuBLASLt does not store a product of {} as {}", name_of(operands),
                   name_of(result));
   }
-  if (epilogue->activation == Activation::tanh_gelu && byte_size(result) > 2) {
+  if (epilogue->activation != Activation::none && byte_size(result) > 2) {
     return refuse("cuBLASLt's GELU is too rough for {}", name_of(result));
   }
   auto by_rows = place_outputs(kernel, *epilogue, true);
@@ -128,6 +145,9 @@ Refusable<BlasCall> as_blas_call(const ir::Kernel& kernel) {
   const auto outputs = as_blas_outputs(kernel);
   if (!outputs) {
     return outputs.refusal();
+  }
+  if (outputs->bias && outputs->bias->dtype != outputs->d.dtype) {
+    return refuse("cuBLASLt stores a bias's gradient in the output's dtype");
   }
   const ir::Part& part = kernel.parts.front();
   const std::int64_t depth = kernel.product->depth.value();

@@ -28,7 +28,8 @@ struct BlasOutputs {
   double alpha, beta;
   Activation activation;
   BlasMatrix d;
-  std::optional<BlasMatrix> c, bias, auxiliary;
+  std::optional<BlasMatrix> c, auxiliary;
+  std::optional<BlasMatrix> bias;  // in a backward pass, where its gradient is written
 };
 
 struct BlasCall {
@@ -40,7 +41,8 @@ struct BlasCall {
   bool is_aligned() const;
 };
 
-// Everything but the operands of the product.
+// Everything but the operands of the product and the dtype of a bias's gradient: a kernel that is
+// still growing holds that sum before it holds the cast that rounds it.
 Refusable<BlasOutputs> as_blas_outputs(const ir::Kernel& kernel);
 
 Refusable<BlasCall> as_blas_call(const ir::Kernel& kernel);

@@ -42,7 +42,7 @@ double estimate(const ir::Kernel& kernel, const BlasCall& call, const LibraryCon
   const double moving =
       static_cast<double>(ir::least_traffic(kernel)) / context.gpu.bytes_per_microsecond;
   // Its kernels run the epilogue after the product, not beside it.
-  const double exposed = call.outputs.activation == Activation::tanh_gelu ? 0.6 : 0.25;
+  const double exposed = call.outputs.activation == Activation::none ? 0.25 : 0.6;
   return 2 * launch_microseconds + std::max(computing, moving) +
          exposed * std::min(computing, moving);
 }

@@ -51,8 +51,9 @@ namespace preference {
 constexpr int workspace_bytes = 1, reduction_schemes = 3, alignment_of_a = 5;  // B, C and D follow
 }
 namespace epilogue {
-constexpr std::uint32_t none = 1, bias = 4, gelu = 32, auxiliary = 128;
-}
+constexpr std::uint32_t none = 1, bias = 4, bias_gradient = 16, gelu = 32, gelu_gradient = 64;
+constexpr std::uint32_t auxiliary = 128;
+}  // namespace epilogue
 namespace compute {
 constexpr int f32 = 68, f64 = 70, tf32 = 77;
 }
@@ -65,6 +66,10 @@ int type_code(DType dtype) {
 }
 
 std::uint32_t epilogue_code(const BlasOutputs& outputs) {
+  if (outputs.activation == Activation::tanh_gelu_backward) {
+    return epilogue::gelu_gradient | epilogue::auxiliary |
+           (outputs.bias ? epilogue::bias_gradient : 0);
+  }
   const std::uint32_t code = (outputs.activation == Activation::tanh_gelu ? epilogue::gelu : 0) |
                              (outputs.bias ? epilogue::bias : 0) |
                              (outputs.auxiliary ? epilogue::auxiliary : 0);
