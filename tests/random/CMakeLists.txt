@@ -14,3 +14,5 @@ add_test(NAME random/plan_cpu COMMAND rabbet_random_programs --target cpu --dept
 add_test(NAME random/plan_cuda COMMAND rabbet_random_programs --target cuda:sm_90a --depth plan
                                        --count 100)
 add_test(NAME random/run COMMAND rabbet_random_programs --per-family 1 --count 25)
+set_tests_properties(random/plan_cpu random/plan_cuda random/run
+                     PROPERTIES ENVIRONMENT "RABBET_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache")

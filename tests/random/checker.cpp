@@ -99,7 +99,8 @@ void run_rounds(const ir::Graph& source, const ir::Graph& graph, const fusion::S
     parts.report.steps.resize(parts.steps.size());
     const runtime::Plan plan(std::move(parts));
     try {
-      expectation.check(run_guarded(plan, source, inputs, *compilation.device()));
+      expectation.check(
+          run_guarded(plan, source, inputs, *compilation.device(), compilation.host().threads));
     } catch (const Error& error) {
       fail("with {}: {}", names, error.what());
     }
@@ -110,7 +111,7 @@ void run_rounds(const ir::Graph& source, const ir::Graph& graph, const fusion::S
 
 Checker::Checker(CheckOptions options)
     : options_(std::move(options)),
-      workbench_(driver::workbench_for({.target = options_.target}, 0)) {}
+      workbench_(driver::workbench_for({.target = options_.target}, options_.threads)) {}
 
 Verdict Checker::check(const ir::Graph& graph) const {
   Verdict verdict;
@@ -135,7 +136,7 @@ void Checker::check_choices(const ir::Graph& source, Verdict& verdict) const {
     }
   }
 
-  const Host host;
+  const Host host{.threads = options_.threads};
   tune::Compilation compilation(workbench_, host);
   if (options_.depth >= Depth::compile) {
     compile_all(regions, compilation);

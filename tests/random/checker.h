@@ -19,6 +19,7 @@ enum class Depth {
 struct CheckOptions {
   std::string target = "cpu";
   Depth depth = Depth::run;
+  int threads = 0;     // on the CPU; 0 is OpenMP's default
   int per_family = 0;  // tries only so many choices that cut a region alike; 0 tries them all
 };
 

@@ -48,6 +48,11 @@ std::int64_t Draft::extent() {
   return one_in(6) ? std::max<std::int64_t>(multiple + one_of({-1, 1}), 1) : multiple;
 }
 
+std::int64_t Draft::long_extent() {
+  const std::int64_t length = profile.longest_axis * between(2, 8) + between(0, 63);
+  return one_in(2) ? length : (length + 63) / 64 * 64;
+}
+
 std::vector<int> Draft::permutation(int rank) {
   std::vector<int> axes(rank);
   std::iota(axes.begin(), axes.end(), 0);
@@ -109,7 +114,10 @@ Value Draft::operand() {
   }
   Shape shape{extent()};
   shape.push_back(extent());
-  if (one_in(4)) {
+  if (one_in(5)) {
+    shape = {long_extent(), min(shape[0], Size(70))};
+    std::swap(shape[0], shape[between(0, 1)]);
+  } else if (one_in(4)) {
     shape.insert(shape.begin(), between(1, 3));
   }
   // Kernels take a size that varies as an argument, and know nothing of its factors.

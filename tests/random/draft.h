@@ -45,6 +45,8 @@ class Draft {
   }
   // Favours extents around those of tiles and vectors, and multiples of group sizes.
   std::int64_t extent();
+  // Several times the profile's longest axis, so that it spans cache blocks and partial results.
+  std::int64_t long_extent();
   int axis_of(ir::ValueId value) { return static_cast<int>(between(0, b.rank(value) - 1)); }
   std::vector<int> permutation(int rank);
   // In any order of the axes, and at times with gaps between the rows.

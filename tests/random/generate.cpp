@@ -72,10 +72,9 @@ Value multiply(Draft& d, const Value& x, const Size& columns, DType result) {
 void products(Draft& d) {
   Value x = d.clamped(d.operand(), 2);
   x.id = d.b.convert(x.id, d.dtype);
-  const std::int64_t rows = elements(d, x) / d.b.extent(x.id, -1).value();
-  const auto columns = [&] {
-    return std::min(d.extent(), std::max<std::int64_t>(most_elements / rows, 1));
-  };
+  const std::int64_t depth = d.b.extent(x.id, -1).value();
+  const std::int64_t widest = most_elements / std::max(elements(d, x) / depth, depth) + 1;
+  const auto columns = [&] { return std::min(d.one_in(8) ? d.long_extent() : d.extent(), widest); };
   const DType result = d.one_in(3) ? compute_type(d.dtype) : d.dtype;
   const std::int64_t width = columns();
   switch (d.between(0, 7)) {

@@ -71,7 +71,8 @@ TensorPlace place_of(const ir::HostTensor& tensor) {
 }  // namespace
 
 std::vector<Tensor> run_guarded(const Executable& plan, const ir::Graph& graph,
-                                const std::vector<Tensor>& inputs, const runtime::Device& device) {
+                                const std::vector<Tensor>& inputs, const runtime::Device& device,
+                                int threads) {
   std::vector<GuardedTensor> tensors;  // the inputs, the allocations and the arena
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     const ir::Input& input = *graph.producer(graph.inputs()[i]).as<ir::Input>();
@@ -87,7 +88,8 @@ std::vector<Tensor> run_guarded(const Executable& plan, const ir::Graph& graph,
   const std::span<void* const> all = addresses;
   plan.run({.inputs = all.first(inputs.size()),
             .allocations = all.subspan(inputs.size(), plan.allocations().size()),
-            .arena = all.back()});
+            .arena = all.back(),
+            .threads = threads});
   std::ranges::for_each(tensors, &GuardedTensor::download);
 
   std::vector<Tensor> results;

@@ -14,6 +14,6 @@ namespace rabbet::random {
 // their elements start as NaN; throws Error if one has changed. The device must be active.
 std::vector<interpreter::Tensor> run_guarded(const Executable& plan, const ir::Graph& graph,
                                              const std::vector<interpreter::Tensor>& inputs,
-                                             const runtime::Device& device);
+                                             const runtime::Device& device, int threads);
 
 }  // namespace rabbet::random

@@ -89,6 +89,7 @@ int main(int argc, char** argv) {
   app.add_option("--count", arguments.count)->check(CLI::PositiveNumber);
   app.add_option("--file", arguments.file, "Check this IR text instead")->check(CLI::ExistingFile);
   app.add_option("--depth", depth)->check(CLI::IsMember({"plan", "compile", "run"}));
+  app.add_option("--threads", arguments.check.threads)->check(CLI::NonNegativeNumber);
   app.add_option("--per-family", arguments.check.per_family,
                  "Try only so many choices that cut a region alike; 0 tries all");
   app.add_flag("--shrink,!--no-shrink", arguments.shrink);
