@@ -32,8 +32,7 @@ RABBET_FUNCTION void raise(const Arguments& arguments) {
   } else if constexpr (stop == Stop::bad_write) {
     *static_cast<volatile int*>(nullptr) = 0;
   } else {
-    __assertfail(fault == Fault::index_out_of_range ? "index out of range" : "division by zero",
-                 "rabbet", 0, "a generated kernel", 1);
+    __assertfail("index out of range", "rabbet", 0, "a generated kernel", 1);
   }
 }
 

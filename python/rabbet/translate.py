@@ -64,6 +64,17 @@ def _view_chain(node: Node) -> Iterator[Node]:
         yield from _view_chain(_operand(node))
 
 
+def _may_be_unaligned_view(node: Node) -> bool:
+    """Eager gives a clone aligned memory, but in the graph it is only a name for its operand."""
+    while node.target in LOWERINGS and len(node.all_input_nodes) == 1:
+        node = node.all_input_nodes[0]
+        if isinstance(value := _traced(node), torch.Tensor) and value.layout == torch.strided:
+            offset = value.storage_offset()
+            if not isinstance(offset, int) or offset * value.element_size() % 16 != 0:
+                return True
+    return False
+
+
 class Translation:
     def __init__(self, module: torch.fx.GraphModule, device: torch.device, for_gpu: bool) -> None:
         self._module = module
@@ -263,6 +274,8 @@ class Translation:
         if aliases:
             self._make_resident(node)
             self._aliased.add(_root(node))
+        elif _may_be_unaligned_view(_root(node)):
+            self._make_resident(node)
         bound = self._bound[node]
         if not (isinstance(bound, Held) and bound.from_start and self._fits(value)):
             return bound

@@ -66,17 +66,25 @@ class Planner {
     staging_.operands.push_back(at(i).operands);
   }
 
-  // A product that is used twice stays rounded, so that x * s - max(x * s) is exactly 0 at the
-  // maximum. Subtractions are left alone for the same reason, as the max may be another kernel's.
+  // A value that two kernels compute must have the same bits in both, as `y == y.max()` shows. So
+  // only sums that no other kernel can make are contracted: those that need an accumulator by way
+  // of nothing stored. A product that is used twice stays rounded, so that p - p is 0.
   void form_multiply_adds() {
     std::vector<int> uses(count());
+    std::vector<bool> is_stored(count());
     for (const ir::Instruction& instruction : program_.instructions) {
       for (const int operand : instruction.operands) {
         ++uses[operand];
+        is_stored[operand] = is_stored[operand] || instruction.as<Store>() != nullptr;
       }
     }
+    std::vector<bool> only_here(count());
     for (int i = 0; i < count(); ++i) {
-      if (!is_apply(at(i), MapOp::add) || !is_float(at(i).dtype)) {
+      only_here[i] = at(i).as<Accumulator>() != nullptr ||
+                     std::any_of(at(i).operands.begin(), at(i).operands.end(), [&](int operand) {
+                       return only_here[operand] && !is_stored[operand];
+                     });
+      if (!only_here[i] || !is_apply(at(i), MapOp::add) || !is_float(at(i).dtype)) {
         continue;
       }
       for (const int side : {0, 1}) {

@@ -134,7 +134,19 @@ class Blocker {
     return value;
   }
 
-  std::optional<Difference> as_difference(ValueId value, const std::vector<int>& axes) const {
+  bool waits_for(ReduceKind kind, ValueId value) const {
+    const ir::Node& node = old_.producer(value);
+    if (const auto* reduce = node.as<ir::Reduce>()) {
+      return reduce->kind == kind;
+    }
+    return std::any_of(node.operands.begin(), node.operands.end(),
+                       [&](ValueId operand) { return waits_for(kind, operand); });
+  }
+
+  // Only with a centre that comes from a reduction of this kind. With any other, plain partial sums
+  // need no second pass, and are the more exact.
+  std::optional<Difference> as_difference(ValueId value, const std::vector<int>& axes,
+                                          ReduceKind kind) const {
     const ir::Node* sub = map_node(without_converts(value), MapOp::sub);
     if (sub == nullptr || !is_float(old_.dtype(value))) {
       return std::nullopt;
@@ -146,7 +158,8 @@ class Blocker {
     const ValueId centre = broadcast.operands[0];
     const bool is_fixed = std::all_of(axes.begin(), axes.end(),
                                       [&](int axis) { return old_.shape(centre)[axis] == 1; });
-    return is_fixed ? std::optional(Difference{sub->operands[0], centre}) : std::nullopt;
+    return is_fixed && waits_for(kind, centre) ? std::optional(Difference{sub->operands[0], centre})
+                                               : std::nullopt;
   }
 
   ValueId sum_of_exponentials(ValueId x, ValueId centre, int axis) {
@@ -182,7 +195,8 @@ class Blocker {
     const ir::Node* product = map_node(operand, MapOp::mul);
     const bool is_square = product != nullptr && product->operands[0] == product->operands[1];
     if (reduce.kind == ReduceKind::sum && (exponential != nullptr || is_square)) {
-      if (const auto difference = as_difference(old_.producer(operand).operands[0], reduce.axes)) {
+      if (const auto difference = as_difference(old_.producer(operand).operands[0], reduce.axes,
+                                                is_square ? ReduceKind::sum : ReduceKind::max)) {
         const ValueId x = along_one_axis(without_converts(difference->value), reduce.axes);
         const ValueId centre = along_one_axis(difference->centre, reduce.axes);
         build_.set_origin(node.origin);

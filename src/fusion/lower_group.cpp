@@ -54,7 +54,8 @@ bool feeds_activation(const ir::Program& program, int buffer) {
 }
 
 // An input that is updated in place may be read only at the element being written, and only in a
-// program of one stage, since a later stage might load it again.
+// loop of one stage: a later stage might load it again, and a library's product may write its
+// output before it reads what it adds.
 std::optional<Refused> check_updates(const TaskGraph& tasks, const ir::Kernel& kernel) {
   for (const ir::Part& writer : kernel.parts) {
     for (const ir::Access& store : writer.program.accesses) {
@@ -72,8 +73,7 @@ std::optional<Refused> check_updates(const TaskGraph& tasks, const ir::Kernel& k
       bool clashes = kernel.product && is_written(kernel.product->left);
       for (const ir::Part& reader : kernel.parts) {
         const ir::Program& program = reader.program;
-        const bool may_read = &reader == &writer && !program.grouping &&
-                              ir::partner_distance(program) == 0 && ir::is_static(store.offset);
+        const bool may_read = !kernel.product && !program.grouping && ir::is_static(store.offset);
         clashes |= std::any_of(reader.rights.begin(), reader.rights.end(), is_written);
         for (const ir::Access& load : program.accesses) {
           clashes |= !load.is_store && load.buffer == store.buffer &&
@@ -81,7 +81,7 @@ std::optional<Refused> check_updates(const TaskGraph& tasks, const ir::Kernel& k
         }
       }
       if (clashes) {
-        return refuse("it reads other elements of the input that it updates");
+        return refuse("it reads the input that it updates");
       }
     }
   }

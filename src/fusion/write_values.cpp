@@ -20,6 +20,12 @@ std::optional<ir::Layout> undo_rearrangement(const ir::Node& node, const Shape& 
   return ir::apply_view(layout, {ir::Reshape{operand}});
 }
 
+bool narrows_reduction(const ir::Graph& graph, const ir::Node& node) {
+  const auto* map = node.as<ir::Map>();
+  return map != nullptr && map->op == MapOp::convert &&
+         graph.producer(node.operands[0]).as<ir::Reduce>() != nullptr;
+}
+
 }  // namespace
 
 bool is_dense_matrix(const ir::Layout& layout) {
@@ -105,8 +111,8 @@ std::optional<std::vector<int>> ValueWriter::write_directly(ir::ValueId value, c
   if (node.as<ir::Concat>() != nullptr && is_worth_assembling(node, home)) {
     return assemble(value, home, tenure);
   }
-  // Other readers of a constant would rather compute it than load it.
-  if (node.as<ir::View>() != nullptr || node.operands.empty() ||
+  // Other readers would rather compute a constant than load it, and need a reduction unrounded.
+  if (node.as<ir::View>() != nullptr || node.operands.empty() || narrows_reduction(graph_, node) ||
       (node.as<ir::Contract>() != nullptr && !is_dense_matrix(home.layout))) {
     return std::nullopt;
   }

@@ -97,6 +97,21 @@ Rewritten widen_and_narrow(Editor& editor, ValueId value) {
   return editor.map(back->op, back->dtype, {widening.operands[0]});
 }
 
+// Elements that are never stored keep fp32 precision. So must their extreme, even if it goes
+// through memory to another kernel, or y - min(y) could be negative.
+Rewritten narrow_extreme(Editor& editor, ValueId value) {
+  const ir::Node& node = editor.graph().producer(value);
+  const auto* reduce = node.as<ir::Reduce>();
+  const DType dtype = editor.graph().dtype(value);
+  if (reduce == nullptr || compute_type(dtype) == dtype ||
+      (reduce->kind != ReduceKind::max && reduce->kind != ReduceKind::min)) {
+    return std::nullopt;
+  }
+  const ir::Reduce how = *reduce;
+  const ValueId wide = editor.map(MapOp::convert, DType::f32, {node.operands[0]});
+  return editor.map(MapOp::convert, dtype, {editor.add(how, {wide})});
+}
+
 Rewritten neutral_operand(Editor& editor, ValueId value) {
   const ir::Graph& graph = editor.graph();
   const ir::Node& node = graph.producer(value);

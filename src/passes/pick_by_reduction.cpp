@@ -19,7 +19,7 @@ using ir::ValueId;
 struct Rows {
   ValueId value;
   int axis;
-  auto operator<=>(const Rows&) const = default;
+  auto operator<=>(const Rows&) const = default;  // NOLINT(modernize-use-nullptr): misread
 };
 
 Shape with_extent(Shape shape, int axis, const Size& extent) {
@@ -235,9 +235,13 @@ class Picker {
     const ValueId is_picked =
         editor_.map(MapOp::eq, DType::boolean,
                     {editor_.expand(positions, shape), editor_.expand(index, shape)});
-    const ValueId zero = editor_.constant(dtype, 0.0, shape);
-    const ValueId alone = editor_.map(MapOp::select, dtype, {is_picked, rows.value, zero});
-    return editor_.add(ir::Reduce{ReduceKind::sum, {rows.axis}}, {alone});
+    // As precise as the other reductions of the row, from which it will be subtracted.
+    const DType wide = compute_type(dtype);
+    const ValueId zero = editor_.constant(wide, 0.0, shape);
+    const ValueId values = editor_.map(MapOp::convert, wide, {rows.value});
+    const ValueId alone = editor_.map(MapOp::select, wide, {is_picked, values, zero});
+    return editor_.map(MapOp::convert, dtype,
+                       {editor_.add(ir::Reduce{ReduceKind::sum, {rows.axis}}, {alone})});
   }
 
   Editor& editor_;

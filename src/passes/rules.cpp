@@ -22,6 +22,7 @@ std::span<const Rule> rules() {
       {"view_of_expand", view_of_expand},
       {"slice_of_concat", slice_of_concat},
       {"product_with_one_right_matrix", product_with_one_right_matrix},
+      {"narrow_extreme", narrow_extreme},
       {"same_dtype", same_dtype},
       {"widen_and_narrow", widen_and_narrow},
       {"fold_constants", fold_constants},

@@ -34,6 +34,6 @@ RuleFunction identity_view, reshape_of_reshape, permute_of_permute, permute_of_u
 
 // Elementwise operations, in map_rules.cpp and fold_constants.cpp.
 RuleFunction same_dtype, widen_and_narrow, neutral_operand, decided_select, map_of_expands,
-    fold_constants;
+    fold_constants, narrow_extreme;
 
 }  // namespace rabbet::passes

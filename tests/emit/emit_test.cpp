@@ -72,8 +72,9 @@ TEST(Emit, SizesThatVaryStayOutOfTheSource) {
   EXPECT_EQ(occurrences(source("100000000"), "KernelIndex = i64"), 1);
 }
 
-TEST(Emit, OnlyAProductWithOneUseIsContracted) {
-  const std::string start = "a = input f32[8]\nb = input f32[8]\np = mul a, b\n";
+TEST(Emit, OnlyWhatNoOtherKernelCanComputeIsContracted) {
+  const std::string start =
+      "a = input f32[1, 8, 8]\nb = input f32[1, 8, 8]\nc = contract a, b\np = mul c, b\n";
   const auto contractions = [&](const std::string& rest) {
     const ir::Kernel kernel = only_kernel(start + rest + "\nout = store y\noutput out");
     return occurrences(emit_programs(kernel, {4}).source, "op::fma(");
@@ -81,18 +82,7 @@ TEST(Emit, OnlyAProductWithOneUseIsContracted) {
   EXPECT_EQ(contractions("y = add p, a"), 1);
   EXPECT_EQ(contractions("y = sub p, a"), 0);
   EXPECT_EQ(contractions("q = neg p\ny = add p, q"), 0);
-}
-
-TEST(Emit, OnePlusACurveIsShortenedOnlyOnRequest) {
-  const auto shortened = [](const std::string& number, bool one_plus) {
-    const ir::Kernel kernel = only_kernel("a = input f32[8]\ne = erf a\nc = constant f32 " +
-                                          number + " [8]\ny = add c, e\nout = store y\noutput out");
-    return occurrences(emit_programs(kernel, {.width = 4, .one_plus = one_plus}).source,
-                       "op::one_plus_erf(");
-  };
-  EXPECT_EQ(shortened("1", true), 1);
-  EXPECT_EQ(shortened("2", true), 0);
-  EXPECT_EQ(shortened("1", false), 0);
+  EXPECT_EQ(contractions("q = mul a, a\nr = add q, b\ny = mul r, p"), 0);
 }
 
 }  // namespace

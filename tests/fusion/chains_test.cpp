@@ -226,6 +226,8 @@ TEST(Chains, BlocksKeepInfinitiesAndNans) {
   const ValueId x = build.input("x", DType::f32, {5, 10});
   graph.outputs = {build.logsumexp(x, {1}), build.softmax(x),
                    build.reduce(ReduceKind::argmin, x, {1})};
+  const ValueId error = build.sub(x, build.constant(DType::f32, 1.0));
+  graph.outputs.push_back(build.sum(build.mul(error, error), {1}));
   constexpr double infinity = std::numeric_limits<double>::infinity();
   std::vector<interpreter::Tensor> inputs = interpreter::random_inputs(graph, 1);
   std::fill_n(inputs[0].floats.begin(), 14, -infinity);  // a whole row, then a whole block

@@ -125,9 +125,12 @@ RABBET_FUNCTION auto accumulator(Site& site) {
   return site.template accumulator<member>();
 }
 
+// As in eager, an integer divided by zero is no fault on a GPU, so `where(n > 0, x // n, 0)` works.
 template <Fault fault, class Site, class V>
 RABBET_FUNCTION void require(Site& site, const V& condition) {
-  site.template require<fault>(condition);
+  if constexpr (fault != Fault::division_by_zero) {
+    site.template require<fault>(condition);
+  }
 }
 
 template <class Site, class T, class V, class... Positions>

@@ -23,7 +23,6 @@ def _efficient(
     q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, causal: bool, scale: float | None
 ) -> Any:
     operation = aten._scaled_dot_product_efficient_attention.default
-    mask = None if mask is None else mask.expand(*q.shape[:3], k.size(2))
     return operation(q, k, v, mask, False, 0.0, causal, scale=scale)
 
 

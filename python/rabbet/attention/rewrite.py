@@ -140,7 +140,9 @@ class Rewriter:
 
     def _decide(self, node: Node, attention: Attention, key: Node, value: Node) -> Decision | None:
         own = BACKEND_OF[node.target]
-        others = [] if own == "cpu" or self._keep_backend else ["cudnn", "flash", "efficient"]
+        # Back ends disagree on a row that a mask hides altogether.
+        must_stay = own == "cpu" or self._keep_backend or attention.mask is not None
+        others = [] if must_stay else ["cudnn", "flash", "efficient"]
         backends = list(dict.fromkeys([own, *others]))
         can_repeat = traced(attention.key).size(1) == traced(attention.query).size(1)
         nodes = attention.query, key, value, attention.mask
