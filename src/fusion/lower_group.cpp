@@ -36,23 +36,6 @@ std::optional<Refused> check_groups(const ir::Program& program) {
   return std::nullopt;
 }
 
-// Whether the argument of a tanh or a sigmoid depends on a load from the buffer.
-bool feeds_activation(const ir::Program& program, int buffer) {
-  std::vector<bool> depends;
-  for (const ir::Instruction& instruction : program.instructions) {
-    const auto* load = instruction.as<ir::scalar::Load>();
-    const auto* apply = instruction.as<ir::scalar::Apply>();
-    depends.push_back((load != nullptr && program.accesses[load->access].buffer == buffer) ||
-                      std::any_of(instruction.operands.begin(), instruction.operands.end(),
-                                  [&](int operand) { return depends[operand]; }));
-    if (depends.back() && apply != nullptr &&
-        (apply->op == MapOp::tanh || apply->op == MapOp::sigmoid)) {
-      return true;
-    }
-  }
-  return false;
-}
-
 // An input that is updated in place may be read only at the element being written, and only in a
 // loop of one stage: a later stage might load it again, and a library's product may write its
 // output before it reads what it adds.
@@ -61,11 +44,6 @@ std::optional<Refused> check_updates(const TaskGraph& tasks, const ir::Kernel& k
     for (const ir::Access& store : writer.program.accesses) {
       if (!store.is_store || tasks.buffers[store.buffer].kind != Buffer::Kind::input) {
         continue;
-      }
-      // A library may store the product before it reads an activation's argument, and a region does
-      // not show it which of its buffers are one.
-      if (kernel.product && feeds_activation(writer.program, store.buffer)) {
-        return refuse("it takes an activation of the input that it updates");
       }
       const auto is_written = [&](const ir::Matrix& matrix) {
         return matrix.buffer == store.buffer;
