@@ -7,7 +7,7 @@
 #   make fuzz    runs the parser of IR text under libFuzzer for a minute
 #   make bench   races Rabbet against PyTorch and draws build/race.svg; BENCH holds race.py's arguments
 
-.PHONY: setup demo test test-cpp test-python lint fuzz bench environment checkers configure
+.PHONY: memcheck setup demo test test-cpp test-python lint fuzz bench environment checkers configure
 .NOTPARALLEL:
 
 PYTHON := $(CURDIR)/.venv/bin/python
@@ -53,6 +53,11 @@ test-cpp: configure
 
 test-python: setup checkers
 	$(PYTHON) -m pytest --numprocesses auto --maxprocesses 8
+
+# With its own allocation for each tensor, the sanitizer sees any access past a ragged edge.
+memcheck: setup
+	PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --error-exitcode 1 \
+	  $(PYTHON) -m pytest tests/python/test_cases.py -k 'tile_case and cuda and template'
 
 lint: setup configure
 	git ls-files -z '*.h' '*.cuh' '*.cpp' '*.cu' | \
