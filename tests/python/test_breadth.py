@@ -9,7 +9,9 @@ from small_models import DECODER, VOCABULARY, tokens
 
 
 def t5(device):
-    config = hf.T5Config(VOCABULARY, d_model=32, d_kv=8, d_ff=64, num_layers=1, num_heads=4)
+    config = hf.T5Config(
+        vocab_size=VOCABULARY, d_model=32, d_kv=8, d_ff=64, num_layers=1, num_heads=4
+    )
     inputs = {"input_ids": tokens(device), "decoder_input_ids": tokens(device, 7)}
     return hf.T5ForConditionalGeneration(config), inputs | {"use_cache": False}
 

@@ -40,6 +40,7 @@ def train_as_one_of_two(rank, rendezvous):
     )
     mesh = init_device_mesh("cpu", (PROCESSES,))
     for spread in (data_parallel, fully_sharded, tensor_parallel):
+        torch.compiler.reset()
         torch.manual_seed(0)
         alone = nn.Sequential(nn.Linear(16, 32), nn.GELU(), nn.Linear(32, 16))
         shared = copy.deepcopy(alone)

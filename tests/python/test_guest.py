@@ -79,6 +79,7 @@ def test_ctrl_c_stops_a_compilation_and_the_next_one_works():
     graph = torch.fx.symbolic_trace(lambda x: (x * number,))
     x = torch.arange(15)
     run = compile_graph(graph, [x], options={"tune": "off"})  # it is planned when first called
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits "ignore"
     threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()
     with pytest.raises(KeyboardInterrupt):
         run(x)
