@@ -64,7 +64,7 @@ def draw(rows: list[Row], chart: pathlib.Path) -> None:
     axes.invert_yaxis()
     axes.margins(x=0.08, y=0.01)
     axes.spines[["top", "right"]].set_visible(False)
-    axes.set_xlabel("Rabbet's speed over the best PyTorch mode")
+    axes.set_xlabel("Rabbet's speed over the fastest other racer")
     figure.savefig(chart, metadata={"Date": None})
 
 

@@ -64,6 +64,8 @@ class Checker:
         arguments = ["-p", str(self.build), "--extra-arg=-w"]
         if is_kernel:
             arguments = ["--", *KERNEL_FLAGS, *(DEVICE_FLAGS if is_device else CPU_FLAGS)]
+        elif source not in self.commands:  # the example and the fuzzer have builds of their own
+            arguments = ["--", "-std=c++20", "-w", *(f"-I{folder}" for folder in INCLUDE_ROOTS)]
 
         verdict = VERDICTS / self.key(source, arguments)
         if verdict.exists():

@@ -1,14 +1,19 @@
 """Ranks the implementations of an operation that the host runs, through the tuning store."""
 
+import contextlib
 import hashlib
 import platform
-from collections.abc import Callable, Mapping, Sequence
+import sys
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
 
 from rabbet import _native
 from rabbet.trial import Run, race
+
+_QUIET_SECONDS = 2.0
 
 
 class Timing(NamedTuple):
@@ -30,6 +35,28 @@ def may_measure(device: torch.device) -> bool:
     return device.type != "cuda" or not torch.cuda.is_current_stream_capturing()
 
 
+@contextlib.contextmanager
+def _progress(subject: str) -> Iterator[Callable[[str], None]]:
+    """Gives a function that says what is being done, which a terminal shows once it takes long."""
+    activity, done = [""], threading.Event()
+
+    def show() -> None:
+        if sys.stderr.isatty() and not done.wait(_QUIET_SECONDS):
+            while not done.is_set():
+                sys.stderr.write(f"\r\x1b[Krabbet: tuning {subject}: {activity[-1]}")
+                sys.stderr.flush()
+                done.wait(0.25)
+            sys.stderr.write("\r\x1b[K")
+
+    shower = threading.Thread(target=show)
+    shower.start()
+    try:
+        yield activity.append
+    finally:
+        done.set()
+        shower.join()
+
+
 class Standings:
     """`signature` is all that the ranking depends on besides the device."""
 
@@ -49,15 +76,18 @@ class Standings:
     ) -> list[Timing]:
         """The best first. `check` runs one of them, and raises if it may not win."""
         rejected = {}
-        for name in runs:
-            try:
-                check(name)
-            except torch.OutOfMemoryError:
-                raise
-            except Exception as error:
-                rejected[name] = " ".join(str(error).split()) or type(error).__name__
-        sound = {name: run for name, run in runs.items() if name not in rejected}
-        times = race(sound, arguments, self._device) if sound else {}
+        with _progress(self._subject) as report:
+            for name in runs:
+                report(f"checking {name}")
+                try:
+                    check(name)
+                except torch.OutOfMemoryError:
+                    raise
+                except Exception as error:
+                    rejected[name] = " ".join(str(error).split()) or type(error).__name__
+            sound = {name: run for name, run in runs.items() if name not in rejected}
+            report("timing")
+            times = race(sound, arguments, self._device) if sound else {}
         timings = [Timing(name, times[name], "") for name in sorted(times, key=times.__getitem__)]
         timings += [Timing(name, None, reason) for name, reason in rejected.items()]
         _native.remember_tuning(self._key, self._identity, self._subject, timings)

@@ -1,9 +1,9 @@
 """Users' own operations with several implementations."""
 
-import itertools
 import pathlib
 import runpy
 import time
+import uuid
 
 import pytest
 import torch
@@ -12,11 +12,9 @@ from torch import Tensor
 import rabbet
 from comparison import compiled
 
-NAMES = (f"test::operation{i}" for i in itertools.count())
-
 
 def slow_operation():
-    @rabbet.tunable(next(NAMES))
+    @rabbet.tunable(f"test::pick_{uuid.uuid4().hex}")  # so that no cache knows it
     def pick(table: Tensor, rows: Tensor, scale: float = 2.0) -> tuple[Tensor, Tensor]:
         time.sleep(0.02)
         return table[rows] * scale, table.argmax(1)
@@ -89,6 +87,19 @@ def test_the_winner_is_remembered(device):
     assert pick.timings(table, rows) == timings
     pick(table, rows)
     assert calls == [table.data_ptr()]
+
+
+def test_slow_tuning_shows_progress_on_a_terminal(capsys, monkeypatch):
+    pick = slow_operation()
+
+    @pick.choice()
+    def takes_long(table, rows, scale):
+        time.sleep(2.5)
+        return table[rows] * scale, table.argmax(1)
+
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
+    pick.timings(*operands("cpu"))
+    assert "checking takes_long" in capsys.readouterr().err
 
 
 def test_a_choice_needs_a_known_kind_and_a_name_of_its_own():
