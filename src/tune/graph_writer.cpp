@@ -37,6 +37,7 @@ ValueId GraphWriter::expand(ValueId value, const Shape& shape) {
 }
 
 ValueId GraphWriter::position(const Shape& shape, const std::vector<int>& axes) {
+  // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): adding a node may move `shape`
   const Shape whole = shape;
   Shape counted(shape.size(), 1);
   for (const int axis : axes) {
