@@ -27,6 +27,10 @@ rabbet_test(runtime runtime)
 rabbet_test(tune driver)
 rabbet_test(driver driver)
 rabbet_test(targets interpreter passes targets/cpu targets/cuda)
+# Every kernel is compiled anew for each width of vector, so the narrower ones get a slice.
+set_tests_properties(targets PROPERTIES ENVIRONMENT "GTEST_FILTER=*/cpu:*/cuda")
+add_test(NAME targets/narrow_vectors
+         COMMAND rabbet_targets_test "--gtest_filter=*Loops.*/cpu_*:*Siblings.Joined/cpu_*")
 rabbet_test(targets/cpu passes targets/cpu)
 rabbet_test(targets/cuda driver)
 add_subdirectory(random)
