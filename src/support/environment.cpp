@@ -43,4 +43,21 @@ std::string cxx_compiler() {
   return variable("CXX").value_or("c++");
 }
 
+std::filesystem::path sycl_folder() {
+  const std::string home = variable("HOME").value_or("");
+  return variable("XDG_DATA_HOME").value_or(home + "/.local/share") + "/rabbet/sycl";
+}
+
+std::optional<std::string> sycl_compiler() {
+  return variable("RABBET_SYCL_CXX");
+}
+
+std::optional<std::filesystem::path> sycl_cutlass_folder() {
+  return variable("RABBET_SYCL_CUTLASS");
+}
+
+std::optional<std::filesystem::path> onemkl_folder() {
+  return variable("MKLROOT");
+}
+
 }  // namespace rabbet::environment

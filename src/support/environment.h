@@ -19,4 +19,16 @@ bool logs();
 // CXX, or "c++": the program that compiles CPU kernels.
 std::string cxx_compiler();
 
+// The folder `rabbet/sycl` among the XDG data, where `make sycl` installs a toolchain.
+std::filesystem::path sycl_folder();
+
+// RABBET_SYCL_CXX: the program that compiles SYCL kernels.
+std::optional<std::string> sycl_compiler();
+
+// RABBET_SYCL_CUTLASS: a copy of SYCL CUTLASS.
+std::optional<std::filesystem::path> sycl_cutlass_folder();
+
+// MKLROOT: a copy of oneMKL.
+std::optional<std::filesystem::path> onemkl_folder();
+
 }  // namespace rabbet::environment

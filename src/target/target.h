@@ -50,6 +50,7 @@ struct Candidate {
   std::int64_t workspace_bytes = 0;
   bool needs_verifying = false;  // never taken until it has been checked on the user's device
   std::function<Generated()> generate;
+  bool slow_to_compile = false;  // takes part only under Tune::full
 };
 
 using KernelPtr = std::shared_ptr<const ir::Kernel>;
@@ -61,6 +62,8 @@ struct TargetOptions {
   bool allow_tf32 = false;
   // Folders to search for the vendor's libraries, after the copies already in the process.
   std::vector<std::string> library_folders;
+  // The kernel cache's folder, for a target that must compile code to reach its device.
+  std::string kernel_folder;
 };
 
 class Target {

@@ -50,6 +50,18 @@ std::string bucket_of(const fusion::Region& region, Preference preference) {
   return content_hash({ir::to_text(region.graph, ir::TextMode::tuning_key), setting});
 }
 
+void set_aside_slow_choices(std::vector<target::Choice>& choices) {
+  const auto is_slow = [](const target::ChoiceStep& step) {
+    return step.candidate.slow_to_compile;
+  };
+  for (target::Choice& choice : choices) {
+    if (std::ranges::any_of(choice.steps, is_slow)) {
+      choice.rejected = "is slow to compile, and takes part only under tune=\"full\"";
+      choice.steps.clear();
+    }
+  }
+}
+
 }  // namespace
 
 Contest::Contest(const fusion::Region& region, const Settings& settings, Compilation& compilation)
@@ -103,6 +115,9 @@ void Contest::list_choices() {
   target::RegionChoices listed = target::list_choices(region_, compilation_.workbench().target());
   choices_ = std::move(listed.choices);
   refusals_ = std::move(listed.refusals);
+  if (settings_.tune != Tune::full) {
+    set_aside_slow_choices(choices_);
+  }
 
   measurable_ = !bucket_.empty() && can_be_tried(region_);
   if (must_measure()) {
