@@ -6,6 +6,7 @@
 
 #include "fusion/lower_group.h"
 #include "fusion/place_member.h"
+#include "support/contains.h"
 
 namespace rabbet::fusion {
 namespace {
@@ -16,10 +17,6 @@ constexpr std::size_t most_buffers = 48;
 constexpr std::size_t most_members = 32;
 // Of a value that every layer reads, only the next few readers are tried.
 constexpr std::size_t most_siblings_tried = 8;
-
-bool contains(const std::vector<int>& numbers, int number) {
-  return std::find(numbers.begin(), numbers.end(), number) != numbers.end();
-}
 
 class Grower {
  public:

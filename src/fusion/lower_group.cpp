@@ -4,15 +4,12 @@
 
 #include "fusion/fold_space.h"
 #include "fusion/lower_part.h"
+#include "support/contains.h"
 
 namespace rabbet::fusion {
 namespace {
 
 constexpr std::size_t most_words_in_name = 4;
-
-bool contains(const std::vector<int>& numbers, int number) {
-  return std::find(numbers.begin(), numbers.end(), number) != numbers.end();
-}
 
 ir::Matrix as_matrix(const Home& home) {
   const ir::Layout& layout = home.layout;

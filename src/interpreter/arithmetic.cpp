@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "interpreter/scalars.h"
+#include "ir/scalar_operations.h"
 
 namespace rabbet::interpreter {
 namespace {
@@ -17,12 +18,12 @@ std::int64_t truncated(double value) {
 
 std::int64_t integer_element(const Tensor& from, std::int64_t i, DType to) {
   if (!is_float(from.dtype)) {
-    return wrap_to(to, from.integers[i]);
+    return ir::wrap_to(to, from.integers[i]);
   }
   if (to == DType::boolean) {
     return from.floats[i] != 0 ? 1 : 0;
   }
-  return wrap_to(to, truncated(from.floats[i]));
+  return ir::wrap_to(to, truncated(from.floats[i]));
 }
 
 double float_element(const Tensor& from, std::int64_t i, const ir::Map& map) {
@@ -36,25 +37,11 @@ double float_element(const Tensor& from, std::int64_t i, const ir::Map& map) {
   return rounds ? round_to(map.dtype, value) : value;
 }
 
-template <class T>
-bool compare(MapOp op, T a, T b) {
-  switch (op) {
-    case MapOp::eq:
-      return a == b;
-    case MapOp::ne:
-      return a != b;
-    case MapOp::lt:
-      return a < b;
-    default:
-      return a <= b;
-  }
-}
-
 bool compare_elements(MapOp op, const Tensor& a, const Tensor& b, std::int64_t i) {
   if (is_float(a.dtype)) {
-    return compare(op, round_to(a.dtype, a.floats[i]), round_to(b.dtype, b.floats[i]));
+    return ir::compare(op, round_to(a.dtype, a.floats[i]), round_to(b.dtype, b.floats[i]));
   }
-  return compare(op, a.integers[i], b.integers[i]);
+  return ir::compare(op, a.integers[i], b.integers[i]);
 }
 
 // Whether element `later` displaces the `best` so far.
@@ -99,16 +86,16 @@ void combine_element(MapOp op, Tensor& target, std::int64_t to, const Tensor& so
                      std::int64_t from) {
   if (target.floats.empty()) {
     target.integers[to] =
-        apply_to_integers(op, target.dtype, target.integers[to], source.integers[from]);
+        ir::apply_to_integers(op, target.dtype, target.integers[to], source.integers[from]);
   } else {
-    target.floats[to] = apply_to_floats(op, target.floats[to], source.floats[from]);
+    target.floats[to] = ir::apply_to_floats(op, target.floats[to], source.floats[from]);
   }
 }
 
 Tensor evaluate_map(const ir::Map& map, const std::vector<const Tensor*>& operands) {
   const Tensor& first = *operands.front();
   const Tensor& last = *operands.back();
-  const bool changes_dtype = map.op == MapOp::cast || map.op == MapOp::convert;
+  const bool changes_dtype = ir::changes_dtype(map.op);
   Tensor result = Tensor::zeros(map.dtype, first.shape);
   const std::int64_t count = result.count();
   for (std::int64_t i = 0; i < count; ++i) {

@@ -5,6 +5,7 @@
 #include "interpreter/arithmetic.h"
 #include "interpreter/scalars.h"
 #include "ir/inference.h"
+#include "ir/scalar_operations.h"
 #include "support/fail.h"
 
 namespace rabbet::interpreter {
@@ -44,7 +45,7 @@ class NodeEvaluator {
     if (const double* number = std::get_if<double>(&constant.value)) {
       result().floats[0] = round_to(compute_type(constant.dtype), *number);
     } else {
-      result().integers[0] = wrap_to(constant.dtype, std::get<Size>(constant.value).value());
+      result().integers[0] = ir::wrap_to(constant.dtype, std::get<Size>(constant.value).value());
     }
   }
 
@@ -180,8 +181,8 @@ class NodeEvaluator {
       }
       const Offsets& indices = operand(next_index++).integers;
       for (std::size_t i = 0; i < elements.size(); ++i) {
-        elements[i] += base_strides[axis] * apply_to_integers(MapOp::checked_index, DType::i64,
-                                                              indices[i], base.shape[axis]);
+        elements[i] += base_strides[axis] * ir::apply_to_integers(MapOp::checked_index, DType::i64,
+                                                                  indices[i], base.shape[axis]);
       }
     }
     return elements;

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "interpreter/scalars.h"
+#include "ir/scalar_operations.h"
 
 namespace rabbet::interpreter {
 namespace {
@@ -112,7 +113,7 @@ Tensor read_tensor(const void* memory, DType dtype, std::span<const std::int64_t
     if (is_float(dtype)) {
       tensor.floats.push_back(load_float(dtype, place));
     } else {
-      tensor.integers.push_back(wrap_to(dtype, load<std::int64_t>(place, bytes)));
+      tensor.integers.push_back(ir::wrap_to(dtype, load<std::int64_t>(place, bytes)));
     }
   }
   return tensor;
@@ -126,7 +127,7 @@ void write_tensor(const Tensor& tensor, void* memory, std::span<const std::int64
     if (is_float(tensor.dtype)) {
       save_float(tensor.dtype, place, tensor.floats[i]);
     } else {
-      save(place, wrap_to(tensor.dtype, tensor.integers[i]), bytes);
+      save(place, ir::wrap_to(tensor.dtype, tensor.integers[i]), bytes);
     }
   }
 }
@@ -141,7 +142,7 @@ Tensor random_tensor(const ir::HostTensor& tensor, std::uint64_t seed, std::int6
       result.floats.push_back(round_to(dtype, static_cast<double>(bits) * 0x1p-63 - 1));
     } else {
       const std::uint64_t limit = dtype == DType::boolean ? 2 : integer_limit;
-      result.integers.push_back(wrap_to(dtype, static_cast<std::int64_t>(bits % limit)));
+      result.integers.push_back(ir::wrap_to(dtype, static_cast<std::int64_t>(bits % limit)));
     }
   }
   return result;

@@ -4,14 +4,9 @@
 #include <queue>
 #include <unordered_set>
 
+#include "support/contains.h"
+
 namespace rabbet::ir {
-namespace {
-
-bool contains(std::span<const int> units, int unit) {
-  return std::find(units.begin(), units.end(), unit) != units.end();
-}
-
-}  // namespace
 
 Dependencies::Dependencies(const std::vector<std::vector<int>>& predecessors)
     : units_(predecessors.size()) {

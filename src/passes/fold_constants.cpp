@@ -2,16 +2,26 @@
 //
 // That leaves out functions whose last bit depends on the library, whatever would have to round to
 // a narrow float, and integer operations that may fail when the program runs.
-#include <algorithm>
+#include <array>
 #include <cmath>
 
+#include "ir/scalar_operations.h"
 #include "passes/rules.h"
 #include "passes/view_chain.h"
+#include "support/contains.h"
 
 namespace rabbet::passes {
 namespace {
 
 using Folded = std::optional<ir::Scalar>;
+
+// Doubles are wide enough that rounding these twice, for f32, is the same as rounding once.
+constexpr std::array folded_on_floats{MapOp::neg,  MapOp::abs,  MapOp::add,  MapOp::sub,
+                                      MapOp::mul,  MapOp::div,  MapOp::sqrt, MapOp::floor,
+                                      MapOp::ceil, MapOp::trunc};
+constexpr std::array folded_on_integers{
+    MapOp::neg, MapOp::add,     MapOp::sub,     MapOp::mul,    MapOp::min,
+    MapOp::max, MapOp::bit_not, MapOp::bit_and, MapOp::bit_or, MapOp::bit_xor};
 
 double with_compute_precision(double number, DType dtype) {
   return dtype == DType::f64 ? number : static_cast<float>(number);
@@ -34,92 +44,27 @@ bool needs_no_rounding(double number, DType dtype) {
   return digits == std::trunc(digits) && std::abs(exponent) <= exponent_limit;
 }
 
-std::int64_t wrapped(std::uint64_t bits, DType dtype) {
-  switch (dtype) {
-    case DType::boolean:
-      return bits != 0 ? 1 : 0;
-    case DType::u8:
-      return static_cast<std::uint8_t>(bits);
-    case DType::i8:
-      return static_cast<std::int8_t>(bits);
-    case DType::i16:
-      return static_cast<std::int16_t>(bits);
-    case DType::i32:
-      return static_cast<std::int32_t>(bits);
-    default:
-      return static_cast<std::int64_t>(bits);
-  }
-}
-
-template <class T>
-bool compare(MapOp op, T a, T b) {
-  if (op == MapOp::eq || op == MapOp::ne) {
-    return (a == b) == (op == MapOp::eq);
-  }
-  return op == MapOp::lt ? a < b : a <= b;
-}
-
-// Doubles are wide enough that rounding these twice, for f32, is the same as rounding once.
 std::optional<double> float_result(MapOp op, double a, double b) {
-  switch (op) {
-    case MapOp::cast:
-    case MapOp::convert:
-      return a;
-    case MapOp::neg:
-      return -a;
-    case MapOp::abs:
-      return std::fabs(a);
-    case MapOp::add:
-      return a + b;
-    case MapOp::sub:
-      return a - b;
-    case MapOp::mul:
-      return a * b;
-    case MapOp::div:
-      return a / b;
-    case MapOp::sqrt:
-      return std::sqrt(a);
-    case MapOp::floor:
-      return std::floor(a);
-    case MapOp::ceil:
-      return std::ceil(a);
-    case MapOp::trunc:
-      return std::trunc(a);
-    default:
-      return std::nullopt;
+  if (ir::changes_dtype(op)) {
+    return a;
   }
+  if (contains(folded_on_floats, op)) {
+    return ir::apply_to_floats(op, a, b);
+  }
+  return std::nullopt;
 }
 
-std::optional<std::uint64_t> integer_result(const ir::Map& map, std::int64_t a, std::int64_t b) {
-  const auto a_bits = static_cast<std::uint64_t>(a);
-  const auto b_bits = static_cast<std::uint64_t>(b);
-  switch (map.op) {
-    case MapOp::cast:
-    case MapOp::convert:
-      return a_bits;
-    case MapOp::neg:
-      return -a_bits;
-    case MapOp::add:
-      return a_bits + b_bits;
-    case MapOp::sub:
-      return a_bits - b_bits;
-    case MapOp::mul:
-      return a_bits * b_bits;
-    case MapOp::min:
-      return std::min(a, b);
-    case MapOp::max:
-      return std::max(a, b);
-    case MapOp::bit_not:
-      return map.dtype == DType::boolean ? a_bits ^ 1 : ~a_bits;
-    case MapOp::bit_and:
-      return a_bits & b_bits;
-    case MapOp::bit_or:
-      return a_bits | b_bits;
-    case MapOp::bit_xor:
-      return a_bits ^ b_bits;
-    default:
-      return is_comparison(map.op) ? std::optional(compare(map.op, a, b)) : std::nullopt;
+std::optional<std::int64_t> integer_result(const ir::Map& map, std::int64_t a, std::int64_t b) {
+  if (ir::changes_dtype(map.op)) {
+    return ir::wrap_to(map.dtype, a);
   }
+  if (is_comparison(map.op)) {
+    return ir::compare(map.op, a, b) ? 1 : 0;
+  }
+  if (contains(folded_on_integers, map.op)) {
+    return ir::apply_to_integers(map.op, map.dtype, a, b);
+  }
+  return std::nullopt;
 }
 
 Folded fold_floats(const ir::Map& map, DType operands, double a, double b) {
@@ -127,7 +72,7 @@ Folded fold_floats(const ir::Map& map, DType operands, double a, double b) {
   b = with_compute_precision(b, operands);
   if (is_comparison(map.op)) {
     const bool as_stored = needs_no_rounding(a, operands) && needs_no_rounding(b, operands);
-    return as_stored ? Folded(Size(compare(map.op, a, b))) : std::nullopt;
+    return as_stored ? Folded(Size(ir::compare(map.op, a, b))) : std::nullopt;
   }
   const std::optional<double> result = float_result(map.op, a, b);
   if (!result || !is_float(map.dtype)) {
@@ -142,7 +87,7 @@ Folded fold_floats(const ir::Map& map, DType operands, double a, double b) {
 
 Folded fold_integers(const ir::Map& map, DType operands, const Size& a, const Size& b) {
   const bool varies = a.varies() || b.varies();
-  const std::int64_t first = wrapped(a.value(), operands);
+  const std::int64_t first = ir::wrap_to(operands, a.value());
   if (is_float(map.dtype)) {
     // A float constant is a literal in its kernel, so it must not follow a size that varies.
     constexpr std::int64_t exact_limit = std::int64_t{1} << 53;
@@ -151,13 +96,12 @@ Folded fold_integers(const ir::Map& map, DType operands, const Size& a, const Si
     }
     return fold_floats(map, DType::f64, static_cast<double>(first), 0);
   }
-  const std::optional<std::uint64_t> bits =
-      integer_result(map, first, wrapped(b.value(), operands));
-  if (!bits) {
+  const std::optional<std::int64_t> result =
+      integer_result(map, first, ir::wrap_to(operands, b.value()));
+  if (!result) {
     return std::nullopt;
   }
-  const std::int64_t result = wrapped(*bits, map.dtype);
-  return varies ? Size::varying(result) : Size(result);
+  return varies ? Size::varying(*result) : Size(*result);
 }
 
 }  // namespace

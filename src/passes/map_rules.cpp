@@ -1,6 +1,7 @@
 // Rules for elementwise operations.
 #include <cmath>
 
+#include "ir/scalar_operations.h"
 #include "passes/rules.h"
 #include "passes/view_chain.h"
 
@@ -11,7 +12,7 @@ using ir::ValueId;
 
 const ir::Map* dtype_change(const ir::Node& node) {
   const auto* map = node.as<ir::Map>();
-  return map != nullptr && (map->op == MapOp::cast || map->op == MapOp::convert) ? map : nullptr;
+  return map != nullptr && ir::changes_dtype(map->op) ? map : nullptr;
 }
 
 // Whether the value is sure to carry no more precision than its dtype has.

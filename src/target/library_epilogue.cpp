@@ -7,6 +7,9 @@
 #include <numbers>
 #include <vector>
 
+#include "ir/scalar_operations.h"
+#include "support/contains.h"
+
 namespace rabbet::target {
 namespace {
 
@@ -16,6 +19,9 @@ using namespace ir::scalar;  // NOLINT(google-build-using-namespace)
 using Combination = std::map<int, double>;
 constexpr int product_term = -1;
 
+// Operations that are analytic, for which agreeing at a few points is no accident.
+constexpr std::array analytic{MapOp::add, MapOp::sub,  MapOp::mul,
+                              MapOp::neg, MapOp::tanh, MapOp::sigmoid};
 constexpr std::array points{-300.0, -7.0, -2.3, -1.1, -0.4, 0.05, 0.7, 1.6, 3.1, 9.0, 500.0};
 constexpr double gelu_scale = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
 constexpr double gelu_cubic = 0.044715;
@@ -31,26 +37,6 @@ double tanh_gelu(double x) {
 double tanh_gelu_slope(double x) {
   const double t = gelu_tanh_term(x);
   return 0.5 * (1 + t + x * (1 - t * t) * gelu_scale * (1 + 3 * gelu_cubic * x * x));
-}
-
-// Only operations that are analytic, for which agreeing at a few points is no accident.
-std::optional<double> apply_analytic(MapOp op, double a, double b) {
-  switch (op) {
-    case MapOp::add:
-      return a + b;
-    case MapOp::sub:
-      return a - b;
-    case MapOp::mul:
-      return a * b;
-    case MapOp::neg:
-      return -a;
-    case MapOp::tanh:
-      return std::tanh(a);
-    case MapOp::sigmoid:
-      return 1 / (1 + std::exp(-a));
-    default:
-      return std::nullopt;
-  }
 }
 
 class Matcher {
@@ -196,8 +182,11 @@ class Matcher {
       values.push_back(given.contains(i) ? given.at(i) : constant(i));
       if (!values[i] && apply != nullptr && values[operands.front()] && values[operands.back()]) {
         const double first = *values[operands.front()];
-        values[i] =
-            changes_nothing(i) ? first : apply_analytic(apply->op, first, *values[operands.back()]);
+        if (changes_nothing(i)) {
+          values[i] = first;
+        } else if (contains(analytic, apply->op)) {
+          values[i] = ir::apply_to_floats(apply->op, first, *values[operands.back()]);
+        }
       }
     }
     return values[result];

@@ -6,6 +6,8 @@
 #include <limits>
 #include <utility>
 
+#include "ir/scalar_operations.h"
+
 namespace rabbet::tune {
 namespace {
 
@@ -24,14 +26,6 @@ Interval reversed(Interval value) {
 
 std::vector<ValueId> ends(Interval value) {
   return value.exact() ? std::vector{value.low} : std::vector{value.low, value.high};
-}
-
-std::pair<std::int64_t, std::int64_t> integer_range(DType dtype) {
-  if (dtype == DType::boolean || dtype == DType::u8) {
-    return {0, dtype == DType::u8 ? 255 : 1};
-  }
-  const auto largest = static_cast<std::int64_t>(~0ULL >> (65 - 8 * byte_size(dtype)));
-  return {-largest - 1, largest};
 }
 
 }  // namespace
@@ -186,8 +180,8 @@ Interval Intervals::known_where(ValueId condition, Interval value) {
   ir::Scalar lowest = std::numeric_limits<double>::quiet_NaN();
   ir::Scalar highest = lowest;
   if (!is_float(type.dtype)) {
-    lowest = Size(integer_range(type.dtype).first);
-    highest = Size(integer_range(type.dtype).second);
+    lowest = Size(ir::integer_range(type.dtype).first);
+    highest = Size(ir::integer_range(type.dtype).second);
   }
   return {write_.select(condition, value.low, write_.constant(type, lowest)),
           write_.select(condition, value.high, write_.constant(type, highest))};
@@ -211,7 +205,7 @@ Interval Intervals::cast(Interval value, DType dtype) {
     return result;
   }
   // Outside the integer's range a cast does not keep order.
-  const auto [lowest, highest] = integer_range(dtype);
+  const auto [lowest, highest] = ir::integer_range(dtype);
   const Interval real = cast(value, DType::f32);
   const ValueId floor = write_.constant(real.low, static_cast<double>(lowest) - 1);
   const ValueId ceiling = write_.constant(real.low, static_cast<double>(highest) + 1);

@@ -7,6 +7,7 @@
 
 #include "interpreter/tensor.h"
 #include "ir/layout.h"
+#include "ir/scalar_operations.h"
 
 namespace rabbet::tune {
 namespace {
@@ -74,7 +75,7 @@ std::vector<std::byte> pattern(DType dtype, const InputRange& range, std::int64_
   if (dtype == DType::boolean) {
     integer = decltype(integer)(0, 1);
   } else if (range.index_limit != InputRange::no_limit) {
-    const auto largest = static_cast<std::int64_t>(~0ULL >> (65 - 8 * byte_size(dtype)));
+    const std::int64_t largest = ir::integer_range(dtype).second;
     integer = decltype(integer)(0, std::clamp<std::int64_t>(range.index_limit - 1, 0, largest));
   }
   std::ranges::generate(tensor.integers, [&] { return integer(random); });

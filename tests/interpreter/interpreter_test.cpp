@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "interpreter/scalars.h"
+#include "ir/scalar_operations.h"
 #include "ir/text.h"
 #include "rabbet/error.h"
 
@@ -93,7 +94,7 @@ TEST(Interpreter, IntegersWrapAndTruncate) {
   EXPECT_EQ(out[1].integers, (Integers{63, -128, -3}));
   EXPECT_EQ(out[2].integers, (Integers{1, 0, -1}));
   EXPECT_EQ(out[3].integers, (Integers{1, 0, 0}));
-  EXPECT_EQ(apply_to_integers(MapOp::div, DType::i64, INT64_MIN, -1), INT64_MIN);
+  EXPECT_EQ(ir::apply_to_integers(MapOp::div, DType::i64, INT64_MIN, -1), INT64_MIN);
 }
 
 TEST(Interpreter, NanWinsAndTiesGoToTheFirst) {
@@ -109,8 +110,8 @@ TEST(Interpreter, NanWinsAndTiesGoToTheFirst) {
   EXPECT_EQ(out[1].integers, (Integers{1, 1}));
   EXPECT_EQ(out[2].integers, Integers{5});
   for (const MapOp op : {MapOp::min, MapOp::max}) {
-    EXPECT_TRUE(std::isnan(apply_to_floats(op, nan, 1)));
-    EXPECT_TRUE(std::isnan(apply_to_floats(op, 1, nan)));
+    EXPECT_TRUE(std::isnan(ir::apply_to_floats(op, nan, 1)));
+    EXPECT_TRUE(std::isnan(ir::apply_to_floats(op, 1, nan)));
   }
 }
 

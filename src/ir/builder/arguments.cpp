@@ -4,29 +4,10 @@
 #include <numeric>
 
 #include "ir/inference.h"
+#include "ir/scalar_operations.h"
 #include "support/fail.h"
 
 namespace rabbet::ir {
-namespace {
-
-std::int64_t wrapped(DType dtype, std::int64_t value) {
-  switch (dtype) {
-    case DType::boolean:
-      return value != 0 ? 1 : 0;
-    case DType::u8:
-      return static_cast<std::uint8_t>(value);
-    case DType::i8:
-      return static_cast<std::int8_t>(value);
-    case DType::i16:
-      return static_cast<std::int16_t>(value);
-    case DType::i32:
-      return static_cast<std::int32_t>(value);
-    default:
-      return value;
-  }
-}
-
-}  // namespace
 
 bool is_always(const Size& size, std::int64_t value) {
   return !size.varies() && size == value;
@@ -124,7 +105,7 @@ Constant make_constant(DType dtype, const Scalar& value) {
     if (is_float(dtype)) {
       return {dtype, static_cast<double>(size->value())};
     }
-    return {dtype, size->varies() ? *size : Size(wrapped(dtype, size->value()))};
+    return {dtype, size->varies() ? *size : Size(wrap_to(dtype, size->value()))};
   }
   const double number = std::get<double>(value);
   if (is_float(dtype)) {
@@ -136,7 +117,7 @@ Constant make_constant(DType dtype, const Scalar& value) {
   if (!(number >= -0x1p63 && number < 0x1p63)) {
     fail("constant: {} cannot hold {}", name_of(dtype), number);
   }
-  return {dtype, Size(wrapped(dtype, static_cast<std::int64_t>(number)))};
+  return {dtype, Size(wrap_to(dtype, static_cast<std::int64_t>(number)))};
 }
 
 HostTensor make_host_tensor(TensorSpec tensor) {
