@@ -3,10 +3,10 @@
 #include <numeric>
 #include <utility>
 
+#include "ir/view_chain.h"
 #include "passes/node_key.h"
 #include "passes/node_order.h"
 #include "passes/rules.h"
-#include "passes/view_chain.h"
 
 namespace rabbet::passes {
 
@@ -19,7 +19,7 @@ Editor::Editor(ir::Graph& graph)
 }
 
 ValueId Editor::simplest(ValueId value) {
-  if (has_own_memory(graph_.producer(value))) {
+  if (ir::has_own_memory(graph_.producer(value))) {
     return value;
   }
   for (const Rule& rule : rules()) {

@@ -1,8 +1,8 @@
 // Rules for extents of 0 and 1, so that no kernel has to know of them.
 #include <algorithm>
 
+#include "ir/view_chain.h"
 #include "passes/rules.h"
-#include "passes/view_chain.h"
 
 namespace rabbet::passes {
 namespace {
@@ -33,7 +33,7 @@ bool has_depth(const ir::Graph& graph, ValueId value, std::int64_t depth) {
 Rewritten empty_value(Editor& editor, ValueId value) {
   const ir::Graph& graph = editor.graph();
   if (!is_empty(graph, value) ||
-      (graph.producer(value).as_view<ir::Expand>() && constant_of(graph, value))) {
+      (graph.producer(value).as_view<ir::Expand>() && ir::constant_of(graph, value))) {
     return std::nullopt;
   }
   return filled_like(editor, value, 0);

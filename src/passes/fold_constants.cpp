@@ -6,8 +6,8 @@
 #include <cmath>
 
 #include "ir/scalar_operations.h"
+#include "ir/view_chain.h"
 #include "passes/rules.h"
-#include "passes/view_chain.h"
 #include "support/contains.h"
 
 namespace rabbet::passes {
@@ -113,8 +113,8 @@ Rewritten fold_constants(Editor& editor, ir::ValueId value) {
   if (map == nullptr || map->op == MapOp::select) {
     return std::nullopt;
   }
-  const ir::Constant* a = constant_of(graph, node.operands.front());
-  const ir::Constant* b = a != nullptr ? constant_of(graph, node.operands.back()) : nullptr;
+  const ir::Constant* a = ir::constant_of(graph, node.operands.front());
+  const ir::Constant* b = a != nullptr ? ir::constant_of(graph, node.operands.back()) : nullptr;
   if (b == nullptr) {
     return std::nullopt;
   }

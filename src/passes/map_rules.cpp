@@ -2,8 +2,8 @@
 #include <cmath>
 
 #include "ir/scalar_operations.h"
+#include "ir/view_chain.h"
 #include "passes/rules.h"
-#include "passes/view_chain.h"
 
 namespace rabbet::passes {
 namespace {
@@ -17,7 +17,7 @@ const ir::Map* dtype_change(const ir::Node& node) {
 
 // Whether the value is sure to carry no more precision than its dtype has.
 bool is_rounded(const ir::Graph& graph, ValueId value) {
-  const ir::Node& base = graph.producer(base_of(graph, value));
+  const ir::Node& base = graph.producer(ir::base_of(graph, value));
   const auto* map = base.as<ir::Map>();
   return compute_type(graph.dtype(value)) == graph.dtype(value) || base.as<ir::Input>() ||
          base.as<ir::Call>() || (map != nullptr && map->op == MapOp::cast);
@@ -34,7 +34,7 @@ bool holds_every_value(DType wide, DType narrow) {
 
 // The number that fills this value, unless it may be another at the next call.
 std::optional<double> fixed_number(const ir::Graph& graph, ValueId value) {
-  const ir::Constant* constant = constant_of(graph, value);
+  const ir::Constant* constant = ir::constant_of(graph, value);
   if (constant == nullptr) {
     return std::nullopt;
   }

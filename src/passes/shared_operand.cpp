@@ -8,7 +8,7 @@
 
 #include "ir/index.h"
 #include "ir/layout.h"
-#include "passes/view_chain.h"
+#include "ir/view_chain.h"
 
 namespace rabbet::passes {
 namespace {
@@ -113,7 +113,7 @@ void follow_source(Editor& editor, Sibling& sibling, int axis) {
   }
   if (axis != row_axis) {
     const ValueId own = reordered(editor, sibling.own, axis == depth_axis ? 1 : 0, *loops);
-    if (last_copy(graph, own) && !last_copy(graph, sibling.own)) {
+    if (ir::last_copy(graph, own) && !ir::last_copy(graph, sibling.own)) {
       return;
     }
     sibling.own = own;

@@ -4,9 +4,9 @@
 #include <numeric>
 
 #include "ir/inference.h"
+#include "ir/view_chain.h"
 #include "passes/editor.h"
 #include "passes/node_order.h"
-#include "passes/view_chain.h"
 
 namespace rabbet::passes {
 namespace {
@@ -16,8 +16,8 @@ using ir::ValueId;
 
 // Whether the user can see this operand's memory and strides, and not only its values.
 bool is_pinned_operand(const ir::Graph& graph, const ir::Node& node, ValueId operand) {
-  return reads_memory(node) ||
-         (node.as<ir::Call>() && ir::is_on_host(graph, base_of(graph, operand)));
+  return ir::reads_memory(node) ||
+         (node.as<ir::Call>() && ir::is_on_host(graph, ir::base_of(graph, operand)));
 }
 
 // The views on the way from memory to an output or a pinned operand. They stay as they were
@@ -25,8 +25,8 @@ bool is_pinned_operand(const ir::Graph& graph, const ir::Node& node, ValueId ope
 std::vector<bool> pinned_views(const ir::Graph& graph) {
   std::vector<bool> pinned(graph.value_count());
   const auto pin = [&](ValueId value) {
-    const ValueId base = base_of(graph, value);
-    if (has_own_memory(graph.producer(base))) {
+    const ValueId base = ir::base_of(graph, value);
+    if (ir::has_own_memory(graph.producer(base))) {
       for (; value != base; value = graph.producer(value).operands.front()) {
         pinned[value] = true;
       }
@@ -72,7 +72,7 @@ class Simplifier {
  private:
   void visit(NodeId id) {
     const ir::Node& node = graph_.node(id);
-    if (has_own_memory(node)) {
+    if (ir::has_own_memory(node)) {
       simplify_operands(id);
       return;
     }
@@ -103,7 +103,7 @@ class Simplifier {
   ValueId simplest_copy(ValueId view) {
     const ir::Node& node = graph_.producer(view);
     const ValueId operand = node.operands.front();
-    if (reads_memory(node) || simplest_[operand] == operand) {
+    if (ir::reads_memory(node) || simplest_[operand] == operand) {
       return editor_.simplest(view);
     }
     return editor_.add(node.operation, {simplest_[operand]});

@@ -2,8 +2,8 @@
 
 #include <unordered_map>
 
+#include "ir/view_chain.h"
 #include "passes/editor.h"
-#include "passes/view_chain.h"
 
 namespace rabbet::passes {
 namespace {
@@ -16,9 +16,9 @@ class Storer {
 
   // The same values as views of memory. Other readers go on reading the value that is not stored.
   ValueId in_memory(ValueId value) {
-    const std::optional<ValueId> copy = last_copy(graph_, value);
-    const ValueId base = copy ? *copy : base_of(graph_, value);
-    return has_own_memory(graph_.producer(base)) ? value : view_of_store(value, base);
+    const std::optional<ValueId> copy = ir::last_copy(graph_, value);
+    const ValueId base = copy ? *copy : ir::base_of(graph_, value);
+    return ir::has_own_memory(graph_.producer(base)) ? value : view_of_store(value, base);
   }
 
   bool stored_any() const { return !stored_.empty(); }
@@ -50,7 +50,7 @@ ir::Graph store_outputs(ir::Graph graph) {
   Storer storer(editor);
   const int node_count = graph.node_count();
   for (ir::NodeId id = 0; id < node_count; ++id) {
-    if (reads_memory(graph.node(id))) {
+    if (ir::reads_memory(graph.node(id))) {
       for (std::size_t i = 0; i < graph.node(id).operands.size(); ++i) {
         graph.set_operand(id, i, storer.in_memory(graph.node(id).operands[i]));
       }

@@ -2,8 +2,8 @@
 #include <algorithm>
 
 #include "ir/layout.h"
+#include "ir/view_chain.h"
 #include "passes/rules.h"
-#include "passes/view_chain.h"
 
 namespace rabbet::passes {
 namespace {
@@ -181,7 +181,7 @@ Rewritten product_with_one_right_matrix(Editor& editor, ValueId value) {
   const ir::Type result = graph.type(value);
   const Size depth = graph.shape(left)[2];
   const ValueId rows = editor.reshape(left, {1, result.shape[0] * result.shape[1], depth});
-  if (last_copy(graph, rows) && !last_copy(graph, left)) {
+  if (ir::last_copy(graph, rows) && !ir::last_copy(graph, left)) {
     return std::nullopt;
   }
   const ValueId matrix = editor.slice(right, 0, 0, 1);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ir/view_chain.h"
 #include "support/fail.h"
 #include "support/overloaded.h"
 #include "tune/intervals.h"
@@ -140,9 +141,7 @@ class ReferenceWriter {
   }
 
   bool is_read_in_place(ValueId value) const {
-    const ir::Node& node = region_.producer(value);
-    return node.as<ir::View>() ? is_read_in_place(node.operands.front())
-                               : node.as<ir::Input>() != nullptr;
+    return region_.producer(ir::base_of(region_, value)).as<ir::Input>() != nullptr;
   }
 
   Interval product(const ir::Node& node, std::size_t member) {

@@ -8,6 +8,7 @@
 #include "interpreter/tensor.h"
 #include "ir/layout.h"
 #include "ir/scalar_operations.h"
+#include "ir/view_chain.h"
 
 namespace rabbet::tune {
 namespace {
@@ -19,11 +20,7 @@ constexpr std::int64_t periods_in_an_upload = 32;
 constexpr std::int64_t largest_plain_integer = 7;
 
 std::int64_t constant_extent(const ir::Graph& graph, ir::ValueId value) {
-  const ir::Node* node = &graph.producer(value);
-  while (node->as<ir::View>()) {
-    node = &graph.producer(node->operands.front());
-  }
-  const auto* constant = node->as<ir::Constant>();
+  const ir::Constant* constant = ir::constant_of(graph, value);
   return constant != nullptr ? std::get<Size>(constant->value).value() : 1;
 }
 

@@ -7,9 +7,9 @@
 
 #include "interpreter/interpreter.h"
 #include "ir/text.h"
+#include "ir/view_chain.h"
 #include "passes/check.h"
 #include "passes/rules.h"
-#include "passes/view_chain.h"
 #include "rabbet/error.h"
 
 namespace rabbet::passes {
@@ -147,7 +147,7 @@ TEST(Simplify, FoldsToNanInfinityAndSignedZero) {
     invalid = mul infinite, zero
     output negative, infinite, invalid)"));
   const auto output = [&](int i) {
-    return std::get<double>(constant_of(graph, graph.outputs[i])->value);
+    return std::get<double>(ir::constant_of(graph, graph.outputs[i])->value);
   };
   EXPECT_TRUE(output(0) == 0 && std::signbit(output(0)));
   EXPECT_EQ(output(1), -INFINITY);
