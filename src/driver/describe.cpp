@@ -1,22 +1,20 @@
 #include "driver/describe.h"
 
-#include <algorithm>
+#include <numeric>
 #include <span>
 
+#include "ir/inference.h"
 #include "passes/group_siblings.h"
+#include "support/contains.h"
 
 namespace rabbet::driver {
 namespace {
 
 template <class T>
 void add_once(std::vector<T>& items, const T& item) {
-  if (std::ranges::find(items, item) == items.end()) {
+  if (!contains(items, item)) {
     items.push_back(item);
   }
-}
-
-std::string type_text(DType dtype, const Shape& shape) {
-  return std::string(name_of(dtype)) + ir::to_string(shape);
 }
 
 std::vector<bool> written_buffers(const ir::Kernel& kernel) {
@@ -107,7 +105,7 @@ class Describer {
     }
     for (const int result : call_step.results) {
       const fusion::Buffer& buffer = solution_.schedule.buffers[result];
-      step.outputs.push_back(type_text(buffer.dtype, buffer.layout.shape));
+      step.outputs.push_back(ir::to_string(ir::Type{buffer.dtype, buffer.layout.shape}));
       writers_[result].push_back(static_cast<int>(report_.steps.size()));
     }
     report_.steps.push_back(std::move(step));
@@ -116,9 +114,7 @@ class Describer {
   // Decisions are numbered in the order of their first regions.
   void add_first_region(const ir::Graph& region, const tune::Decision& decision) {
     std::vector<int> nodes(region.node_count());
-    for (int node = 0; node < region.node_count(); ++node) {
-      nodes[node] = node;
-    }
+    std::iota(nodes.begin(), nodes.end(), 0);
     first_sources_[report_.regions.size()] = static_cast<int>(report_.sources.size());
     report_.regions.push_back({provenance(region, nodes), 0, decision.choices});
     for (const std::vector<target::Source>& sources : decision.sources) {
@@ -171,8 +167,8 @@ class Describer {
         continue;
       }
       const ir::KernelBuffer& filled = launch.kernel->buffers[buffer];
-      step.outputs.push_back(type_text(
-          filled.dtype, is_bound ? region.bindings[place].layout.shape : Shape{filled.elements}));
+      const Shape shape = is_bound ? region.bindings[place].layout.shape : Shape{filled.elements};
+      step.outputs.push_back(ir::to_string(ir::Type{filled.dtype, shape}));
       add_once(writers, static_cast<int>(report_.steps.size()));
     }
   }

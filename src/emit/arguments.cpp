@@ -1,3 +1,4 @@
+// Packs the words that a kernel takes at each launch.
 #include <algorithm>
 #include <cstring>
 

@@ -61,19 +61,6 @@ std::string data_variables(const ir::Index& offset, std::string_view type) {
   return text;
 }
 
-int first_stage(const Staging& staging, int i) {
-  const auto has = [i](const std::vector<Line>& lines) {
-    return std::any_of(lines.begin(), lines.end(),
-                       [i](const Line& line) { return line.instruction == i; });
-  };
-  const auto found =
-      std::find_if(staging.stages.begin(), staging.stages.end(), [&](const Stage& stage) {
-        return has(stage.run) || has(stage.finish) ||
-               std::find(stage.stores.begin(), stage.stores.end(), i) != stage.stores.end();
-      });
-  return static_cast<int>(found - staging.stages.begin());
-}
-
 class ProgramPrinter {
  public:
   ProgramPrinter(const ir::Kernel& kernel, const ir::Program& program, const EmitOptions& options,
@@ -379,10 +366,6 @@ class ProgramPrinter {
   std::string text_;
 };
 
-Staging stages_in_lanes(const ir::Program& program) {
-  return plan_stages(program, std::vector<bool>(program.instructions.size(), true), true);
-}
-
 }  // namespace
 
 EmittedPrograms emit_programs(const ir::Kernel& kernel, const EmitOptions& options) {
@@ -401,31 +384,6 @@ EmittedPrograms emit_programs(const ir::Kernel& kernel, const EmitOptions& optio
       "{}using Programs = List<{}>;\n",
       needs_wide_index(kernel) ? "i64" : "i32", arguments.count(), programs, names);
   return {std::move(source), std::move(arguments)};
-}
-
-int stage_count(const ir::Program& program) {
-  return static_cast<int>(stages_in_lanes(program).stages.size());
-}
-
-std::vector<int> access_stages(const ir::Program& program) {
-  const Staging staging = stages_in_lanes(program);
-  std::vector<int> stages(program.accesses.size());
-  for (int i = 0; i < std::ssize(program.instructions); ++i) {
-    if (const auto* load = program.instructions[i].as<Load>()) {
-      stages[load->access] = first_stage(staging, i);
-    } else if (const auto* store = program.instructions[i].as<Store>()) {
-      stages[store->access] = first_stage(staging, i);
-    }
-  }
-  return stages;
-}
-
-int carried_bytes(const ir::Program& program) {
-  int bytes = 0;
-  for (const int owner : stages_in_lanes(program).field_owners) {
-    bytes += byte_size(compute_type(program.instructions[owner].dtype));
-  }
-  return bytes;
 }
 
 }  // namespace rabbet::emit

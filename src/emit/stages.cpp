@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <set>
 
+#include "emit/emit.h"
+#include "support/contains.h"
+
 namespace rabbet::emit {
 namespace {
 
@@ -163,7 +166,7 @@ class Planner {
 
   Line read_shared(int i) {
     std::vector<int>& published = staging_.stages[stage_of(i)].published;
-    if (std::find(published.begin(), published.end(), i) == published.end()) {
+    if (!contains(published, i)) {
       published.push_back(i);
     }
     return {i, Line::Source::shared};
@@ -239,10 +242,51 @@ class Planner {
   Staging staging_;
 };
 
+Staging stages_in_lanes(const ir::Program& program) {
+  return plan_stages(program, std::vector<bool>(program.instructions.size(), true), true);
+}
+
 }  // namespace
 
 Staging plan_stages(const ir::Program& program, const std::vector<bool>& in_lanes, bool carry) {
   return Planner(program, in_lanes, carry).plan();
+}
+
+int first_stage(const Staging& staging, int instruction) {
+  const auto has = [instruction](const std::vector<Line>& lines) {
+    return std::any_of(lines.begin(), lines.end(),
+                       [instruction](const Line& line) { return line.instruction == instruction; });
+  };
+  const auto found =
+      std::find_if(staging.stages.begin(), staging.stages.end(), [&](const Stage& stage) {
+        return has(stage.run) || has(stage.finish) || contains(stage.stores, instruction);
+      });
+  return static_cast<int>(found - staging.stages.begin());
+}
+
+int stage_count(const ir::Program& program) {
+  return static_cast<int>(stages_in_lanes(program).stages.size());
+}
+
+std::vector<int> access_stages(const ir::Program& program) {
+  const Staging staging = stages_in_lanes(program);
+  std::vector<int> stages(program.accesses.size());
+  for (int i = 0; i < std::ssize(program.instructions); ++i) {
+    if (const auto* load = program.instructions[i].as<Load>()) {
+      stages[load->access] = first_stage(staging, i);
+    } else if (const auto* store = program.instructions[i].as<Store>()) {
+      stages[store->access] = first_stage(staging, i);
+    }
+  }
+  return stages;
+}
+
+int carried_bytes(const ir::Program& program) {
+  int bytes = 0;
+  for (const int owner : stages_in_lanes(program).field_owners) {
+    bytes += byte_size(compute_type(program.instructions[owner].dtype));
+  }
+  return bytes;
 }
 
 }  // namespace rabbet::emit

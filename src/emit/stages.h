@@ -34,4 +34,7 @@ struct Staging {
 // `in_lanes` says which instructions vary over a run; only values that agree in it share a field.
 Staging plan_stages(const ir::Program& program, const std::vector<bool>& in_lanes, bool carry);
 
+// The first stage that computes, reads or stores an instruction.
+int first_stage(const Staging& staging, int instruction);
+
 }  // namespace rabbet::emit

@@ -1,3 +1,4 @@
+// Drops and reorders the nodes of a graph in place.
 #include <utility>
 
 #include "ir/graph.h"

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "fusion/split.h"
+#include "support/contains.h"
 #include "support/fail.h"
 
 namespace rabbet::target {
@@ -115,15 +116,15 @@ class ChoiceLister {
       origins.erase(ir::no_origin);
       result_.refusals.push_back({{origins.begin(), origins.end()}, last_refusal_});
     }
-    add("pointwise", {Epilogue::pointwise});
+    add("pointwise", {.epilogue = Epilogue::pointwise});
     if (has_siblings) {
-      add("apart", {Epilogue::chains, true});
+      add("apart", {.epilogue = Epilogue::chains, .siblings_apart = true});
     }
     if (has_siblings && rank == 0) {
-      add("apart_pointwise", {Epilogue::pointwise, true});
+      add("apart_pointwise", {.epilogue = Epilogue::pointwise, .siblings_apart = true});
     }
     if (rank == 0) {
-      add("plain", {Epilogue::none, true});
+      add("plain", {.epilogue = Epilogue::none, .siblings_apart = true});
     }
   }
 
@@ -135,8 +136,9 @@ class ChoiceLister {
     for (const auto& [name, epilogue] :
          {std::pair("library", Epilogue::chains), std::pair("library_bias", Epilogue::bias),
           std::pair("library_plain", Epilogue::none)}) {
-      rank +=
-          add_family({name, StepKind::library, {epilogue, true, true, 0, accepts}, rank}) ? 1 : 0;
+      const SplitRule rule{
+          .epilogue = epilogue, .siblings_apart = true, .dense_operands = true, .accepts = accepts};
+      rank += add_family({name, StepKind::library, rule, rank}) ? 1 : 0;
     }
   }
 
@@ -217,10 +219,15 @@ class ChoiceLister {
       count = std::max(count, legal[main].size());
     }
     for (std::size_t i = 0; i < count; ++i) {
-      Choice choice{family.name, family.kind, family.name,           family.fusion_rank, "",
-                    0,           steps,       split.temporary_bytes, family.rule};
+      Choice choice{.name = family.name,
+                    .kind = family.kind,
+                    .family = family.name,
+                    .fusion_rank = family.fusion_rank,
+                    .steps = steps,
+                    .temporary_bytes = split.temporary_bytes,
+                    .rule = family.rule};
       for (std::size_t step = 0; step < steps.size(); ++step) {
-        const bool is_main = std::find(mains.begin(), mains.end(), step) != mains.end();
+        const bool is_main = contains(mains, step);
         const Candidate& candidate = legal[step][is_main ? std::min(i, legal[step].size() - 1) : 0];
         choice.steps[step].candidate = candidate;
         choice.estimated_microseconds += candidate.estimated_microseconds;
