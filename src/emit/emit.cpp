@@ -17,17 +17,32 @@ using namespace ir::scalar;
 // Skeletons round extents up to whole tiles, so 32-bit indices keep a bit to spare.
 constexpr std::int64_t narrow_index_limit = std::int64_t{1} << 30;
 
+bool is_wide(const Size& size) {
+  return size.value() >= narrow_index_limit;
+}
+
+// A small index may be a digit of a large one: a position in a broadcast or computed tensor, which
+// no buffer holds.
+bool is_wide(const ir::Index& index) {
+  const auto has_wide_source = [](const ir::Term& term) {
+    return is_wide(term.digit.range) || (term.digit.nested && is_wide(*term.digit.nested));
+  };
+  return is_wide(index.bound()) || std::ranges::any_of(index.terms(), has_wide_source);
+}
+
 bool needs_wide_index(const ir::Kernel& kernel) {
-  const auto is_wide = [](const Size& size) { return size.value() >= narrow_index_limit; };
   bool wide = false;
   for (const ir::KernelBuffer& buffer : kernel.buffers) {
     wide |= is_wide(buffer.elements);
   }
   for (const ir::Part& part : kernel.parts) {
     wide |= is_wide(part.program.batch * part.program.rows * part.program.columns);
+    for (const ir::Access& access : part.program.accesses) {
+      wide |= is_wide(access.offset);
+    }
     for (const ir::Instruction& instruction : part.program.instructions) {
       const auto* position = instruction.as<Position>();
-      wide |= position != nullptr && is_wide(position->index.bound());
+      wide |= position != nullptr && is_wide(position->index);
     }
   }
   return wide;

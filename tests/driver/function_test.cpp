@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <numeric>
 #include <thread>
 
 #include "driver/cpu_run.h"
@@ -217,6 +218,31 @@ TEST_F(FunctionTest, FaultsAreExceptionsAndLeaveThePlanUsable) {
   EXPECT_THROW(look_up(4), IndexError);
   EXPECT_THROW(look_up(0), ZeroDivisionError);
   EXPECT_EQ(look_up(3), (Sizes{2, 1}));
+}
+
+TEST_F(FunctionTest, ReadsFromAComputedTensorOfOverTwoBillionElements) {
+  const std::string pairs = R"(
+    x = input i64[50000, 1]
+    i = input i64[100]
+    down = expand x [50000, 50000]
+    across = permute down [1, 0]
+    differences = sub down, across
+    flat = reshape differences [2500000000]
+  )";
+  Tensor x = Tensor::zeros(DType::i64, {50000, 1});
+  std::iota(x.integers.begin(), x.integers.end(), 0);
+  Tensor positions{DType::i64, {100}};
+  Sizes expected;
+  for (std::int64_t position = 0; position < 2'500'000'000; position += 25'252'525) {
+    positions.integers.push_back(position);
+    expected.push_back(position / 50000 - position % 50000);
+  }
+  for (const char* pick :
+       {"y = gather flat, i follows=[-1]", "y = slice flat axis=0 extent=100 step=25252525"}) {
+    const Graph graph = Graph::from_text(pairs + pick + "\nz = store y\noutput z");
+    const auto plan = Function(graph, {.tune = Tune::off}).plan({}, {});
+    EXPECT_EQ(run(*plan, graph.ir(), {x, positions})[0].integers, expected) << pick;
+  }
 }
 
 TEST_F(FunctionTest, ThreadsPlanAndRunAtOnce) {
