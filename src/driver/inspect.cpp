@@ -1,6 +1,5 @@
 #include "rabbet/inspect.h"
 
-#include "ir/verify.h"
 #include "passes/pipeline.h"
 #include "passes/specialize.h"
 
@@ -21,7 +20,6 @@ std::vector<std::string> pass_names() {
 Graph run_passes(const Graph& graph, std::span<const std::int64_t> sizes,
                  std::span<const std::string> names, const Options& options) {
   ir::Graph result = passes::specialize(graph.ir(), sizes);
-  ir::verify(result);
   for (const std::string& name : names) {
     result = passes::pass_named(name).run(std::move(result), {options.sibling_limit});
   }

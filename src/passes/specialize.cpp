@@ -1,5 +1,6 @@
 #include "passes/specialize.h"
 
+#include "ir/verify.h"
 #include "support/fail.h"
 
 namespace rabbet::passes {
@@ -79,6 +80,7 @@ ir::Graph specialize(const ir::Graph& graph, std::span<const std::int64_t> sizes
     }
     result.add(std::move(operation), node.operands, node.origin);
   }
+  ir::verify(result);
   return result;
 }
 

@@ -70,6 +70,10 @@ Size Size::specialized(std::span<const std::int64_t> variables) const {
     return *this;
   }
   if (formula_->op == Operator::variable) {
+    if (formula_->variable >= std::ssize(variables)) {
+      fail("a size uses variable {}, but there are only {}: it may belong to another graph",
+           formula_->variable, variables.size());
+    }
     return varying(variables[formula_->variable]);
   }
   return apply(formula_->op, formula_->left.specialized(variables),

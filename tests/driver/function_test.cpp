@@ -146,6 +146,19 @@ TEST_F(FunctionTest, PlansAreKeptBySizeAndAlignment) {
   EXPECT_THROW(twice.plan({}, {}), Error);
 }
 
+TEST_F(FunctionTest, AnUpdateMustFitAtTheSizesOfTheCall) {
+  const Function copy = function("size n = 4\nx = input f32[n]\ny = input f32[4]\nupdate x = y");
+  EXPECT_EQ(error_of([&] { copy.plan(Sizes{5}, {}); }),
+            "update: the input x is f32[5] but its new value is f32[4]");
+}
+
+TEST_F(FunctionTest, ASizeVariableOfAnotherGraphIsAnError) {
+  Graph graph;
+  graph.output(graph.input("x", DType::f32, {Graph().size_variable("n", 4)}));
+  EXPECT_EQ(error_of([&] { Function(graph, {}).plan({}, {}); }),
+            "a size uses variable 0, but there are only 0: it may belong to another graph");
+}
+
 TEST_F(FunctionTest, TheCacheOfPlansIsBounded) {
   const Function twice = function(doubling);
   const std::weak_ptr<const Executable> first = twice.plan(Sizes{1000}, {});
