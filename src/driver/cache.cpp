@@ -1,6 +1,7 @@
 #include "rabbet/cache.h"
 
 #include "driver/registry.h"
+#include "runtime/kernel_files.h"
 #include "support/environment.h"
 #include "support/fail.h"
 #include "support/files.h"
@@ -15,17 +16,25 @@ tune::TuningStore store() {
   return tune::TuningStore(tune::tuning_folder(environment::cache_folder()));
 }
 
+std::vector<runtime::KernelFile> kernel_files() {
+  return runtime::kernel_files(tune::kernel_folder(environment::cache_folder()));
+}
+
+void remove_file(const std::filesystem::path& file) {
+  std::error_code error;
+  std::filesystem::remove(file, error);
+  if (error) {
+    fail("cannot remove {}: {}", file.native(), error.message());
+  }
+}
+
 }  // namespace
 
 Summary show() {
   Summary summary{.folder = environment::cache_folder(), .tunings = std::ssize(tunings())};
-  std::error_code error;
-  for (const auto& file :
-       std::filesystem::directory_iterator(tune::kernel_folder(summary.folder), error)) {
-    if (const auto bytes = file.file_size(error); !error) {
-      ++summary.kernels;
-      summary.kernel_bytes += static_cast<std::int64_t>(bytes);
-    }
+  for (const runtime::KernelFile& file : kernel_files()) {
+    ++summary.kernels;
+    summary.kernel_bytes += file.bytes;
   }
   return summary;
 }
@@ -53,16 +62,14 @@ std::int64_t import_tunings(const std::filesystem::path& file) {
   return std::ssize(imported);
 }
 
-// The folder may be one that the user keeps other things in, so only ours go.
+// The user may keep other things in the cache's folder, even under "kernels", so only ours go.
 void clear() {
-  const std::filesystem::path folder = environment::cache_folder();
   driver::forget_workbenches();
-  for (const auto& part : {tune::kernel_folder(folder), tune::tuning_folder(folder)}) {
-    std::error_code error;
-    std::filesystem::remove_all(part, error);
-    if (error) {
-      fail("cannot remove {}: {}", part.native(), error.message());
-    }
+  for (const runtime::KernelFile& file : kernel_files()) {
+    remove_file(file.path);
+  }
+  for (const std::filesystem::path& file : store().files()) {
+    remove_file(file);
   }
 }
 

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "runtime/kernel_files.h"
 #include "support/fail.h"
 #include "support/files.h"
 #include "support/hash.h"
@@ -22,25 +23,6 @@ bool is_ours_alone(const Descriptor& file) {
   struct stat status {};
   return fstat(file.number(), &status) == 0 && status.st_uid == geteuid() &&
          (status.st_mode & (S_IWGRP | S_IWOTH)) == 0;
-}
-
-struct Entry {
-  std::filesystem::path path;
-  std::filesystem::file_time_type last_used;
-  std::int64_t bytes;
-};
-
-std::vector<Entry> entries_of(const std::filesystem::path& folder) {
-  std::vector<Entry> entries;
-  std::error_code error;
-  for (const auto& file : std::filesystem::directory_iterator(folder, error)) {
-    const auto last_used = file.last_write_time(error);
-    const auto bytes = static_cast<std::int64_t>(file.file_size(error));
-    if (!error) {  // another process may have just removed it
-      entries.push_back({file.path(), last_used, bytes});
-    }
-  }
-  return entries;
 }
 
 }  // namespace
@@ -89,15 +71,15 @@ void KernelCache::insert(const std::string& key, std::string_view binary) {
 }
 
 void KernelCache::trim() {
-  std::vector<Entry> entries = entries_of(folder_);
+  std::vector<KernelFile> entries = kernel_files(folder_);
   std::int64_t bytes = 0;
-  for (const Entry& entry : entries) {
+  for (const KernelFile& entry : entries) {
     bytes += entry.bytes;
   }
   if (bytes > byte_limit_) {
     // Going well under the limit keeps the next count far off.
     const std::int64_t goal = byte_limit_ / 4 * 3;
-    std::ranges::sort(entries, {}, &Entry::last_used);
+    std::ranges::sort(entries, {}, &KernelFile::last_used);
     for (auto oldest = entries.begin(); bytes > goal; ++oldest) {
       unlink(oldest->path.c_str());
       bytes -= oldest->bytes;

@@ -139,4 +139,8 @@ void TuningStore::insert(std::span<const cache::Tuning> tunings) const {
   connection.execute(trim_and_commit);
 }
 
+std::vector<std::filesystem::path> TuningStore::files() const {
+  return {path_, path_.native() + "-journal"};
+}
+
 }  // namespace rabbet::tune

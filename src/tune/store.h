@@ -26,6 +26,9 @@ class TuningStore {
   // All or none. A full tuning is never replaced by one that is not.
   void insert(std::span<const cache::Tuning> tunings) const;
 
+  // The database and its journal. Neither need exist.
+  std::vector<std::filesystem::path> files() const;
+
  private:
   std::vector<cache::Tuning> select(const char* query, const std::string* key) const;
 

@@ -7,6 +7,7 @@
 #include "runtime/kernel_cache.h"
 #include "runtime/kernel_headers.h"
 #include "support/files.h"
+#include "support/hash.h"
 
 namespace rabbet::runtime {
 namespace {
@@ -99,16 +100,26 @@ TEST_F(KernelCacheTest, AFolderThatCannotBeMadeCostsAWarning) {
 TEST_F(KernelCacheTest, DropsWhatHasGoneUnusedTheLongest) {
   KernelCache cache(folder_, 3500);
   const std::string binary(1000, 'x');
+  const auto key = [](const char* name) { return content_hash({name}); };
   auto when = fs::file_time_type::clock::now() - std::chrono::hours(10);
-  for (const char* key : {"used", "old", "newer"}) {
-    cache.insert(key, binary);
-    fs::last_write_time(folder_ / key, when += std::chrono::hours(1));
+  for (const char* name : {"used", "old", "newer"}) {
+    cache.insert(key(name), binary);
+    fs::last_write_time(folder_ / key(name), when += std::chrono::hours(1));
   }
-  cache.find("used");
-  cache.insert("newest", binary);
-  EXPECT_TRUE(cache.find("used"));
-  EXPECT_TRUE(cache.find("newest"));
-  EXPECT_FALSE(cache.find("old"));
+  cache.find(key("used"));
+  cache.insert(key("newest"), binary);
+  EXPECT_TRUE(cache.find(key("used")));
+  EXPECT_TRUE(cache.find(key("newest")));
+  EXPECT_FALSE(cache.find(key("old")));
+}
+
+TEST_F(KernelCacheTest, DropsAnAbandonedDraftButNotTheUsersFiles) {
+  const fs::path draft = folder_ / (content_hash({"abandoned"}) + ".a1B2c3");
+  write_file(draft, std::string(1000, 'x'));
+  write_file(folder_ / "attention.cu", std::string(1000, 'x'));
+  KernelCache(folder_, 10).insert(content_hash({"new"}), "binary");
+  EXPECT_FALSE(fs::exists(draft));
+  EXPECT_TRUE(fs::exists(folder_ / "attention.cu"));
 }
 
 TEST(KernelHeaders, HoldTheCommonOnesAndOneTargets) {

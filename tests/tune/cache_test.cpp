@@ -6,6 +6,7 @@
 #include <sys/resource.h>
 
 #include <algorithm>
+#include <array>
 #include <csignal>
 #include <future>
 #include <set>
@@ -205,6 +206,20 @@ TEST_F(Cache, AFleetTunesOnce) {
   EXPECT_EQ(cache::show().kernels + cache::show().tunings, 0);
   EXPECT_EQ(cache::import_tunings(file), 1);
   EXPECT_EQ(plan_anew().report.choices_measured, 0);
+}
+
+TEST_F(Cache, ClearingLeavesTheUsersFiles) {
+  const std::array files = {cache_.path() / "kernels" / "attention.cu",
+                            cache_.path() / "tuning" / "notes.txt"};
+  for (const fs::path& file : files) {
+    write_file(file, "mine");
+  }
+  cache::clear();
+  EXPECT_EQ(cache::show().kernels + cache::show().tunings, 0);
+  for (const fs::path& file : files) {
+    EXPECT_EQ(read_file(file), "mine");
+    EXPECT_EQ(std::distance(fs::directory_iterator(file.parent_path()), {}), 1);
+  }
 }
 
 TEST_F(Cache, ABadImportChangesNothing) {
