@@ -76,6 +76,10 @@ std::string read_file(const std::filesystem::path& path) {
 }
 
 void write_file(const std::filesystem::path& path, std::string_view bytes) {
+  // Renaming would put a plain file in the place of a device or a pipe.
+  if (std::error_code error; std::filesystem::is_other(path, error)) {
+    fail("cannot write {}: it is not a regular file", path.native());
+  }
   make_missing_folders(path.parent_path());
   std::string draft = path.native() + ".XXXXXX";
   const Descriptor file(mkostemp(draft.data(), O_CLOEXEC), path);
@@ -96,13 +100,21 @@ void make_private_folder(const std::filesystem::path& folder) {
   if (stat(folder.c_str(), &status) != 0) {
     fail_with_errno("use the folder", folder.native());
   }
-  if (status.st_uid != geteuid() || (status.st_mode & (S_IWGRP | S_IWOTH)) != 0) {
+  if (status.st_uid != geteuid()) {
+    fail("{} belongs to another user", folder.native());
+  }
+  if ((status.st_mode & (S_IWGRP | S_IWOTH)) != 0) {
     fail("other users can write to {}", folder.native());
   }
 }
 
 TemporaryFolder::TemporaryFolder() {
-  std::string name = std::filesystem::temp_directory_path() / "rabbet-XXXXXX";
+  std::error_code error;
+  std::string name = std::filesystem::temp_directory_path(error) / "rabbet-XXXXXX";
+  if (error) {
+    fail("cannot use the folder for temporary files: {}; set TMPDIR to one that exists",
+         error.message());
+  }
   if (mkdtemp(name.data()) == nullptr) {
     fail_with_errno("make the folder", name);
   }

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include "support/log.h"
+
 namespace rabbet::tune {
 
 Scratch::Scratch(const Compilation& compilation)
@@ -12,12 +14,16 @@ Scratch::Scratch(const Compilation& compilation)
 
 std::byte* Scratch::allocate(std::int64_t bytes) {
   std::size_t space = bytes + scratch_alignment;
+  std::shared_ptr<void> block;
   try {
-    blocks_.push_back(host_.allocate ? host_.allocate(space) : device_->allocate(space));
-  } catch (const std::exception&) {
+    block = host_.allocate ? host_.allocate(space) : device_->allocate(space);
+  } catch (const std::exception& error) {
+    log_message("allocating {} bytes failed: {}", space, error.what());
+  }
+  if (block == nullptr) {
     throw OutOfScratch(fmt::format("there is no room for {} MiB of scratch data", space >> 20));
   }
-  void* memory = blocks_.back().get();
+  void* memory = blocks_.emplace_back(std::move(block)).get();
   return static_cast<std::byte*>(std::align(scratch_alignment, bytes, memory, space));
 }
 

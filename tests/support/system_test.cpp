@@ -1,8 +1,10 @@
 #include <gtest/gtest.h>
+#include <sys/stat.h>
 
 #include <algorithm>
 #include <atomic>
 #include <chrono>
+#include <cstdlib>
 #include <thread>
 
 #include "rabbet/error.h"
@@ -76,6 +78,22 @@ TEST(Files, RefusesAFolderThatOthersCanWrite) {
   const TemporaryFolder folder;
   fs::permissions(folder.path(), fs::perms::all);
   EXPECT_THROW(make_private_folder(folder.path()), Error);
+}
+
+TEST(Files, DoesNotReplaceAPipe) {
+  const TemporaryFolder folder;
+  const fs::path pipe = folder.path() / "pipe";
+  ASSERT_EQ(mkfifo(pipe.c_str(), S_IRWXU), 0);
+  EXPECT_THROW(write_file(pipe, "text"), Error);
+  EXPECT_TRUE(fs::is_fifo(pipe));
+}
+
+TEST(Files, AMissingFolderForTemporaryFilesIsAnError) {
+  const fs::path usual = fs::temp_directory_path();
+  const TemporaryFolder folder;
+  setenv("TMPDIR", (folder.path() / "missing").c_str(), 1);
+  EXPECT_THROW(TemporaryFolder(), Error);
+  setenv("TMPDIR", usual.c_str(), 1);
 }
 
 TEST(SharedLibrary, FindsFunctions) {

@@ -247,5 +247,12 @@ TEST_F(Planted, WithoutMemoryTheEstimateDecides) {
   EXPECT_NE(warnings_[0].find("no room"), std::string::npos);
 }
 
+TEST_F(Planted, AnAllocatorMayAnswerWithNull) {
+  const Host full{.allocate = [](std::size_t) { return std::shared_ptr<void>(); }};
+  EXPECT_FALSE(plan_with({}, Tune::fast, full).microseconds);
+  ASSERT_EQ(warnings_.size(), 1);
+  EXPECT_NE(warnings_[0].find("no room"), std::string::npos);
+}
+
 }  // namespace
 }  // namespace rabbet::test
