@@ -129,6 +129,13 @@ Function::Function(const Graph& graph, Options options) : state_(std::make_share
   if (options.sibling_limit < 1) {
     fail("option sibling_limit cannot be {}; use 1 or more", options.sibling_limit);
   }
+  for (const ir::Update& update : graph.ir().updates) {
+    const ir::Input& input = *graph.ir().producer(update.input).as<ir::Input>();
+    if (input.tensor.on_host && !options.target.starts_with("cpu")) {
+      fail("update: the input {} is in the host's memory, which {} cannot write", input.name,
+           options.target);
+    }
+  }
   state_->graph = graph.ir();
   state_->options = std::move(options);
 }

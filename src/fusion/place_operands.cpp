@@ -1,5 +1,6 @@
 #include "fusion/place_operands.h"
 
+#include "ir/inference.h"
 #include "support/fail.h"
 
 namespace rabbet::fusion {
@@ -81,7 +82,10 @@ std::optional<PlacedOperand> OperandPlacer::place_as_view(ir::ValueId value, con
 
 PlacedOperand OperandPlacer::for_product(ir::ValueId value, bool dense) {
   // What is computed for the product may as well be computed in the form that is fastest.
-  const bool needs_dense = dense || !tasks_.providers[source_of(value)];
+  // One element in the host's memory has to be spread out, since kernels take it by value.
+  const ir::ValueId source = source_of(value);
+  const bool needs_dense =
+      dense || !tasks_.providers[source] || ir::is_on_host(*tasks_.graph, source);
   const auto fits = [&](const ir::Layout& layout) {
     return !needs_dense || is_dense_matrix(layout);
   };

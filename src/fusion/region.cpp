@@ -6,6 +6,7 @@
 
 #include "fusion/lower_group.h"
 #include "fusion/partition.h"
+#include "ir/inference.h"
 
 namespace rabbet::fusion {
 namespace {
@@ -152,6 +153,8 @@ HomeRules home_rules(const ir::Graph& graph, bool inputs_overlap) {
       rules.deferred_updates[update.input] = "an updated input shares memory with another input";
     } else if (aliased.contains(update.input)) {
       rules.deferred_updates[update.input] = "the host holds a view of an updated input";
+    } else if (ir::is_on_host(graph, update.input)) {
+      rules.deferred_updates[update.input] = "kernels take an input in the host's memory by value";
     }
   }
   return rules;

@@ -190,6 +190,32 @@ TEST_F(FunctionTest, AnUpdatedInputMayOverlapAnother) {
   EXPECT_NE(run_at(32, 0), run_at(64, 0));
 }
 
+TEST_F(FunctionTest, OnlyTheCpuUpdatesAnInputOnTheHost) {
+  constexpr const char* scatter_into = R"(
+    x = input f32[1] on_host
+    source = input f32[1]
+    i = constant i64 0 [1]
+    y = scatter x, source, i follows=[-1] accumulate
+    update x = y)";
+  alignas(16) float x = 2;
+  alignas(16) float source = 3;
+  const std::array<void*, 2> inputs = {&x, &source};
+  function(scatter_into).plan({}, inputs)->run({.inputs = inputs});
+  EXPECT_EQ(x, 5);
+  EXPECT_EQ(error_of([&] { function(scatter_into, {.target = "cuda:sm_90a"}); }),
+            "update: the input x is in the host's memory, which cuda:sm_90a cannot write");
+}
+
+TEST_F(FunctionTest, ANumberOnTheHostMayFillAProductsOperand) {
+  const Graph graph = Graph::from_text(R"(
+    number = input f32[1, 1, 1] on_host
+    w = input f32[1, 32, 32]
+    x = expand number [1, 16, 32]
+    y = contract x, w
+    output y)");
+  expect_right(*Function(graph, {.tune = Tune::off}).plan({}, {}), graph.ir());
+}
+
 TEST_F(FunctionTest, CallResultsAreReleasedAfterTheirLastAlias) {
   const auto plan = function(R"(
     a = call "make"() results=[f32[8]]
