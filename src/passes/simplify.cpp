@@ -91,12 +91,24 @@ class Simplifier {
   }
 
   void simplify_operands(NodeId id) {
-    const ir::Node& node = graph_.node(id);
-    for (std::size_t i = 0; i < node.operands.size(); ++i) {
-      if (!is_pinned_operand(graph_, node, node.operands[i])) {
-        graph_.set_operand(id, i, simplest_[node.operands[i]]);
+    for (std::size_t i = 0; i < graph_.node(id).operands.size(); ++i) {
+      const ir::Node& node = graph_.node(id);
+      const ValueId operand = node.operands[i];
+      if (!is_pinned_operand(graph_, node, operand)) {
+        graph_.set_operand(id, i, node.as<ir::Call>() ? on_device(operand) : simplest_[operand]);
       }
     }
+  }
+
+  // A call sees which memory its operand is in, so 1 * x must not become an x of the host's.
+  ValueId on_device(ValueId operand) {
+    const ValueId simplest = simplest_[operand];
+    if (!ir::is_on_host(graph_, ir::base_of(graph_, simplest))) {
+      return simplest;
+    }
+    editor_.take_origin_of(operand);
+    const ir::Store store{contiguous_strides(graph_.shape(simplest))};
+    return editor_.add_verbatim(store, {simplest}).front();
   }
 
   // What those who want only the values of a pinned view read in its place.

@@ -224,6 +224,13 @@ TEST(Simplify, NeverMergesStoresOrCalls) {
     output a, b, c, d)");
 }
 
+TEST(Simplify, ACallsOperandStaysOnTheDevice) {
+  const std::string number = "x = input f32[] on_host\n";
+  const std::string call = "\n z = call \"f\"(y, x) results=[f32[]]\n output z";
+  expect_rewrite(simplify, number + "one = constant f32 1\n y = mul one, x" + call,
+                 number + "y = store x" + call);
+}
+
 TEST(Simplify, LeavesTheViewsOfAnOutputAsTheyAre) {
   expect_rewrite(simplify, R"(
     x = input f32[1, 6] strides=[9, 1]
