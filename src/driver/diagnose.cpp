@@ -6,6 +6,7 @@
 #include "support/environment.h"
 #include "support/fail.h"
 #include "support/process.h"
+#include "targets/cuda/cuda_target.h"
 
 namespace rabbet {
 namespace {
@@ -36,9 +37,10 @@ std::string try_cpu_compiler(const Options& options) {
 }
 
 std::string try_gpu_compiler(Options options) {
+  const std::string path = cuda::library_path("nvrtc", options.library_folders);
   options.target = "cuda:sm_90a";
   Function(small_loop(), options).plan({}, {});
-  return "compiles for sm_90a";
+  return path + " compiles for sm_90a";
 }
 
 std::string try_device(const Options& options) {
@@ -59,6 +61,11 @@ std::string try_library(Options options) {
     }
   }
   throw Error(reason);
+}
+
+std::string try_gpu_library(const Options& options, bool has_gpu) {
+  const std::string path = cuda::library_path("cublasLt", options.library_folders);
+  return fmt::format("{} {}", path, has_gpu ? try_library(options) : "is untried with no GPU");
 }
 
 std::string try_graphviz() {
@@ -101,11 +108,9 @@ std::vector<Finding> diagnose(const std::vector<std::string>& library_folders) {
   findings.push_back(examine(
       "GPU", [&] { return try_device(gpu); },
       "the target cuda needs an NVIDIA GPU from sm_80 up, and its driver"));
-  if (findings.back().works) {
-    findings.push_back(examine(
-        "cuBLASLt", [&] { return try_library(gpu); },
-        "products on a GPU need it: install a CUDA build of PyTorch, or the CUDA toolkit"));
-  }
+  findings.push_back(examine(
+      "cuBLASLt", [&] { return try_gpu_library(gpu, findings.back().works); },
+      "products on a GPU need it: install a CUDA build of PyTorch, or the CUDA toolkit"));
   findings.push_back(examine("Graphviz", try_graphviz,
                              "it draws the graph of an HTML plan: apt install graphviz"));
   return findings;

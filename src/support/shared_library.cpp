@@ -4,6 +4,7 @@
 #include <link.h>
 
 #include "support/fail.h"
+#include "support/log.h"
 
 namespace rabbet {
 namespace {
@@ -38,6 +39,7 @@ std::optional<SharedLibrary> SharedLibrary::open(const std::vector<std::string>&
   }
   link_map* loaded = nullptr;
   dlinfo(handle, RTLD_DI_LINKMAP, static_cast<void*>(&loaded));
+  log_message("opened {}", loaded->l_name);
   return SharedLibrary(handle, loaded->l_name);
 }
 

@@ -1,5 +1,6 @@
 #include "targets/cuda/compiler.h"
 
+#include <filesystem>
 #include <utility>
 
 #include "runtime/kernel_cache.h"
@@ -41,6 +42,10 @@ class Compiler::Nvrtc {
     int minor = 0;
     library_.function<int(int*, int*)>("nvrtcVersion")(&major, &minor);
     version_ = fmt::format("{}.{}", major, minor);
+    // NVRTC asks the loader for its other half by name. That of pip's release 13 does not say
+    // where.
+    SharedLibrary::open({"libnvrtc-builtins.so." + version_},
+                        {std::filesystem::path(library_.path()).parent_path()});
     // Programs say where they want a fused multiply-add; anywhere else one could change a result.
     flags_ = {"--gpu-architecture=" + architecture, "--std=c++20", "--fmad=false",
               "--device-as-default-execution-space", "--ptxas-options=--verbose"};

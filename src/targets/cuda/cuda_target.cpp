@@ -5,6 +5,7 @@
 
 #include "support/fail.h"
 #include "support/parallel.h"
+#include "support/shared_library.h"
 #include "targets/cuda/compiler.h"
 #include "targets/cuda/cuda_device.h"
 #include "targets/cuda/driver_api.h"
@@ -48,6 +49,15 @@ std::optional<Gpu> find_gpu(const target::TargetOptions& options) {
     return gpu.capability == wanted ? std::optional(gpu) : std::nullopt;
   } catch (const Error&) {
     return std::nullopt;
+  }
+}
+
+bool has_driver() {
+  try {
+    driver_api();
+    return true;
+  } catch (const Error&) {
+    return false;
   }
 }
 
@@ -129,6 +139,16 @@ class CudaTarget final : public target::Target {
 
 std::unique_ptr<target::Target> make_target(const target::TargetOptions& options) {
   return std::make_unique<CudaTarget>(options, find_gpu(options));
+}
+
+std::string library_path(std::string_view library, const std::vector<std::string>& folders) {
+  const LibrarySearch search = library_search({.library_folders = folders}, has_driver());
+  const std::vector<std::string> names = search.file_names(library);
+  const std::optional<SharedLibrary> found = SharedLibrary::open(names, search.folders);
+  if (!found) {
+    fail("there is no lib{}.so.12 or .13 that this machine can use", library);
+  }
+  return found->path();
 }
 
 }  // namespace rabbet::cuda
