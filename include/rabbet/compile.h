@@ -77,6 +77,9 @@ struct RunArguments {
   // Asks for an allocation before the first step that uses it. The host puts its address in the
   // array behind `allocations`.
   std::function<void(int allocation)> allocate;
+
+  // Optional, for a profiler. Called before each kernel; the result is dropped after its launch.
+  std::function<std::shared_ptr<void>(const StepReport& step)> trace;
 };
 
 // A graph planned for one set of sizes and alignments. Several threads may run it at once.

@@ -47,7 +47,8 @@ Run::Run(const PreparedPlan& plan, const Device& device, nb::list frame,
       call_results_(plan.call_result_count),
       allocation_addresses_(plan.allocations.size()) {}
 
-void Run::execute(std::span<void* const> inputs, const Host& host, const std::vector<bool>& spent) {
+void Run::execute(std::span<void* const> inputs, const Host& host, const std::vector<bool>& spent,
+                  const Profiler& profiler) {
   RunArguments arguments;
   if (spent.empty()) {
     for (int number = 0; number < std::ssize(allocations_); ++number) {
@@ -78,6 +79,9 @@ void Run::execute(std::span<void* const> inputs, const Host& host, const std::ve
     const nb::gil_scoped_acquire gil;
     call_results_[result].reset();
   };
+  if (profiler.is_on()) {
+    arguments.trace = [&profiler](const StepReport& step) { return profiler.record(step.name); };
+  }
   const nb::gil_scoped_release no_gil;
   plan_.executable->run(arguments);
 }

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "device.h"
+#include "profiler.h"
 
 namespace rabbet::python {
 
@@ -37,7 +38,8 @@ class Run {
 
   // Lets go of each input that is `spent` after its last use. If there are any, outputs are
   // allocated only when they are first needed, and so can take that memory.
-  void execute(std::span<void* const> inputs, const Host& host, const std::vector<bool>& spent);
+  void execute(std::span<void* const> inputs, const Host& host, const std::vector<bool>& spent,
+               const Profiler& profiler);
   nb::object tensor_at(const Placement& placement);
 
  private:

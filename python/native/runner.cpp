@@ -69,7 +69,7 @@ class Runner {
     arguments.clear();
 
     Run run(*call.plan, device_, call.frame, input_slots_);
-    run.execute(call.addresses, host, spent_inputs_);
+    run.execute(call.addresses, host, spent_inputs_, profiler_);
     for (std::size_t i = 0; i < output_slots_.size(); ++i) {
       call.frame[output_slots_[i]] = run.tensor_at(call.plan->outputs[i]);
     }
@@ -208,6 +208,7 @@ class Runner {
 
   Function function_;
   Device device_;
+  Profiler profiler_;
   std::vector<SymbolSource> symbol_sources_;
   std::size_t argument_count_;
   std::vector<int> input_slots_, updated_slots_;

@@ -4,10 +4,7 @@ Each FX node is *bound* to an `Expr` (a value of the graph), a `Held` (a slot of
 number, a constant, or a sequence of these.
 """
 
-import functools
 import operator
-import os
-import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -20,19 +17,13 @@ from rabbet._native import CallSpec, DType, Error, Graph, TensorSpec
 from rabbet.frame import FrameLayout, Held
 from rabbet.host_call import HostCall, Operand, Path, name_of, readers
 from rabbet.lowering import LOWERINGS, Declined, Expr, Operation, is_view
+from rabbet.origins import origin_of
 from rabbet.sizes import Symbolic, Symbols
 from rabbet.tensors import Tensors
 
 aten = torch.ops.aten
 
 _SIZE_QUERIES = (aten.sym_size.int, aten.sym_stride.int, aten.sym_numel.default)
-_STACK_FRAME = re.compile(r'File "([^"]*)", line (\d+), in (\S+)')
-
-
-@functools.lru_cache(maxsize=1024)
-def _innermost_line(stack_trace: str) -> str:
-    found = _STACK_FRAME.search(stack_trace, max(stack_trace.rfind('File "'), 0))
-    return f"{os.path.basename(found[1])}:{found[2]} in {found[3]}" if found else ""
 
 
 def _traced(node: Node) -> Any:
@@ -115,8 +106,7 @@ class Translation:
         self._finish(results)
 
     def _set_origin(self, node: Node) -> None:
-        line = _innermost_line(node.meta.get("stack_trace") or "")
-        self.graph.set_origin(name_of(node.target), line)
+        self.graph.set_origin(name_of(node.target), origin_of(node))
 
     def _is_known_number(self, value: object) -> bool:
         return isinstance(value, Symbolic) and self._symbols.determine([value])

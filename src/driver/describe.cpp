@@ -27,6 +27,14 @@ std::vector<bool> written_buffers(const ir::Kernel& kernel) {
   return written;
 }
 
+bool is_view_of_constant(const ir::Graph& graph, const ir::Node& node) {
+  const ir::Node* root = &node;
+  while (root->as<ir::View>() != nullptr) {
+    root = &graph.producer(root->operands.front());
+  }
+  return root->as<ir::Constant>() != nullptr;
+}
+
 class Describer {
  public:
   explicit Describer(const Solution& solution)
@@ -69,6 +77,8 @@ class Describer {
   // A graph that names no origins is described by its own primitives.
   Provenance provenance(const ir::Graph& region, std::span<const int> nodes) const {
     std::vector<int> origins;
+    // Equal constants are merged, so the origin of one may be any line that uses that number.
+    std::vector<int> origins_of_constants;
     std::vector<std::string> primitives;
     for (const ir::NodeId id : nodes) {
       if (id == ir::no_origin) {
@@ -76,13 +86,16 @@ class Describer {
       }
       const ir::Node& node = region.node(id);
       if (!node.operands.empty() || node.as<ir::Iota>()) {
-        add_once(origins, node.origin);
+        add_once(is_view_of_constant(region, node) ? origins_of_constants : origins, node.origin);
       }
       if (graph_.origins.empty() && !node.operands.empty()) {
         add_once(primitives, std::string(name_of(node.operation)));
       }
     }
-    return graph_.origins.empty() ? Provenance{std::move(primitives)} : provenance(origins);
+    if (graph_.origins.empty()) {
+      return {std::move(primitives)};
+    }
+    return provenance(origins.empty() ? origins_of_constants : origins);
   }
 
   void add_reads(StepReport& step, const std::vector<int>& writers) const {

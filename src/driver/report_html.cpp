@@ -23,6 +23,7 @@ constexpr std::string_view style = R"(
 .rabbet h2 { font-size: 1.15em; margin: 1.4em 0 .5em }
 .rabbet p { margin: .4em 0; white-space: pre-line; overflow-wrap: anywhere }
 .rabbet .quiet { color: #59636e }
+.rabbet .lines { font: 12px/1.5 monospace }
 .rabbet .graph { overflow: auto; max-height: 44em; border: 1px solid #d1d9e0; text-align: center }
 .rabbet .kernel { border-top: 1px solid #d1d9e0; padding: .4em 0 }
 .rabbet summary { cursor: pointer; overflow-wrap: anywhere }
@@ -69,18 +70,36 @@ std::string repeats(int count) {
   return count > 1 ? fmt::format(" &#215;{}", count) : "";
 }
 
+// The operations that a kernel stands for, a few to a line.
+std::string operations_label(const ReportRow& row) {
+  constexpr std::size_t line_width = 44;
+  std::string label;
+  std::size_t width = line_width;
+  for (std::string_view name : row.from.ops) {
+    if (name == row.step->name) {
+      continue;
+    }
+    name.remove_prefix(name.starts_with("aten.") ? std::string_view("aten.").size() : 0);
+    const bool fits = width + name.size() < line_width;
+    label += (fits ? ", " : "<br/>") + escaped(name);
+    width = (fits ? width + 2 : 0) + name.size();
+  }
+  return label;
+}
+
 // One node for each row. An edge that goes back leads into the next layer.
 std::string dot_source(const Report& report, const FoldedReport& folded) {
   std::string dot =
       "digraph plan { ranksep=0.3; edge [color=gray40, arrowsize=0.7];\n"
-      "node [shape=box, style=\"filled,rounded\", color=gray60, fontname=Helvetica, "
+      "node [shape=box, style=\"filled,rounded\", color=gray60, fontname=Arial, "
       "fontsize=11];\n";
   for (int number = 0; number < std::ssize(folded.rows); ++number) {
     const ReportRow& row = folded.rows[number];
-    dot += fmt::format("{0} [fillcolor=\"{1}\", label=<{0}. {2}{3}<br/>{4} {5}>];\n", number + 1,
-                       colour_of(row.step->kind), escaped(row.step->name), repeats(row.count),
-                       escaped(joined(row.step->outputs)),
-                       row.chosen != nullptr ? "&#183; " + driver::time_text(*row.chosen) : "");
+    const std::string time =
+        row.chosen != nullptr ? " &#183; " + driver::time_text(*row.chosen) : "";
+    dot += fmt::format("{0} [fillcolor=\"{1}\", label=<<b>{0}. {2}{3}{4}</b>{5}>];\n", number + 1,
+                       colour_of(row.step->kind), escaped(row.step->name), repeats(row.count), time,
+                       operations_label(row));
   }
   std::set<std::pair<int, int>> edges;
   for (std::size_t step = 0; step < report.steps.size(); ++step) {
@@ -151,7 +170,7 @@ std::string rejections_html(const RegionReport& region) {
 }
 
 std::string provenance_html(const Provenance& from) {
-  return fmt::format(R"(<p>{}</p><p class="quiet">{}</p>)", escaped(joined(from.ops)),
+  return fmt::format(R"(<p>{}</p><p class="quiet lines">{}</p>)", escaped(joined(from.ops)),
                      escaped(joined(from.lines, "\n")));
 }
 

@@ -12,8 +12,9 @@ namespace {
 
 using driver::joined;
 
-constexpr std::size_t line_width = 100;
 constexpr std::size_t longest_name = 40;
+constexpr std::size_t note_width = 92;
+constexpr std::size_t most_lines = 3;  // of the user's, under one row
 
 // Names come from the user's program, and must not steer the terminal.
 std::string printable(std::string text) {
@@ -22,20 +23,24 @@ std::string printable(std::string text) {
   return text;
 }
 
-// As many as fit in the width, and the number of the rest.
-std::string abridged(const std::vector<std::string>& words, std::size_t width) {
-  std::string text;
-  for (std::size_t shown = 0; shown < words.size(); ++shown) {
-    if (shown > 0 && text.size() + words[shown].size() > width) {
-      return fmt::format("{} and {} more", text, words.size() - shown);
-    }
-    text += (shown > 0 ? ", " : "") + words[shown];
-  }
-  return text;
+std::string shortened(const std::string& text, std::size_t width) {
+  return text.size() > width ? fmt::format("{:.{}}...", text, width - 3) : text;
 }
 
-std::string where(const Provenance& from) {
-  return abridged(from.lines.empty() ? from.ops : from.lines, line_width - 30);
+// The first few of the user's lines, or else the operations.
+std::vector<std::string> where(const Provenance& from) {
+  if (from.lines.empty() && !from.ops.empty()) {
+    return {shortened(joined(from.ops), note_width)};
+  }
+  std::vector<std::string> notes;
+  for (const std::string& line : from.lines) {
+    if (notes.size() == most_lines && from.lines.size() > most_lines + 1) {
+      notes.push_back(fmt::format("and {} more lines", from.lines.size() - most_lines));
+      break;
+    }
+    notes.push_back(shortened(line, note_width));
+  }
+  return notes;
 }
 
 // A region's kernels are timed together, and follow one another.
@@ -93,21 +98,19 @@ std::string steps_text(const driver::FoldedReport& folded) {
   for (const driver::ReportRow& row : folded.rows) {
     const StepReport& step = *row.step;
     const bool timed = row.chosen != nullptr;
-    std::vector<std::string> notes = {where(row.from), step.reason};
+    std::vector<std::string> notes = where(row.from);
+    notes.push_back(step.reason);
     std::erase(notes, "");
     std::erase(notes, step.name);
     if (step.name.size() > longest_name && !step.region) {
       notes.insert(notes.begin(), step.name);
     }
-    table.add(
-        {std::to_string(row.count), step.kind,
-         step.name.size() > longest_name ? fmt::format("{:.{}}...", step.name, longest_name - 3)
-                                         : step.name,
-         step.outputs.size() > 1
-             ? fmt::format("{} +{}", step.outputs.front(), step.outputs.size() - 1)
-             : joined(step.outputs),
-         time_cell(row), timed ? fmt::format("{:.0f}%", 100 * row.share) : "", beaten(row)},
-        std::move(notes));
+    table.add({std::to_string(row.count), step.kind, shortened(step.name, longest_name),
+               step.outputs.size() > 1
+                   ? fmt::format("{} +{}", step.outputs.front(), step.outputs.size() - 1)
+                   : joined(step.outputs),
+               time_cell(row), timed ? fmt::format("{:.0f}%", 100 * row.share) : "", beaten(row)},
+              std::move(notes));
   }
   return table.text();
 }
@@ -125,7 +128,7 @@ std::string Report::to_text() const {
   }
   for (const auto& [refusal, count] : folded.refusals) {
     text += fmt::format("{:>4}  {}\n", count, printable(refusal.reason));
-    if (const std::string place = where(refusal.from); !place.empty()) {
+    for (const std::string& place : where(refusal.from)) {
       text += fmt::format("        {}\n", printable(place));
     }
   }

@@ -67,17 +67,19 @@ std::optional<Refused> check_updates(const TaskGraph& tasks, const ir::Kernel& k
 std::string kernel_name(const ir::Kernel& kernel) {
   std::vector<std::string_view> telling;
   std::vector<std::string_view> common;
+  std::vector<std::string_view> logic;  // mostly about indices, so it tells the least
   for (const ir::Part& part : kernel.parts) {
     for (const ir::Instruction& instruction : part.program.instructions) {
       if (const auto* reduce = instruction.as<ir::scalar::Reduce>()) {
         telling.push_back(name_of(reduce->kind));
       } else if (const auto* apply = instruction.as<ir::scalar::Apply>()) {
         const bool tells = apply->op >= MapOp::min && apply->op <= MapOp::pow;
-        (tells ? telling : common).push_back(name_of(apply->op));
+        (tells ? telling : apply->op < MapOp::min ? common : logic).push_back(name_of(apply->op));
       }
     }
   }
   telling.insert(telling.end(), common.begin(), common.end());
+  telling.insert(telling.end(), logic.begin(), logic.end());
   std::vector<std::string_view> words{kernel.product ? "product" : "loop"};
   std::string name(words.front());
   for (const std::string_view word : telling) {

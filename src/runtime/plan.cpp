@@ -120,12 +120,15 @@ void Plan::run_steps(const RunArguments& arguments, void* arena, void* fault,
   for (const Step& step : parts_.steps) {
     tell(arguments.allocate, step.new_allocations);
     if (const auto* work = std::get_if<LaunchStep>(&step.work)) {
+      const std::size_t number = &step - parts_.steps.data();
+      const std::shared_ptr<void> traced =
+          arguments.trace ? arguments.trace(parts_.report.steps[number]) : nullptr;
       std::ranges::transform(work->buffers, buffers.begin(),
                              [&](const Address& address) { return bases.resolve(address); });
       work->launch->run(buffers.first(work->buffers.size()), bases.resolve(work->workspace),
                         context);
       if (raised != nullptr && *raised != 0) {
-        raise_fault(*raised, parts_.report.steps[&step - parts_.steps.data()]);
+        raise_fault(*raised, parts_.report.steps[number]);
       }
     } else {
       const auto& [call, first_result] = std::get<HostStep>(step.work);

@@ -49,6 +49,14 @@ Not fused:
 )");
 }
 
+TEST(Report, TheTableAbridgesManyLinesAndLongOnes) {
+  Report report = two_layers();
+  report.steps[0].from.lines = {"a.py:1: " + std::string(200, 'x'), "a.py:2", "a.py:3", "a.py:5",
+                                "a.py:6"};
+  EXPECT_TRUE(
+      has(report.to_text(), "xxx...\n        a.py:2\n        a.py:3\n        and 2 more lines\n"));
+}
+
 TEST(Report, ReportsAddUp) {
   Report report = two_layers();
   report += report;

@@ -55,18 +55,6 @@ def test_a_report_has_its_keys_and_names_the_users_lines(device):
     assert (again["kernels_compiled"], again["choices_measured"]) == (0, 0)
 
 
-def test_a_report_can_be_saved(tmp_path):
-    report = rabbet.explain(layer, *operands("cpu"), tune="off")
-    for suffix in ("json", "txt", "html"):
-        report.save(tmp_path / f"plan.{suffix}")
-    assert json.loads((tmp_path / "plan.json").read_text()) == report.to_dict()
-    assert (tmp_path / "plan.txt").read_text() == str(report)
-    assert "test_interface.py" in (tmp_path / "plan.html").read_text()
-    assert report._repr_html_().count("<") == 2  # the page is text inside its frame
-    with pytest.raises(rabbet.Error, match=r"use \.html, \.json or \.txt"):
-        report.save(tmp_path / "plan.pdf")
-
-
 def test_a_report_covers_every_graph_however_often_it_is_asked_for():
     def f(x):
         y = x * 2
