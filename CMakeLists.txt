@@ -17,19 +17,8 @@ if(RABBET_WERROR)
   add_compile_options(-Werror)
 endif()
 
-find_package(fmt REQUIRED)
-find_package(nlohmann_json REQUIRED)
-find_package(OpenMP REQUIRED)
-find_package(SQLite3 REQUIRED)
-find_package(Threads REQUIRED)
-find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
-
-if(RABBET_TESTS)
-  find_package(GTest REQUIRED)
-  enable_testing()
-endif()
-
 include(GNUInstallDirs)
+include(cmake/dependencies.cmake)
 include(cmake/layers.cmake)
 
 rabbet_layer(support LINKS fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
@@ -69,6 +58,7 @@ if(RABBET_FUZZ)
 endif()
 
 if(RABBET_TESTS)
+  enable_testing()
   add_subdirectory(tests)
 endif()
 

@@ -2,12 +2,14 @@
 #
 #   make setup   builds Rabbet and installs it, with PyTorch, in .venv
 #   make demo    compiles a small model, checks it against eager, and prints the plan and the speed-up
+#   make wheel   builds a wheel in dist/ that also works on other machines
 #   make test    runs every check
 #   make lint    runs only the formatters and the static checks
 #   make fuzz    runs the parser of IR text under libFuzzer for a minute
 #   make bench   races Rabbet against PyTorch and draws build/race.svg; BENCH holds race.py's arguments
 
-.PHONY: memcheck setup demo test test-cpp test-python lint fuzz bench environment checkers configure
+.PHONY: setup demo wheel bench test test-cpp test-python test-wheel memcheck lint fuzz
+.PHONY: environment checkers configure
 .NOTPARALLEL:
 
 PYTHON := $(CURDIR)/.venv/bin/python
@@ -38,13 +40,22 @@ setup: environment
 demo: setup
 	$(PYTHON) examples/demo.py
 
+# The wheel takes fmt and SQLite along. It leaves out OpenMP, since it must share PyTorch's threads.
+wheel: environment
+	$(PYTHON) -m pip install --quiet auditwheel patchelf
+	rm -rf build/wheel dist/rabbet-*.whl
+	$(PYTHON) -m pip wheel --quiet --no-build-isolation --no-deps --wheel-dir build/wheel \
+	  --config-settings=build-dir=$(RELEASE) .
+	PATH="$(dir $(PYTHON)):$$PATH" \
+	  auditwheel repair --exclude libgomp.so.1 --wheel-dir dist build/wheel/*.whl
+
 bench: setup
 	$(PYTHON) -m pip install --quiet matplotlib
 	rm -f build/race.jsonl
 	$(PYTHON) bench/race.py --json build/race.jsonl $(BENCH)
 	$(PYTHON) bench/chart.py build/race.jsonl build/race.svg
 
-test: lint test-cpp test-python
+test: lint test-cpp test-python test-wheel
 
 test-cpp: configure
 	cmake --build $(CHECKED)
@@ -53,6 +64,9 @@ test-cpp: configure
 
 test-python: setup checkers
 	$(PYTHON) -m pytest --numprocesses auto --maxprocesses 8
+
+test-wheel: setup wheel
+	$(PYTHON) scripts/try_wheel.py dist/rabbet-*.whl
 
 # With its own allocation for each tensor, the sanitizer sees any access past a ragged edge.
 memcheck: setup

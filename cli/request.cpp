@@ -1,6 +1,7 @@
 #include "request.h"
 
 #include <CLI/CLI.hpp>
+#include <cstdio>
 
 #include "commands.h"
 #include "rabbet/error.h"
@@ -15,12 +16,16 @@ class Grammar {
 
   void define() {
     app_.set_version_flag("--version", "rabbet " + std::string(version()));
-    app_.require_subcommand(1);
+    app_.require_subcommand(0, 1);  // with a least of 1, a misspelt one would not be named
     app_.fallthrough();
     app_.add_flag("--json", request_.json, "Print JSON");
     app_.add_option("--library-folder", request_.options.library_folders,
                     "Also search here for NVRTC, cuBLASLt and oneDNN")
         ->allow_extra_args(false);
+    // From python/rabbet_command. These are searched after the user's, and --help leaves them out.
+    app_.add_option("--package-folder", request_.package_folders)
+        ->allow_extra_args(false)
+        ->group("");
     define_graph_commands();
     define_cache_commands();
     command(app_, "doctor", "List the devices, compilers and libraries found", doctor);
@@ -119,6 +124,12 @@ std::variant<Request, ExitCode> read_command_line(int count, char** arguments) {
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? ExitCode::success : ExitCode::usage;
   }
+  if (request.command == nullptr) {
+    std::fputs(app.help().c_str(), stderr);
+    return ExitCode::usage;
+  }
+  std::vector<std::string>& folders = request.options.library_folders;
+  folders.insert(folders.end(), request.package_folders.begin(), request.package_folders.end());
   return request;
 }
 

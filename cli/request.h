@@ -20,6 +20,7 @@ struct Request {
   std::string file;                // a graph, or the cache's archive; "-" is the standard input
   std::vector<std::string> sizes;  // each "name=value"
   Options options;
+  std::vector<std::string> package_folders;  // end up among the options' library folders
 
   std::string html_file;
   std::vector<std::string> passes;

@@ -1,6 +1,5 @@
 # The native half of the Python package. `<build>/python` can be put on PYTHONPATH as it is.
 
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 execute_process(
   COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT

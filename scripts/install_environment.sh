@@ -18,4 +18,4 @@ if [[ ! -x .venv/bin/pip ]]; then
 fi
 
 # pyproject.toml's build requirements. They stay installed so that a rebuild finds the same headers.
-.venv/bin/python -m pip install --quiet 'scikit-build-core>=0.10' 'nanobind>=3.0'
+.venv/bin/python -m pip install --quiet 'scikit-build-core>=0.11' 'nanobind>=3.0'

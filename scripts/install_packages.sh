@@ -15,8 +15,9 @@ for package in "$@"; do
 done
 ((${#missing[@]} > 0)) || exit 0
 
+echo "Installing ${missing[*]}" >&2
 as_root=()
 ((EUID == 0)) || as_root=(sudo)
 "${as_root[@]}" apt-get update -qq
 "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
-  apt-get install -qq --yes --no-install-recommends "${missing[@]}"
+  apt-get install -qq --yes --no-install-recommends "${missing[@]}" >/dev/null

@@ -18,6 +18,13 @@ std::filesystem::path source(const char* path) {
   return std::filesystem::path(RABBET_SOURCE_DIR) / path;
 }
 
+// The first example of IR text in a page of the manual.
+std::string graph_in(const char* path) {
+  const std::string page = read_file(source(path));
+  const std::size_t start = page.find('\n', page.find("```rabbet"));
+  return page.substr(start, page.find("```", start) - start);
+}
+
 class Command : public testing::Test {
  protected:
   // `setting` is one more environment variable.
@@ -47,6 +54,7 @@ TEST_F(Command, HasTheUsualFlagsAndExitCodes) {
   EXPECT_THAT(rabbet({"--version"}).output, StartsWith("rabbet 0."));
   EXPECT_THAT(rabbet({"run", "--help"}).output, HasSubstr("--check"));
   EXPECT_EQ(rabbet({"--help"}).status, 0);
+  EXPECT_THAT(rabbet({"explian"}).errors, HasSubstr("explian"));
   for (const Words& mistake : {Words{}, Words{"run"}, Words{"cache"}, Words{"opt", "-", "-p", "x"},
                                Words{"run", "-", "--tune", "slow"}}) {
     EXPECT_EQ(rabbet(mistake).status, 2);
@@ -79,10 +87,13 @@ TEST_F(Command, EveryExampleAgreesWithTheInterpreter) {
 }
 
 TEST_F(Command, TheManualsGraphRuns) {
-  const std::string page = read_file(source("docs/ir.md"));
-  const std::size_t start = page.find('\n', page.find("```rabbet"));
-  const std::string graph = page.substr(start, page.find("```", start) - start);
+  const std::string graph = graph_in("docs/ir.md");
   EXPECT_EQ(rabbet_json({"run", "-", "--check", "--tune", "off"}, graph)["tensors"].size(), 2);
+}
+
+TEST_F(Command, TheManualsSiblingsAreGrouped) {
+  EXPECT_THAT(rabbet({"opt", "-"}, graph_in("docs/siblings.md")).output,
+              HasSubstr("contract x, wq, wk, wv"));
 }
 
 TEST_F(Command, ACheckFailsWhereRoundingChangesTheAnswer) {

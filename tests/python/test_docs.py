@@ -1,7 +1,10 @@
-"""The manual's Python examples run, and its links lead somewhere."""
+"""The manual's Python and shell examples run, and its links lead somewhere."""
 
+import os
 import pathlib
 import re
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -9,6 +12,9 @@ import torch
 ROOT = pathlib.Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
+
+SHELL_EXAMPLE = re.compile(r"^```sh\n(.*?)^```", re.DOTALL | re.MULTILINE)
+PROGRAMS = pathlib.Path(sys.executable).parent
 
 
 def name_of(page):
@@ -26,6 +32,31 @@ def test_examples_run(page, tmp_path, monkeypatch):
     for example in EXAMPLE.findall(page.read_text()):
         exec(compile(example, str(page), "exec"), names)
     assert torch.equal(names["model"](names["tokens"]), names["tokens"].relu())
+
+
+def uses_of_the_command(page):
+    examples = SHELL_EXAMPLE.findall(page.read_text())
+    return "".join(example for example in examples if re.search("^rabbet ", example, re.MULTILINE))
+
+
+@pytest.mark.skipif(not (PROGRAMS / "rabbet").exists(), reason="needs an installed package")
+@pytest.mark.parametrize("page", [p for p in PAGES if uses_of_the_command(p)], ids=name_of)
+def test_commands_run(page, tmp_path):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    (tmp_path / "model.py").write_text(
+        "import torch\ntorch.compile(torch.nn.GELU(), backend='rabbet')(torch.ones(8))"
+    )
+    path = f"{PROGRAMS}{os.pathsep}{os.environ['PATH']}"
+    environment = os.environ | {"PATH": path, "RABBET_CACHE_DIR": str(tmp_path / "cache")}
+    script = ["bash", "-exc", uses_of_the_command(page)]
+    done = subprocess.run(script, cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_make_targets_exist(page):
+    targets = re.findall(r"^([a-z-]+):", (ROOT / "Makefile").read_text(), re.MULTILINE)
+    assert set(re.findall(r"(?:^|`)make ([a-z-]+)", page.read_text(), re.MULTILINE)) <= set(targets)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name_of)
