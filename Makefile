@@ -34,6 +34,7 @@ export CMAKE_BUILD_PARALLEL_LEVEL ?= $(shell nproc)
 export PIP_ROOT_USER_ACTION := ignore
 
 setup: environment
+	@echo "Building Rabbet. The first time, this takes several minutes."
 	$(PYTHON) -m pip install --quiet --no-build-isolation \
 	  --config-settings=build-dir=$(RELEASE) '.[test]'
 

@@ -4,6 +4,7 @@
 #include <span>
 
 #include "ir/inference.h"
+#include "ir/view_chain.h"
 #include "passes/group_siblings.h"
 #include "support/contains.h"
 
@@ -25,14 +26,6 @@ std::vector<bool> written_buffers(const ir::Kernel& kernel) {
     }
   }
   return written;
-}
-
-bool is_view_of_constant(const ir::Graph& graph, const ir::Node& node) {
-  const ir::Node* root = &node;
-  while (root->as<ir::View>() != nullptr) {
-    root = &graph.producer(root->operands.front());
-  }
-  return root->as<ir::Constant>() != nullptr;
 }
 
 class Describer {
@@ -86,7 +79,9 @@ class Describer {
       }
       const ir::Node& node = region.node(id);
       if (!node.operands.empty() || node.as<ir::Iota>()) {
-        add_once(is_view_of_constant(region, node) ? origins_of_constants : origins, node.origin);
+        const bool is_constant =
+            !node.results.empty() && ir::constant_of(region, node.results.front()) != nullptr;
+        add_once(is_constant ? origins_of_constants : origins, node.origin);
       }
       if (graph_.origins.empty() && !node.operands.empty()) {
         add_once(primitives, std::string(name_of(node.operation)));
