@@ -20,19 +20,37 @@ RABBET_FUNCTION void let_next_kernel_start() {
 #endif
 }
 
-// An assertion names the fault but is an external call, which rules out `setmaxnreg`. So does a
-// trap, in effect: the assembler then leaves the extra registers unused. A bad write does not.
-enum class Stop { assertion, bad_write };
+// An assertion is an external call, which rules out `setmaxnreg`; so does a trap, in effect. A
+// kernel that needs those registers only notes a fault, for `assert_no_fault` to find afterwards.
+enum class Stop { assertion, later };
+
+// It is never cleared, since the assertion ends all work on the device.
+template <class Arguments>
+__device__ volatile int noted_fault = 0;
+
+RABBET_FUNCTION void fail_assertion() {
+  __assertfail("index out of range", "rabbet", 0, "a generated kernel", 1);
+}
 
 // Records the fault where the host asked for it, or else stops the device.
 template <Fault fault, Stop stop = Stop::assertion, class Arguments>
 RABBET_FUNCTION void raise(const Arguments& arguments) {
   if (arguments.word[0] != 0) {
     *reinterpret_cast<int*>(arguments.word[0]) = static_cast<int>(fault);
-  } else if constexpr (stop == Stop::bad_write) {
-    *static_cast<volatile int*>(nullptr) = 0;
+  } else if constexpr (stop == Stop::later) {
+    noted_fault<Arguments> = static_cast<int>(fault);
   } else {
-    __assertfail("index out of range", "rabbet", 0, "a generated kernel", 1);
+    fail_assertion();
+  }
+}
+
+// The whole of a kernel of one thread.
+template <class Arguments>
+RABBET_FUNCTION void assert_no_fault() {
+  let_next_kernel_start();
+  wait_for_previous_kernel();
+  if (noted_fault<Arguments> != 0) {
+    fail_assertion();
   }
 }
 

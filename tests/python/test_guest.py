@@ -4,6 +4,7 @@ import concurrent.futures
 import gc
 import os
 import signal
+import subprocess
 import sys
 import threading
 import weakref
@@ -108,3 +109,26 @@ def test_a_call_can_be_captured_in_a_cuda_graph():
     x.neg_()
     graph.replay()
     torch.testing.assert_close(result, block(x, w))
+
+
+BAD_INDEX = """
+import sys, torch
+def f(x, w, table, positions):
+    return x @ w + table[positions]
+rows, choices = int(sys.argv[1]), sys.argv[2]
+x, w, table = (torch.ones(n, 128, device="cuda").bfloat16() for n in (rows, 128, 5))
+run = torch.compile(f, backend="rabbet", options={"choices": choices, "tune": "off"})
+for position in (4, 5):
+    print(run(x, w, table, torch.full([rows], position, device="cuda")).mean().item(), flush=True)
+"""
+
+
+@needs_gpu
+@pytest.mark.parametrize(
+    ("rows", "choices"), [(8, "template"), (512, "template"), (512, "library")]
+)
+def test_an_index_out_of_range_is_a_device_assertion(rows, choices):
+    command = [sys.executable, "-c", BAD_INDEX, str(rows), choices]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.stdout.splitlines()[0] == "129.0"
+    assert "device-side assert triggered" in done.stderr

@@ -22,19 +22,16 @@ struct Faults {
   template <class Arguments>
   RABBET_FUNCTION void raise_any(const Arguments& arguments) const {
     if (last == static_cast<int>(Fault::index_out_of_range)) {
-      raise<Fault::index_out_of_range, Stop::bad_write>(arguments);
-    } else if (last == static_cast<int>(Fault::division_by_zero)) {
-      raise<Fault::division_by_zero, Stop::bad_write>(arguments);
+      raise<Fault::index_out_of_range, Stop::later>(arguments);
     }
   }
 };
 
 // `stage` is -1 in `finish`, which has no chunk at hand.
 template <class Config, class Part, class Arguments, int stage>
-struct Site
-    : DirectSite<typename Part::Program, Arguments, Part::plan.odd_columns, Stop::bad_write> {
+struct Site : DirectSite<typename Part::Program, Arguments, Part::plan.odd_columns, Stop::later> {
   using Program = typename Part::Program;
-  using Direct = DirectSite<Program, Arguments, Part::plan.odd_columns, Stop::bad_write>;
+  using Direct = DirectSite<Program, Arguments, Part::plan.odd_columns, Stop::later>;
   using Held = ChunkRuns<typename Program::Accesses, Config::memory.chunk>;
 
   int consumer;

@@ -38,21 +38,24 @@ int Cubin::stack_bytes() const {
   return largest_count(log_, " bytes stack frame");
 }
 
-void* Cubin::function(int shared_bytes) const {
+void* Cubin::function(int shared_bytes, const std::string& suffix) const {
   const DriverApi& api = driver_api();
   const std::scoped_lock lock(mutex_);
-  if (function_ == nullptr) {
-    void* module = nullptr;
-    check(api.module_load(&module, image_.data()), "loading a kernel");
-    check(api.module_function(&function_, module, entry_.c_str()), "finding a kernel's entry");
+  if (module_ == nullptr) {
+    check(api.module_load(&module_, image_.data()), "loading a kernel");
   }
-  if (shared_bytes > shared_limit_) {
-    check(api.function_set_attribute(function_, FunctionAttribute::max_dynamic_shared_bytes,
+  Function& function = functions_[suffix];
+  if (function.handle == nullptr) {
+    check(api.module_function(&function.handle, module_, (entry_ + suffix).c_str()),
+          "finding a kernel's entry");
+  }
+  if (shared_bytes > function.shared_limit) {
+    check(api.function_set_attribute(function.handle, FunctionAttribute::max_dynamic_shared_bytes,
                                      shared_bytes),
           "reserving a kernel's shared memory");
-    shared_limit_ = shared_bytes;
+    function.shared_limit = shared_bytes;
   }
-  return function_;
+  return function.handle;
 }
 
 }  // namespace rabbet::cuda

@@ -1,6 +1,7 @@
 // A compiled kernel.
 #pragma once
 
+#include <map>
 #include <mutex>
 #include <string>
 
@@ -19,15 +20,21 @@ class Cubin : public target::Binary {
   int spilled_bytes() const;
   int stack_bytes() const;  // spills, and arrays that could not stay in registers
 
-  // The entry point, allowed at least this much dynamic shared memory. The first call loads it into
-  // the current context for good, since a CUDA graph that was captured may outlive every plan.
-  void* function(int shared_bytes) const;
+  // The entry point, or the one with its name and a suffix, allowed at least this much dynamic
+  // shared memory. The first call loads the code into the current context for good, since a CUDA
+  // graph that was captured may outlive every plan.
+  void* function(int shared_bytes, const std::string& suffix) const;
 
  private:
+  struct Function {
+    void* handle = nullptr;
+    int shared_limit = 0;
+  };
+
   std::string entry_, image_, log_;
   mutable std::mutex mutex_;
-  mutable void* function_ = nullptr;
-  mutable int shared_limit_ = 0;
+  mutable void* module_ = nullptr;
+  mutable std::map<std::string, Function> functions_;  // by suffix
 };
 
 }  // namespace rabbet::cuda

@@ -149,7 +149,7 @@ class CudaDevice final : public runtime::Device {
       }
       flush_ = *cubin;
     }
-    return flush_->function(0);
+    return flush_->function(0, "");
   }
 
   void flush_and_hold(void* scratch, std::int64_t bytes, std::int64_t nanoseconds,

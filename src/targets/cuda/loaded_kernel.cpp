@@ -8,8 +8,9 @@
 
 namespace rabbet::cuda {
 
-LoadedKernel::LoadedKernel(const target::Binary& binary, const Gpu& gpu, BlockShape shape)
-    : function_(dynamic_cast<const Cubin&>(binary).function(shape.shared_bytes)),
+LoadedKernel::LoadedKernel(const target::Binary& binary, const Gpu& gpu, BlockShape shape,
+                           const std::string& suffix)
+    : function_(dynamic_cast<const Cubin&>(binary).function(shape.shared_bytes, suffix)),
       shape_(shape),
       starts_early_(gpu.has_dependent_launch()) {}
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 
 #include "target/target.h"
 #include "targets/cuda/driver_api.h"
@@ -20,8 +21,9 @@ struct BlockShape {
 // call `wait_for_previous_kernel` (kernels/cuda/launch.h) before it touches global memory.
 class LoadedKernel {
  public:
-  // The binary is a Cubin. Needs the device, activated.
-  LoadedKernel(const target::Binary& binary, const Gpu& gpu, BlockShape shape);
+  // The binary is a Cubin, and a suffix names another of its entries. Needs the device, activated.
+  LoadedKernel(const target::Binary& binary, const Gpu& gpu, BlockShape shape,
+               const std::string& suffix = "");
 
   // How many clusters the GPU holds at once. Only where it has clusters.
   int resident_clusters() const;

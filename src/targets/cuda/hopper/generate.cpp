@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <array>
 
 #include "emit/emit.h"
@@ -66,6 +67,24 @@ std::string memory_text(const Plan& plan) {
                      memory.exchange_bytes, memory.barriers);
 }
 
+bool checks_indices(const ir::Kernel& kernel) {
+  return std::ranges::any_of(kernel.parts, [](const ir::Part& part) {
+    return std::ranges::any_of(part.program.instructions, [](const ir::Instruction& instruction) {
+      const auto* require = instruction.as<ir::scalar::Require>();
+      return require != nullptr && require->fault == ir::Fault::index_out_of_range;
+    });
+  });
+}
+
+std::string assertion_text(const std::string& entry) {
+  return fmt::format(R"(extern "C" __global__ void {}{}() {{
+  assert_no_fault<Arguments>();
+}}
+
+)",
+                     entry, assertion_suffix);
+}
+
 std::string source_text(const ir::Kernel& kernel, const Plan& plan, const std::string& programs,
                         const std::string& entry) {
   std::string parts;
@@ -92,10 +111,11 @@ extern "C" __global__ __launch_bounds__({}, 1) void {}(
   gemm(maps, arguments, steps);
 }}
 
-}}  // namespace rabbet::hopper
+{}}}  // namespace rabbet::hopper
 )",
                      programs, parts, rabbet::name_of(kernel.product.value().dtype),
-                     tiling_text(plan), memory_text(plan), names, plan.tiling.threads(), entry);
+                     tiling_text(plan), memory_text(plan), names, plan.tiling.threads(), entry,
+                     checks_indices(kernel) ? assertion_text(entry) : "");
 }
 
 }  // namespace
@@ -107,9 +127,10 @@ target::Generated generate(const ir::Kernel& kernel, const Plan& plan, const Gpu
   return {
       .sources = {{entry, source_text(kernel, plan, programs.source, entry)}},
       .bind =
-          [plan, gpu, arguments = std::move(programs.arguments)](
+          [plan, gpu, has_assertion = checks_indices(kernel),
+           arguments = std::move(programs.arguments)](
               std::span<const std::shared_ptr<target::Binary>> binaries) {
-            return make_launch(*binaries.front(), plan, arguments, gpu);
+            return make_launch(*binaries.front(), plan, arguments, gpu, has_assertion);
           },
   };
 }

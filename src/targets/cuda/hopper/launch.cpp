@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <optional>
 
 #include "support/fail.h"
 #include "targets/cuda/driver_api.h"
@@ -47,7 +48,7 @@ TensorMap encode(const BoxedTensor& boxed) {
 class ProductLaunch : public runtime::Launch {
  public:
   ProductLaunch(const target::Binary& binary, const Plan& plan, emit::ArgumentWords arguments,
-                const Gpu& gpu)
+                const Gpu& gpu, bool has_assertion)
       : kernel_(binary, gpu, {plan.tiling.threads(), plan.memory.total, plan.tiling.cluster()}),
         arguments_(std::move(arguments)),
         steps_(plan.steps) {
@@ -63,6 +64,9 @@ class ProductLaunch : public runtime::Launch {
     for (const BoxedTensor& boxed : plan.maps) {
       maps_.push_back(encode(boxed));
       tensors_.push_back(boxed.tensor);
+    }
+    if (has_assertion) {
+      assertion_.emplace(binary, gpu, BlockShape{.threads = 1}, assertion_suffix);
     }
   }
 
@@ -82,10 +86,14 @@ class ProductLaunch : public runtime::Launch {
     int steps = steps_;
     std::array<void*, 3> parameters{maps.data(), words.data(), &steps};
     kernel_.launch(blocks_, parameters.data(), context.stream);
+    if (assertion_ && context.fault == nullptr) {
+      assertion_->launch(1, nullptr, context.stream);
+    }
   }
 
  private:
   LoadedKernel kernel_;
+  std::optional<LoadedKernel> assertion_;
   emit::ArgumentWords arguments_;
   int steps_;
   std::int64_t blocks_ = 0;
@@ -96,8 +104,9 @@ class ProductLaunch : public runtime::Launch {
 }  // namespace
 
 std::shared_ptr<runtime::Launch> make_launch(const target::Binary& binary, const Plan& plan,
-                                             const emit::ArgumentWords& arguments, const Gpu& gpu) {
-  return std::make_shared<ProductLaunch>(binary, plan, arguments, gpu);
+                                             const emit::ArgumentWords& arguments, const Gpu& gpu,
+                                             bool has_assertion) {
+  return std::make_shared<ProductLaunch>(binary, plan, arguments, gpu, has_assertion);
 }
 
 }  // namespace rabbet::cuda::hopper

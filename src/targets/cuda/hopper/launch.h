@@ -10,8 +10,12 @@
 
 namespace rabbet::cuda::hopper {
 
+// Names the second entry of a source whose programs can raise a fault. It runs after the product.
+inline constexpr auto assertion_suffix = "_assert";
+
 // Needs the device, activated. Throws Error if the GPU cannot hold one cluster.
 std::shared_ptr<runtime::Launch> make_launch(const target::Binary& binary, const Plan& plan,
-                                             const emit::ArgumentWords& arguments, const Gpu& gpu);
+                                             const emit::ArgumentWords& arguments, const Gpu& gpu,
+                                             bool has_assertion);
 
 }  // namespace rabbet::cuda::hopper
