@@ -8,13 +8,13 @@ from typing import Any
 import torch
 from torch._dynamo.utils import flatten_graph_inputs
 from torch._functorch.aot_autograd import aot_module_simplified
-from torch._functorch.partitioners import min_cut_rematerialization_partition
 
 from rabbet._native import Error, Options, Runner
 from rabbet.attention import tune_attention
 from rabbet.device import Device, device_of
 from rabbet.options import is_for_gpu, options_on, parse_options
 from rabbet.replay import BoxedFunction, replayed
+from rabbet.training import decompositions_for, partition
 from rabbet.translate import Translation
 
 
@@ -41,12 +41,6 @@ def translate(module: torch.fx.GraphModule, parsed: Options) -> CompiledGraph:
 def _boxed(function: BoxedFunction) -> BoxedFunction:
     function._boxed_call = True  # type: ignore[attr-defined]
     return function
-
-
-def _partition(*args: Any, **kwargs: Any) -> Any:
-    """Checkpointed dropout draws from the default generator, as in eager, not from a new one."""
-    with torch._functorch.config.patch(graphsafe_rng_functionalization=False):
-        return min_cut_rematerialization_partition(*args, **kwargs)
 
 
 def _picks_attention(module: torch.fx.GraphModule) -> bool:
@@ -80,15 +74,14 @@ def trace(
     def backward(gm: torch.fx.GraphModule, example_inputs: Sequence[Any]) -> Any:
         return torch.compiler.disable(forward(gm, example_inputs))
 
-    # There are no decompositions. A lowering costs far less than tracing one, and an operation
-    # that it declines is then still whole for PyTorch to run.
     return aot_module_simplified(
         module,
         inputs,
         fw_compiler=forward,
         bw_compiler=torch.compiler.disable(backward),
         inference_compiler=inference,
-        partition_fn=_partition,
+        partition_fn=partition,
+        decompositions=decompositions_for(inputs),
         keep_inference_input_mutations=True,
     )
 

@@ -62,6 +62,17 @@ def test_embedding_and_cross_entropy(reduction, device):
     assert_trains_alike(f, *random(device, (6, 7)), torch.tensor([0, 5, 2, 5, 5], device=device))
 
 
+def test_a_loss_saves_no_probabilities(device):
+    target = torch.arange(8, device=device)
+
+    def f(x, w):
+        return F.cross_entropy((x @ w).float(), target)
+
+    x, w = (t.bfloat16().requires_grad_() for t in random(device, (8, 16), (16, 1000)))
+    saved = compiled(f)(x, w).grad_fn.saved_tensors
+    assert [t.dtype for t in saved if t.numel() == 8 * 1000] == [torch.bfloat16]
+
+
 def test_changing_sizes(device):
     run = compiled(mlp, dynamic=True, strict=True)
     for rows in (5, 11):

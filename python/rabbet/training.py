@@ -1,0 +1,38 @@
+"""What a forward graph saves for its backward graph."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch._decomp import get_decompositions
+from torch._functorch.partitioners import min_cut_rematerialization_partition
+
+aten = torch.ops.aten
+
+
+def _nll_loss_backward(gradient: torch.Tensor, scores: torch.Tensor, *rest: Any) -> Any:
+    """It needs only the shape of the scores, which would be saved if it seemed to read them."""
+    if all(isinstance(stride, int) and stride == 0 for stride in scores.stride()):
+        return NotImplemented
+    return aten.nll_loss_backward(gradient, gradient.new_zeros(()).expand(scores.shape), *rest)
+
+
+def decompositions_for(inputs: Sequence[Any]) -> dict[Any, Callable[..., Any]]:
+    """Only those that let a graph save less.
+
+    A lowering costs far less than tracing a decomposition, and an operation that it declines is
+    still whole for PyTorch to run. But the partitioner computes again only what it can see into,
+    and it cannot see through a detach. In pieces, a loss saves 16-bit logits and two numbers a row
+    instead of fp32 probabilities.
+    """
+    has_gradients = any(isinstance(x, torch.Tensor) and x.requires_grad for x in inputs)
+    if not (has_gradients and torch.is_grad_enabled()):
+        return {}
+    pieces = get_decompositions([aten.detach, aten._log_softmax, aten._log_softmax_backward_data])
+    return {**pieces, aten.nll_loss_backward.default: _nll_loss_backward}
+
+
+def partition(*args: Any, **kwargs: Any) -> Any:
+    """Checkpointed dropout draws from the default generator, as in eager, not from a new one."""
+    with torch._functorch.config.patch(graphsafe_rng_functionalization=False):
+        return min_cut_rematerialization_partition(*args, **kwargs)
