@@ -334,7 +334,8 @@ class Translation:
             except Declined:
                 pass  # PyTorch holds the source, and copies it below
             else:
-                self.graph.update(old.value, new.cast(old.dtype).expand(old.shape).value)
+                # Storing rounds. A cast would make a write of a few rows copy them all.
+                self.graph.update(old.value, new.to(old.dtype).expand(old.shape).value)
                 self.frame.updated_slots.append(self._bound[destination].slot)
                 return
         if _root(source).op == "placeholder":  # whose own update may come first

@@ -5,7 +5,9 @@ import random
 import pytest
 import torch
 import torch.nn.functional as F
+import transformers as hf
 
+import small_models
 import workloads
 from comparison import (
     assert_matches_eager,
@@ -197,16 +199,33 @@ def test_every_element_sees_one_update_of_a_scalar(device):
     ],
     ids=["index_copy", "slice", "select"],
 )
-def test_a_cache_write_touches_only_its_rows(write, device):
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_a_cache_write_touches_only_its_rows(write, dtype, device):
     def f(cache, token, at):
         write(cache, token * 2, at)
         return cache
 
-    args = whole(device, 2, 4096, 16), whole(device, 2, 1, 16), torch.tensor([3], device=device)
+    cache, token = (whole(device, 2, length, 16, dtype=dtype) for length in (4096, 1))
+    args = cache, token, torch.tensor([3], device=device)
     run = compiled(f, strict=True)
     assert_runs_alike(run, f, *args)
     report = report_of(f, *args)
     assert (len(report["steps"]), report["arena_bytes"], copies(report)) == (1, 0, [])
+
+
+def test_decoding_copies_no_static_cache(device):
+    model = small_models.llama().to(device, torch.bfloat16).eval()
+    cache = hf.StaticCache(model.config, max_cache_len=4096)
+
+    def step(tokens):
+        return model(tokens, past_key_values=cache).logits
+
+    with torch.no_grad():
+        step(small_models.tokens(device))
+        report = report_of(step, small_models.tokens(device, 1))
+    writers = [s for s in report["steps"] if any("2, 4096, 16]" in out for out in s["outputs"])]
+    assert 0 < len(writers) <= 2 * model.config.num_hidden_layers
+    assert copies(report) == []
 
 
 @pytest.mark.parametrize("name", ["llama_layer_short", "bert_layer"])

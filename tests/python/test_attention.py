@@ -49,16 +49,18 @@ def test_a_mask_that_is_an_input_stays_a_mask(device):
     assert "causal" not in reason
 
 
-@pytest.mark.parametrize(("queries", "key_heads"), [(16, 2), (1, 2), (1, 1)])
-def test_keys_and_values_need_not_be_repeated(queries, key_heads, device):
+@pytest.mark.parametrize(
+    ("queries", "keys", "key_heads"), [(16, 16, 2), (1, 16, 2), (1, 16, 1), (1, 143, 2)]
+)
+def test_keys_and_values_need_not_be_repeated(queries, keys, key_heads, device):
     def repeat(x):
         return x[:, :, None].expand(-1, -1, 4 // key_heads, -1, -1).flatten(1, 2)
 
     def attend(q, k, v, mask):
         return F.scaled_dot_product_attention(q, repeat(k), repeat(v), mask, scale=0.2)
 
-    q, k, v = operands(device, queries, key_heads=key_heads)
-    _, reason = account(attend, q, k, v, torch.randn(2, 1, queries, 16).to(q))
+    q, k, v = operands(device, queries, keys, key_heads)
+    _, reason = account(attend, q, k, v, torch.randn(2, 1, queries, keys).to(q))
     assert "grouped" in reason or "folded" in reason
 
 

@@ -99,7 +99,8 @@ class Form:
             return True
         query, mask = self._operands(q, k, mask)
         # PyTorch pads these before it calls the back end.
-        if q.size(-1) % 8 or (mask is not None and any(n % 8 for n in mask.stride()[:-1])):
+        has_odd_mask = mask is not None and any(n % 8 for n in mask.stride()[:-1])
+        if q.size(-1) % 8 or (has_odd_mask and self.backend == "efficient"):
             return False
         operands = cuda.SDPAParams(query, k, v, mask, 0.0, self.is_causal, self.heads == "grouped")
         return bool(_CAN_USE[self.backend](operands))
