@@ -15,7 +15,7 @@ RABBET_FUNCTION ComputeType<T> load_scalar(const void* memory) {
 
 template <class Value>
 RABBET_FUNCTION TypeOf<Value> lane_of(const Value& value, int lane) {
-  if constexpr (width_of < Value >> 0) {
+  if constexpr (width_of<Value> != 0) {
     return value.vector[lane];
   } else {
     return value;
@@ -133,7 +133,7 @@ RABBET_FUNCTION auto accumulator(const Site& site) {
 template <Fault fault, class Site, class Condition>
 RABBET_FUNCTION void require(const Site& site, Condition condition) {
   bool holds = true;
-  for (int lane = 0; lane < (cpu::width_of < Condition >> 0 ? site.count() : 1); ++lane) {
+  for (int lane = 0; lane < (cpu::width_of<Condition> != 0 ? site.count() : 1); ++lane) {
     holds &= cpu::lane_of(condition, lane);
   }
   if (__builtin_expect(!holds, 0)) {

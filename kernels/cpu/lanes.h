@@ -36,7 +36,7 @@ inline constexpr int width_of = (ValueKind<Values>::width | ...);
 // A scalar is worked on as a vector of one lane, so it gets the same result as any lane would.
 template <int width, class Value>
 RABBET_FUNCTION auto to_vector(Value value) {
-  if constexpr (width_of < Value >> 0) {
+  if constexpr (width_of<Value> != 0) {
     return value.vector;
   } else {
     return splat<Vector<Held<Value>, (width > 0 ? width : 1)>>(value);

@@ -61,7 +61,7 @@ RABBET_FUNCTION V in_f64(V first, Others... others) {
   Piece pieces[2] = {};
   pieces[0] =
       convert<ElementOf<V>>(function(wide_piece<0>(first, lanes), wide_piece<0>(others, lanes)...));
-  if constexpr (lanes_of < V >> count) {
+  if constexpr (count < lanes_of<V>) {
     pieces[1] = convert<ElementOf<V>>(
         function(wide_piece<count>(first, lanes), wide_piece<count>(others, lanes)...));
   }

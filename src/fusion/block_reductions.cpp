@@ -135,12 +135,21 @@ class Blocker {
   }
 
   bool waits_for(ReduceKind kind, ValueId value) const {
-    const ir::Node& node = old_.producer(value);
-    if (const auto* reduce = node.as<ir::Reduce>()) {
-      return reduce->kind == kind;
+    std::vector<bool> seen(old_.value_count());
+    for (std::vector<ValueId> pending{value}; !pending.empty();) {
+      const ValueId next = pending.back();
+      pending.pop_back();
+      const ir::Node& node = old_.producer(next);
+      const auto* reduce = node.as<ir::Reduce>();
+      if (reduce != nullptr && reduce->kind == kind) {
+        return true;
+      }
+      if (reduce == nullptr && !seen[next]) {
+        pending.insert(pending.end(), node.operands.begin(), node.operands.end());
+      }
+      seen[next] = true;
     }
-    return std::any_of(node.operands.begin(), node.operands.end(),
-                       [&](ValueId operand) { return waits_for(kind, operand); });
+    return false;
   }
 
   // Only with a centre that comes from a reduction of this kind. With any other, plain partial sums

@@ -39,11 +39,6 @@ bool suits(const ir::Kernel& kernel, const ir::Program& program, int width, int 
          widest_lane_bytes(kernel, program, width) * width <= vector_bytes;
 }
 
-bool reads_indices(const ir::Index& offset) {
-  const std::vector<int> variables = offset.variables();
-  return !variables.empty() && variables.back() >= ir::first_data_variable;
-}
-
 bool may_be_ragged(const Size& extent, int width) {
   return width > 1 && (extent.varies() || extent.value() % width != 0);
 }
@@ -115,7 +110,7 @@ std::uint64_t transposed_accesses(const ir::Program& program, int width) {
   std::uint64_t bits = 0;
   for (std::size_t i = 0; i < std::min(program.accesses.size(), most_transposed_accesses); ++i) {
     const ir::Index& offset = program.accesses[i].offset;
-    if (!reads_indices(offset) &&
+    if (ir::is_static(offset) &&
         ir::run_pattern(offset, ir::column_variable, width).kind == ir::RunPattern::scattered &&
         ir::run_pattern(offset, ir::row_variable, width).kind == ir::RunPattern::contiguous) {
       bits |= std::uint64_t{1} << i;
@@ -130,7 +125,7 @@ bool has_scatter(const ir::Program& program) {
       [&](const ir::Instruction& instruction) {
         const auto* store = instruction.as<ir::scalar::Store>();
         return store != nullptr &&
-               (store->accumulate || reads_indices(program.accesses[store->access].offset));
+               (store->accumulate || !ir::is_static(program.accesses[store->access].offset));
       });
 }
 

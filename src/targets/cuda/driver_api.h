@@ -11,7 +11,6 @@ namespace rabbet::cuda {
 using Status = int;  // CUresult; 0 is success
 
 enum class DeviceAttribute : int {
-  clock_khz = 13,
   multiprocessors = 16,
   memory_clock_khz = 36,
   memory_bus_bits = 37,
@@ -22,7 +21,7 @@ enum class DeviceAttribute : int {
   shared_bytes_per_block = 97,
 };
 
-enum class FunctionAttribute : int { max_dynamic_shared_bytes = 8, allow_large_clusters = 14 };
+enum class FunctionAttribute : int { max_dynamic_shared_bytes = 8 };
 
 // CUlaunchAttribute.
 struct LaunchAttribute {

@@ -170,9 +170,7 @@ std::vector<AccessDemand> route_accesses(const ir::Kernel& kernel, const ir::Pro
     demand.is_store = store != nullptr;
     demand.per_group = store != nullptr ? store->per_group : per_group[i];
     demand.dtype = kernel.buffers[access.buffer].dtype;
-    const std::vector<int> variables = access.offset.variables();
-    if (kernel.buffers[access.buffer].by_value ||
-        (!variables.empty() && variables.back() >= ir::first_data_variable)) {
+    if (kernel.buffers[access.buffer].by_value || !ir::is_static(access.offset)) {
       continue;
     }
     if (load != nullptr) {

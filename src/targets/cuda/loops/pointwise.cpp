@@ -9,11 +9,6 @@ constexpr int threads = 256;
 constexpr int static_shared_bytes = 48 * 1024;
 constexpr int sector_bytes = 32;
 
-bool reads_an_index(const ir::Access& access) {
-  const std::vector<int> variables = access.offset.variables();
-  return !variables.empty() && variables.back() >= ir::first_data_variable;
-}
-
 // Whether neighbours in memory are neighbours along the rows, and not along the columns.
 bool is_transposed(const ir::Access& access) {
   const auto step = [&](int variable) {
@@ -22,7 +17,7 @@ bool is_transposed(const ir::Access& access) {
     };
     return at(1) - at(0);
   };
-  return !reads_an_index(access) && access.offset.depends_on(ir::row_variable) &&
+  return ir::is_static(access.offset) && access.offset.depends_on(ir::row_variable) &&
          access.offset.depends_on(ir::column_variable) && step(ir::row_variable) == 1 &&
          step(ir::column_variable) > 1;
 }
