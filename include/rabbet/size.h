@@ -10,6 +10,7 @@
 namespace rabbet {
 
 struct SizeFormula;
+class SizeTrace;
 
 // A number that always has a present value, and remembers whether another call may give it another.
 //
@@ -24,15 +25,30 @@ class Size {
   static Size variable(int index, std::int64_t example);
   static Size varying(std::int64_t value);
 
-  std::int64_t value() const { return value_; }
+  std::int64_t value() const {
+    if (trace_ != nullptr) {
+      note_reading();
+    }
+    return value_;
+  }
   bool varies() const { return varies_; }
   const SizeFormula* formula() const { return formula_.get(); }
 
   // This size for the given values of the variables: still marked, without its formula.
   Size specialized(std::span<const std::int64_t> variables) const;
 
-  friend bool operator==(const Size& a, const Size& b) { return a.value_ == b.value_; }
-  friend auto operator<=>(const Size& a, const Size& b) { return a.value_ <=> b.value_; }
+  friend bool operator==(const Size& a, const Size& b) {
+    if (is_traced(a, b)) {
+      note_equality(a, b);
+    }
+    return a.value_ == b.value_;
+  }
+  friend std::strong_ordering operator<=>(const Size& a, const Size& b) {
+    if (is_traced(a, b)) {
+      note_order(a, b);
+    }
+    return a.value_ <=> b.value_;
+  }
 
   // These throw Error on overflow and on division by zero. Division rounds down.
   friend Size operator+(const Size& a, const Size& b);
@@ -57,8 +73,20 @@ class Size {
   friend struct SizeFormula;
   static Size apply(Operator op, const Size& a, const Size& b);
 
+  // The planner traces sizes, to learn for which others its work holds. No user's size is traced.
+  friend class SizeTrace;
+  static bool is_traced(const Size& a, const Size& b) {
+    return a.trace_ != nullptr || b.trace_ != nullptr;
+  }
+  static Size note_arithmetic(Operator op, const Size& a, const Size& b);
+  static void note_equality(const Size& a, const Size& b);
+  static void note_order(const Size& a, const Size& b);
+  void note_reading() const;
+
   std::int64_t value_;
   bool varies_ = false;
+  int step_ = 0;  // in the trace
+  SizeTrace* trace_ = nullptr;
   std::shared_ptr<const SizeFormula> formula_;
 };
 
@@ -72,6 +100,7 @@ struct SizeFormula {
 using Shape = std::vector<Size>;
 using Strides = std::vector<Size>;  // in elements, never negative
 
+bool divides(const Size& divisor, const Size& number);
 Size ceil_div(const Size& a, const Size& b);
 Size element_count(const Shape& shape);
 Strides contiguous_strides(const Shape& shape);

@@ -36,7 +36,7 @@ class Describer {
         writers_(solution.schedule.buffers.size()),
         first_sources_(solution.decisions.size()) {}
 
-  Report describe() && {
+  Report describe(const fusion::Schedule& whole) && {
     const fusion::Schedule& schedule = solution_.schedule;
     for (const fusion::Refusal& refusal : schedule.refusals) {
       report_.refusals.push_back({provenance(refusal.origins), refusal.reason});
@@ -46,6 +46,7 @@ class Describer {
         add_call(*call);
       } else {
         add_region(std::get<fusion::RegionStep>(schedule.steps[position]),
+                   std::get<fusion::RegionStep>(whole.steps[position]).region.graph,
                    solution_.decision_of_step[position]);
       }
     }
@@ -132,15 +133,14 @@ class Describer {
     }
   }
 
-  void add_region(const fusion::RegionStep& region, int number) {
+  void add_region(const fusion::RegionStep& region, const ir::Graph& graph, int number) {
     const tune::Decision& decision = *solution_.decisions[number];
     if (number == std::ssize(report_.regions)) {
-      add_first_region(region.region.graph, decision);
+      add_first_region(graph, decision);
     }
     ++report_.regions[number].count;
     for (const fusion::Refusal& refusal : decision.refusals) {
-      report_.refusals.push_back(
-          {provenance(region.region.graph, refusal.origins), refusal.reason});
+      report_.refusals.push_back({provenance(graph, refusal.origins), refusal.reason});
     }
 
     std::vector<std::vector<int>> temporary_writers(decision.choice.temporary_bytes.size());
@@ -150,7 +150,7 @@ class Describer {
       StepReport step{
           .kind = std::string(name_of(launch.candidate.kind)),
           .name = launch.kernel->name,
-          .from = provenance(region.region.graph, launch.origins),
+          .from = provenance(graph, launch.origins),
           .reason = region.copy_reason.empty() ? launch.copy_reason : region.copy_reason,
           .region = number};
       for (std::size_t count = decision.sources[position].size(); count > 0; --count) {
@@ -190,8 +190,8 @@ class Describer {
 
 }  // namespace
 
-Report describe(const Solution& solution) {
-  return Describer(solution).describe();
+Report describe(const Solution& solution, const fusion::Schedule& whole) {
+  return Describer(solution).describe(whole);
 }
 
 }  // namespace rabbet::driver

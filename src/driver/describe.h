@@ -7,6 +7,7 @@
 namespace rabbet::driver {
 
 // All but the memory and the counts of work done. Its steps match those of `assemble`.
-Report describe(const Solution& solution);
+// `whole` is the schedule with the graph of every region, at any sizes.
+Report describe(const Solution& solution, const fusion::Schedule& whole);
 
 }  // namespace rabbet::driver

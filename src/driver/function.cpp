@@ -95,6 +95,7 @@ struct CachedPlan {
 struct Function::State {
   ir::Graph graph;
   Options options;
+  driver::Blueprints blueprints;
 
   // Never held while planning, which calls the host: that may wait for another thread's lock.
   std::mutex mutex;
@@ -163,7 +164,7 @@ std::shared_ptr<const Executable> Function::plan(std::span<const std::int64_t> s
   made.inputs_overlap = updated_input_overlaps(made.reaches, inputs);
   tune::Compilation compilation(driver::workbench_for(state.options, host.threads), host);
   made.planned = driver::make_plan(state.graph, {sizes, alignments, made.inputs_overlap},
-                                   state.options, compilation);
+                                   state.options, compilation, state.blueprints);
   made.device = compilation.device();
 
   lock.lock();

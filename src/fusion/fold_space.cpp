@@ -27,7 +27,7 @@ void find_first_boundary(const ir::Index& index, const Size& total, Size& first)
       find_first_boundary(*digit.nested, total, first);
     } else if (digit.variable == ir::column_variable) {
       const Size boundary = digit.divisor > 1 ? digit.divisor : digit.extent;
-      if (boundary < first && total.value() % boundary.value() == 0) {
+      if (boundary < first && divides(boundary, total)) {
         first = boundary;
       }
     }
@@ -41,12 +41,11 @@ Fold fold_pointwise(const ir::Program& program) {
                  [&](const ir::Index& index) { find_first_boundary(index, total, columns); });
   for (const ir::Access& access : program.accesses) {
     const bool moves_along_row =
-        ir::run_pattern(access.offset, ir::column_variable, columns.value()).kind !=
-        ir::RunPattern::uniform;
+        !ir::is_fixed_over_runs(access.offset, ir::column_variable, columns);
     for (const auto& [factor, digit] : access.offset.terms()) {
       if (moves_along_row && factor == 1 && !digit.nested &&
-          digit.variable == ir::column_variable && digit.divisor.value() % columns.value() == 0 &&
-          total.value() % (digit.divisor * digit.extent).value() == 0) {
+          digit.variable == ir::column_variable && divides(columns, digit.divisor) &&
+          divides(digit.divisor * digit.extent, total)) {
         return {digit.extent, digit.divisor / columns, columns};
       }
     }

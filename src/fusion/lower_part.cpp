@@ -2,12 +2,12 @@
 
 #include <algorithm>
 #include <map>
-#include <numeric>
 #include <utility>
 
 #include "fusion/program_builder.h"
 #include "fusion/static_index.h"
 #include "support/overloaded.h"
+#include "support/size_trace.h"
 
 namespace rabbet::fusion {
 namespace {
@@ -191,7 +191,7 @@ class PartLowerer {
     const ir::Index wanted = ir::flatten(at, shape);
     const std::int64_t known = ir::partner_distance(program_);
     for (std::int64_t distance = 1; distance <= farthest_partner; ++distance) {
-      if (part_.columns.value() % (2 * distance) != 0 || (known != 0 && known != distance)) {
+      if (!divides(2 * distance, part_.columns) || (known != 0 && known != distance)) {
         continue;
       }
       const ir::Index first_half = column / (2 * distance) * (2 * distance) + column % distance;
@@ -254,14 +254,13 @@ class PartLowerer {
     const auto extent_of = [&](ir::ValueId piece) { return graph_.shape(piece)[axis]; };
     const bool in_halves =
         node.operands.size() == 2 && extent_of(node.operands[0]) == extent_of(node.operands[1]);
-    std::int64_t common = 0;
-    bool varies = false;
+    // Dividing by what the extents share makes the choice the same over a whole run. What a size
+    // that varies shares with a literal is chance, and would make a kernel for each divisor.
+    Size unit = extent_of(node.operands[0]);
     for (const ir::ValueId piece : node.operands) {
-      common = std::gcd(common, extent_of(piece).value());
-      varies |= extent_of(piece).varies();
+      const Size extent = extent_of(piece);
+      unit = unit.varies() == extent.varies() ? SizeTrace::common_divisor(unit, extent) : Size(1);
     }
-    // Dividing by what the extents share makes the choice the same over a whole run.
-    const Size unit = varies ? Size::varying(common) : Size(common);
     const ir::Index selector = at[axis] / unit;
 
     int picked = -1;

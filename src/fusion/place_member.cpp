@@ -119,7 +119,7 @@ Refusable<ReducedDigit> find_reduced_digit(const ir::Reduce& reduce, const Shape
   if (extent == 1 && part.products.empty()) {
     return ReducedDigit{ir::column_variable, 1, 1};
   }
-  if (!lowest || lowest->range.value() % (lowest->divisor * extent).value() != 0) {
+  if (!lowest || !divides(lowest->divisor * extent, lowest->range)) {
     return scattered;
   }
   const Size end = lowest->divisor * extent;
@@ -135,7 +135,7 @@ Refusable<ReducedDigit> find_reduced_digit(const ir::Reduce& reduce, const Shape
   }
   if (!part.products.empty() &&
       (lowest->variable == ir::batch_variable || lowest->divisor != 1 ||
-       (reduce.block > 0 && extent != lowest->range && extent.value() % reduce.block != 0))) {
+       (reduce.block > 0 && extent != lowest->range && !divides(reduce.block, extent)))) {
     return refuse("{} over elements that are not consecutive rows or columns of the product",
                   name_of(reduce.kind));
   }
@@ -151,7 +151,8 @@ std::optional<Refused> add_member(const TaskGraph& tasks, GroupPart& part, Membe
     }
     if (part.reduced && *part.reduced != *digit) {
       return refuse("{} over groups of {} beside a reduction over other groups, of {}",
-                    name_of(reduce->kind), digit->extent.value(), part.reduced->extent.value());
+                    name_of(reduce->kind), ir::outline_of(digit->extent),
+                    ir::outline_of(part.reduced->extent));
     }
     part.reduced = *digit;
     member.per_group = true;

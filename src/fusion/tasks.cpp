@@ -148,7 +148,8 @@ void TaskGraph::link() {
 
 int TaskGraph::alignment_of(const Home& home) const {
   const Buffer& buffer = buffers[home.buffer];
-  const std::int64_t bits = home.layout.offset.value() * byte_size(buffer.dtype) | buffer.alignment;
+  const std::int64_t bits =
+      (home.layout.offset * byte_size(buffer.dtype) % buffer.alignment).value() | buffer.alignment;
   return static_cast<int>(bits & -bits);
 }
 

@@ -14,14 +14,14 @@ Coordinates reshape_coordinates(const Coordinates& at, const Shape& from, const 
   while (from_axis < from.size() && to_axis < to.size()) {
     const std::size_t first = to_axis;
     Index position = at[from_axis];
-    std::int64_t from_count = from[from_axis++].value();
-    std::int64_t to_count = to[to_axis++].value();
+    Size from_count = from[from_axis++];
+    Size to_count = to[to_axis++];
     while (from_count != to_count) {
       if (from_count < to_count) {
         position = position * from[from_axis] + at[from_axis];
-        from_count *= from[from_axis++].value();
+        from_count = from_count * from[from_axis++];
       } else {
-        to_count *= to[to_axis++].value();
+        to_count = to_count * to[to_axis++];
       }
     }
     for (std::size_t axis = to_axis - 1; axis > first; --axis) {

@@ -3,9 +3,22 @@
 #include <array>
 
 #include "ir/inference.h"
+#include "ir/sizes.h"
 #include "support/overloaded.h"
 
 namespace rabbet::ir {
+namespace {
+
+std::string listed(const Shape& shape, std::string (*text_of)(const Size&)) {
+  std::string text = "[";
+  for (const Size& extent : shape) {
+    text += text.size() > 1 ? ", " : "";
+    text += text_of(extent);
+  }
+  return text + "]";
+}
+
+}  // namespace
 
 NodeId Graph::add(Operation operation, std::vector<ValueId> operands, int origin) {
   const NodeId id = node_count();
@@ -20,6 +33,17 @@ NodeId Graph::add(Operation operation, std::vector<ValueId> operands, int origin
   }
   nodes_.push_back({std::move(operation), std::move(operands), std::move(results), origin});
   return id;
+}
+
+void Graph::for_each_size(const SizeVisitor& visit) {
+  for (Node& node : nodes_) {
+    ir::for_each_size(node.operation, visit);
+  }
+  for (Type& type : types_) {
+    for (Size& extent : type.shape) {
+      visit(extent);
+    }
+  }
 }
 
 std::vector<std::vector<NodeId>> users_of_values(const Graph& graph) {
@@ -54,12 +78,15 @@ std::string_view name_of(const Operation& operation) {
 }
 
 std::string to_string(const Shape& shape) {
-  std::string text = "[";
-  for (const Size& extent : shape) {
-    text += text.size() > 1 ? ", " : "";
-    text += std::to_string(extent.value());
-  }
-  return text + "]";
+  return listed(shape, [](const Size& extent) { return std::to_string(extent.value()); });
+}
+
+std::string outline_of(const Size& size) {
+  return size.varies() ? "?" : std::to_string(size.value());
+}
+
+std::string outline_of(const Shape& shape) {
+  return listed(shape, outline_of);
 }
 
 }  // namespace rabbet::ir

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <variant>
@@ -136,8 +137,8 @@ struct Call {
   std::vector<Strides> operand_strides;  // what it expects of each operand
   std::vector<HostTensor> results;
   bool ordered = false;  // has effects: never dropped, and kept in order with others that do
-  bool aliases =
-      false;           // results may share memory with operands, which are then whole host tensors
+  // Results may share memory with operands, which are then whole host tensors.
+  bool aliases = false;
   std::string reason;  // why it is left to the host
 };
 
@@ -181,6 +182,8 @@ struct SizeVariable {
   std::int64_t example;
 };
 
+using SizeVisitor = std::function<void(Size&)>;
+
 class Graph {
  public:
   // Appends a node and infers its results' types. Throws Error if the operands do not fit.
@@ -199,6 +202,9 @@ class Graph {
 
   // Keeps only these nodes, in this order, and numbers nodes and values anew. Nothing is copied.
   void keep(const std::vector<NodeId>& order);
+
+  // Those of its nodes and of its types, which any change must keep in step.
+  void for_each_size(const SizeVisitor& visit);
 
   const std::vector<Node>& nodes() const { return nodes_; }
   const Node& node(NodeId id) const { return nodes_[id]; }
@@ -237,5 +243,9 @@ std::string_view name_of(const Operation& operation);
 
 // Such as "[8, 64]".
 std::string to_string(const Shape& shape);
+
+// Such as "?" and "[?, 64]": true whatever the sizes that vary are.
+std::string outline_of(const Size& size);
+std::string outline_of(const Shape& shape);
 
 }  // namespace rabbet::ir

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "support/size_trace.h"
+
 namespace rabbet::ir {
 namespace {
 
@@ -28,14 +30,9 @@ std::strong_ordering compare_digits(const Digit& a, const Digit& b) {
 
 // Whether `high` is the next digit up from `low`, with the factor that makes them one digit.
 bool continues(const Term& low, const Term& high) {
-  const std::int64_t extent = low.digit.extent.value();
-  return high.digit.divisor.value() == low.digit.divisor.value() * extent &&
-         high.factor.value() == low.factor.value() * extent &&
-         std::is_eq(compare_sources(low.digit, high.digit));
-}
-
-bool divides(const Size& divisor, const Size& number) {
-  return number.value() % divisor.value() == 0;
+  const Size& extent = low.digit.extent;
+  return std::is_eq(compare_sources(low.digit, high.digit)) &&
+         high.digit.divisor == low.digit.divisor * extent && high.factor == low.factor * extent;
 }
 
 // Whether a term is a digit below `base` plus a digit that counts in units of `base`.
@@ -43,19 +40,40 @@ bool straddles(const Term& term, const Size& base) {
   if (!divides(term.factor, base)) {
     return false;
   }
-  const std::int64_t steps = base.value() / term.factor.value();
-  const std::int64_t extent = term.digit.extent.value();
-  return steps < extent && (extent % steps == 0 || !term.digit.wraps());
+  const Size steps = base / term.factor;
+  const Size& extent = term.digit.extent;
+  return steps < extent && (!term.digit.wraps() || divides(steps, extent));
 }
 
 Digit digit_of(const Index& source, const Size& divisor, const Size& extent) {
   return {0, std::make_shared<Index>(source), source.bound() + 1, divisor, extent};
 }
 
-// It stays a literal if it divides one, since it then has few possible values.
-Size common_divisor(const Size& a, const Size& b) {
-  const std::int64_t divisor = std::gcd(a.value(), b.value());
-  return a.varies() && b.varies() ? Size::varying(divisor) : Size(divisor);
+// A variable that counts the elements of one run.
+constexpr int lane = -1;
+
+Index by_lanes(const Index& index, int variable, const Size& length) {
+  const Size runs = ceil_div(index.range_of(variable).value_or(1), length);
+  return index.substitute(variable,
+                          Index::variable(variable, runs) * length + Index::variable(lane, length));
+}
+
+// Most indices are linear in the variable, and need no substitution.
+RunPattern linear_pattern(const Index& index, int variable, std::int64_t stride,
+                          std::int64_t length) {
+  const std::int64_t step = length > 1 ? stride : 0;
+  if (step > 1) {
+    return {RunPattern::scattered, 1};
+  }
+  std::int64_t multiple = index.constant().value();
+  for (const auto& [factor, digit] : index.terms()) {
+    if (digit.nested || digit.variable != variable) {
+      multiple = std::gcd(multiple, factor.value());
+    } else if (digit.range > length) {
+      multiple = std::gcd(multiple, stride * length);
+    }
+  }
+  return {step == 0 ? RunPattern::uniform : RunPattern::contiguous, multiple};
 }
 
 }  // namespace
@@ -73,7 +91,7 @@ Index Index::variable(int variable, const Size& range) {
 }
 
 void Index::add_term(const Size& factor, Digit digit) {
-  if (digit.divisor.value() * (digit.extent.value() - 1) >= digit.range.value()) {
+  if (digit.divisor * (digit.extent - 1) >= digit.range) {
     digit.extent = ceil_div(digit.range, digit.divisor);
   }
   if (factor == 0 || digit.extent <= 1) {
@@ -145,7 +163,7 @@ std::optional<Index::Parts> Index::split_below(const Size& limit) const {
   std::sort(factors.begin(), factors.end(), std::greater<>());
   Size base = limit;
   for (const Size& factor : factors) {
-    base = common_divisor(base, factor);
+    base = SizeTrace::common_divisor(base, factor);
     if (base == 1) {
       break;
     }
@@ -307,10 +325,10 @@ bool is_static(const Index& index) {
 }
 
 RunPattern run_pattern(const Index& index, int variable, std::int64_t length) {
-  constexpr int lane = -1;
-  const Size runs = ceil_div(index.range_of(variable).value_or(1), length);
-  const Index by_lane = index.substitute(
-      variable, Index::variable(variable, runs) * length + Index::variable(lane, length));
+  if (const std::optional<Size> stride = index.stride(variable)) {
+    return linear_pattern(index, variable, stride->value(), length);
+  }
+  const Index by_lane = by_lanes(index, variable, length);
   const std::optional<Size> step = by_lane.stride(lane);
   if (!step || *step > 1) {
     return {RunPattern::scattered, 1};
@@ -322,6 +340,13 @@ RunPattern run_pattern(const Index& index, int variable, std::int64_t length) {
     }
   }
   return {*step == 0 ? RunPattern::uniform : RunPattern::contiguous, multiple};
+}
+
+bool is_fixed_over_runs(const Index& index, int variable, const Size& length) {
+  if (const std::optional<Size> stride = index.stride(variable)) {
+    return *stride == 0 || length == 1;
+  }
+  return !by_lanes(index, variable, length).depends_on(lane);
 }
 
 std::string to_string(const Index& index, const std::function<std::string(int)>& variable_name,

@@ -33,7 +33,7 @@ struct Digit {
   Size extent;
 
   // Whether the remainder has to be taken.
-  bool wraps() const { return divisor.value() * extent.value() < range.value(); }
+  bool wraps() const { return divisor * extent < range; }
 };
 
 struct Term {
@@ -104,6 +104,9 @@ struct RunPattern {
   std::int64_t multiple;  // divides the index at the start of every run; 0 if that is always 0
 };
 RunPattern run_pattern(const Index& index, int variable, std::int64_t length);
+
+// Whether that pattern is uniform.
+bool is_fixed_over_runs(const Index& index, int variable, const Size& length);
 
 // A C++ expression, such as "row * 4096 + column % 64".
 std::string to_string(const Index& index, const std::function<std::string(int)>& variable_name,

@@ -386,7 +386,7 @@ void check_shape(const Shape& shape) {
   if (shape.size() > max_rank) {
     fail("a tensor has at most {} axes, but this one has {}", max_rank, shape.size());
   }
-  std::int64_t count = 1;
+  Size count = 1;
   for (const Size& extent : shape) {
     if (extent < 0) {
       fail("the shape {} has a negative extent", to_string(shape));
@@ -394,7 +394,7 @@ void check_shape(const Shape& shape) {
     if (extent > max_elements / count) {
       fail("the shape {} has more than 2^56 elements", to_string(shape));
     }
-    count *= std::max<std::int64_t>(extent.value(), 1);
+    count = extent > 1 ? count * extent : count;
   }
 }
 

@@ -22,7 +22,7 @@ std::vector<bool> same_across_group(const Program& program) {
   }
   const int variable = program.grouping->axis == Axis::row ? row_variable : column_variable;
   const auto is_fixed = [&](const Index& index) {
-    return run_pattern(index, variable, program.grouping->size.value()).kind == RunPattern::uniform;
+    return is_fixed_over_runs(index, variable, program.grouping->size);
   };
   for (std::size_t i = 0; i < same.size(); ++i) {
     const Instruction& instruction = program.instructions[i];

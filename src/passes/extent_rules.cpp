@@ -11,7 +11,7 @@ using ir::ValueId;
 
 bool is_empty(const ir::Graph& graph, ValueId value) {
   const Shape& shape = graph.shape(value);
-  return std::any_of(shape.begin(), shape.end(), [](const Size& n) { return n.value() == 0; });
+  return std::any_of(shape.begin(), shape.end(), [](const Size& n) { return n == 0; });
 }
 
 ir::Scalar number(DType dtype, std::int64_t value) {
@@ -25,7 +25,7 @@ ValueId filled_like(Editor& editor, ValueId value, std::int64_t with) {
 
 bool has_depth(const ir::Graph& graph, ValueId value, std::int64_t depth) {
   const ir::Node& node = graph.producer(value);
-  return node.as<ir::Contract>() && graph.shape(node.operands[0])[2].value() == depth;
+  return node.as<ir::Contract>() && graph.shape(node.operands[0])[2] == depth;
 }
 
 }  // namespace

@@ -85,13 +85,33 @@ Folded fold_floats(const ir::Map& map, DType operands, double a, double b) {
   return with_compute_precision(*result, map.dtype);
 }
 
+// Only what keeps a position a position. The rest is left to the kernel: a float constant is a
+// literal there, and a result found from the present values would tie the plan to them.
+Folded fold_varying(const ir::Map& map, const Size& a, const Size& b) {
+  constexpr std::int64_t limit = std::int64_t{1} << 31;
+  if (map.dtype != DType::i64 || std::min(a, b) <= -limit || std::max(a, b) >= limit) {
+    return std::nullopt;
+  }
+  switch (map.op) {
+    case MapOp::add:
+      return a + b;
+    case MapOp::sub:
+      return a - b;
+    case MapOp::mul:
+      return a * b;
+    default:
+      return std::nullopt;
+  }
+}
+
 Folded fold_integers(const ir::Map& map, DType operands, const Size& a, const Size& b) {
-  const bool varies = a.varies() || b.varies();
+  if (a.varies() || b.varies()) {
+    return fold_varying(map, a, b);
+  }
   const std::int64_t first = ir::wrap_to(operands, a.value());
   if (is_float(map.dtype)) {
-    // A float constant is a literal in its kernel, so it must not follow a size that varies.
     constexpr std::int64_t exact_limit = std::int64_t{1} << 53;
-    if (varies || first < -exact_limit || first > exact_limit) {
+    if (first < -exact_limit || first > exact_limit) {
       return std::nullopt;
     }
     return fold_floats(map, DType::f64, static_cast<double>(first), 0);
@@ -101,7 +121,7 @@ Folded fold_integers(const ir::Map& map, DType operands, const Size& a, const Si
   if (!result) {
     return std::nullopt;
   }
-  return varies ? Size::varying(*result) : Size(*result);
+  return Size(*result);
 }
 
 }  // namespace

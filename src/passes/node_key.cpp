@@ -3,6 +3,7 @@
 #include <type_traits>
 
 #include "support/fail.h"
+#include "support/size_trace.h"
 
 namespace rabbet::passes {
 namespace {
@@ -34,7 +35,11 @@ struct KeyWriter {
     std::visit(*this, choice);
   }
 
-  void operator()(const Size& size) { write(size.value(), size.varies()); }
+  void operator()(const Size& size) {
+    const auto [value, kind] = SizeTrace::key_of(size);
+    write(value, kind);
+  }
+
   void operator()(const ir::Constant& constant) { write(constant.dtype, constant.value); }
   void operator()(const ir::Iota& iota) { write(iota.extent); }
   void operator()(const ir::Map& map) { write(map.op, map.dtype); }

@@ -170,7 +170,7 @@ struct Operand {
 
 // The operands of all products with one result, by source and by shape.
 std::vector<std::vector<Operand>> sort_operands(const ir::Graph& graph) {
-  std::map<std::tuple<ValueId, std::int64_t, std::int64_t, std::int64_t>, std::size_t> numbers;
+  std::map<std::tuple<ValueId, Size, Size, Size>, std::size_t> numbers;
   std::vector<std::vector<Operand>> sorted;
   for (ir::NodeId id = 0; id < graph.node_count(); ++id) {
     const ir::Node& node = graph.node(id);
@@ -180,10 +180,9 @@ std::vector<std::vector<Operand>> sort_operands(const ir::Graph& graph) {
     for (const bool is_right : {false, true}) {
       const ValueId operand = node.operands[is_right ? 1 : 0];
       const Shape& shape = graph.shape(operand);
-      const auto [entry, is_new] =
-          numbers.try_emplace({source_of(graph, operand), shape[0].value(),
-                               shape[is_right ? 2 : 1].value(), shape[is_right ? 1 : 2].value()},
-                              sorted.size());
+      const auto [entry, is_new] = numbers.try_emplace(
+          {source_of(graph, operand), shape[0], shape[is_right ? 2 : 1], shape[is_right ? 1 : 2]},
+          sorted.size());
       if (is_new) {
         sorted.emplace_back();
       }

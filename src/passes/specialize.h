@@ -5,6 +5,7 @@
 #include <span>
 
 #include "ir/graph.h"
+#include "support/size_trace.h"
 
 namespace rabbet::passes {
 
@@ -13,5 +14,9 @@ namespace rabbet::passes {
 // graph's shapes do not fit together at these sizes.
 ir::Graph specialize(const ir::Graph& graph, std::span<const std::int64_t> sizes,
                      std::span<const int> alignments = {});
+
+// The same, with the trace's values and with sizes that it follows.
+ir::Graph specialize(const ir::Graph& graph, const SizeTrace& trace,
+                     std::span<const int> alignments);
 
 }  // namespace rabbet::passes

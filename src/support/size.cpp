@@ -81,6 +81,9 @@ Size Size::specialized(std::span<const std::int64_t> variables) const {
 }
 
 Size Size::apply(Operator op, const Size& a, const Size& b) {
+  if (is_traced(a, b)) {
+    return note_arithmetic(op, a, b);
+  }
   Size result(evaluate(op, a.value_, b.value_));
   result.varies_ = a.varies_ || b.varies_;
   if (a.formula_ || b.formula_) {
@@ -121,6 +124,10 @@ Size min(const Size& a, const Size& b) {
 
 Size max(const Size& a, const Size& b) {
   return Size::apply(Operator::max, a, b);
+}
+
+bool divides(const Size& divisor, const Size& number) {
+  return number % divisor == 0;
 }
 
 Size ceil_div(const Size& a, const Size& b) {

@@ -150,7 +150,9 @@ class Planted : public testing::Test {
                                           cache.path()),
         host);
     const ir::Graph graph = ir::from_text(two_outputs);
-    const auto [plan, provisional] = driver::make_plan(graph, {}, {.tune = effort}, compilation);
+    driver::Blueprints blueprints;
+    const auto [plan, provisional] =
+        driver::make_plan(graph, {}, {.tune = effort}, compilation, blueprints);
     provisional_ = provisional;
     expect_right(*plan, graph);
     report_ = plan->report();

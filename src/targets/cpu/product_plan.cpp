@@ -89,6 +89,9 @@ class Planner {
                                 (plan_.converts && blocking.form == Form::swapped ? 4 : 1);
     plan_.step_depth = block_size(depth_, divide_up(depth_, blocking.depth / shrink), 2);
     find_units();
+    for (const ir::Part& part : kernel.parts) {
+      epilogue_cycles_ += program_cycles(kernel, part.program, plan_.width);
+    }
   }
 
   Refusable<ProductPlan> plan() {
@@ -265,7 +268,7 @@ class Planner {
   double serial_microseconds() const {
     const auto row_blocks = static_cast<double>(batches_ * divide_up(rows_, plan_.task_rows));
     const auto left_elements = static_cast<double>(batches_ * rows_ * depth_);
-    double cycles = 0;
+    double cycles = epilogue_cycles_;
     std::int64_t column_blocks = 0;
     for (std::size_t index = 0; index < kernel_.parts.size(); ++index) {
       const ir::Part& part = kernel_.parts[index];
@@ -273,7 +276,6 @@ class Planner {
       for (const ir::Matrix& right : part.rights) {
         cycles += row_blocks * static_cast<double>(columns * depth_) * right_element_cycles(right);
       }
-      cycles += program_cycles(kernel_, part.program, plan_.width);
       column_blocks += divide_up(columns_of(index), plan_.task_columns[index]);
     }
     if (plan_.packs_left) {
@@ -306,6 +308,7 @@ class Planner {
   std::int64_t row_unit_ = 1;
   std::vector<std::int64_t> column_units_;
   std::int64_t members_ = 1;  // of the part that has most
+  double epilogue_cycles_ = 0;
   ProductPlan plan_{.threads = 1};
 };
 

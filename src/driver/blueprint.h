@@ -1,0 +1,77 @@
+// A graph after its passes and cut into regions, for all the sizes at which it is cut the same way.
+//
+// That work grows with a model's layers, and a growing cache brings a new size with every token.
+#pragma once
+
+#include <cstdint>
+#include <list>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "driver/dump.h"
+#include "fusion/region.h"
+#include "passes/pipeline.h"
+#include "support/size_trace.h"
+
+namespace rabbet::driver {
+
+// All that a plan assumes about a call.
+struct Signature {
+  std::span<const std::int64_t> sizes;  // one for each size variable
+  std::span<const int> alignments;      // of each input; empty keeps those in the graph
+  bool inputs_overlap = false;          // an updated input may share memory with another
+};
+
+// Numbers the distinct regions in the order in which they first appear. A call has -1.
+// `values` are those of the schedule's trace, if it has one.
+std::vector<int> number_regions(const fusion::Schedule& schedule,
+                                const SizeTrace::Values& values = {});
+
+class Blueprint {
+ public:
+  Blueprint(const ir::Graph& source, const Signature& signature,
+            const passes::PassOptions& options);
+
+  // Nothing if the passes or the cutting would go another way there. A step that repeats an
+  // earlier region has only its bindings.
+  std::optional<fusion::Schedule> schedule_for(const Signature& signature) const;
+
+  // For their calls and origins. Their sizes are those that the blueprint was made for.
+  const ir::Graph& graph() const { return graph_; }
+  const fusion::Schedule& whole_schedule() const { return schedule_; }
+
+  const std::vector<int>& region_of_step() const { return region_of_step_; }
+  const Dump& dump() const { return *dump_; }
+
+ private:
+  void tie_equal_regions();
+
+  SizeTrace trace_;
+  std::vector<int> alignments_;
+  bool inputs_overlap_;
+  std::optional<Dump> dump_;
+  ir::Graph graph_;
+  fusion::Schedule schedule_;
+  std::vector<int> region_of_step_;
+};
+
+struct Scheduled {
+  std::shared_ptr<const Blueprint> blueprint;
+  fusion::Schedule schedule;
+};
+
+// The recently used blueprints of one graph under one set of options. Threads may share it.
+class Blueprints {
+ public:
+  Scheduled schedule(const ir::Graph& source, const Signature& signature,
+                     const passes::PassOptions& options);
+
+ private:
+  std::mutex mutex_;
+  std::list<std::shared_ptr<const Blueprint>> recent_;  // the most recently used first
+};
+
+}  // namespace rabbet::driver
