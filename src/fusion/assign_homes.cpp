@@ -4,6 +4,7 @@
 
 #include "fusion/place_operands.h"
 #include "fusion/write_values.h"
+#include "ir/view_chain.h"
 
 namespace rabbet::fusion {
 namespace {
@@ -75,12 +76,12 @@ class HomeAssigner {
   void declare_stores() {
     std::set<ir::ValueId> escaping;
     for (const ir::ValueId output : graph_.outputs) {
-      escaping.insert(base_of_views(graph_, output));
+      escaping.insert(ir::base_of(graph_, output));
     }
     for (const ir::Node& node : graph_.nodes()) {
       if (const auto* call = node.as<ir::Call>(); call != nullptr && call->aliases) {
         for (const ir::ValueId operand : node.operands) {
-          escaping.insert(base_of_views(graph_, operand));
+          escaping.insert(ir::base_of(graph_, operand));
         }
       }
     }
@@ -117,7 +118,7 @@ class HomeAssigner {
             node.operands[0], home, "the program asks for these values in memory of their own");
       } else if (node.as_view<ir::AsStrided>() != nullptr) {
         tasks_.providers[node.results[0]]->tasks =
-            tasks_.providers[base_of_views(graph_, node.operands[0])]->tasks;
+            tasks_.providers[ir::base_of(graph_, node.operands[0])]->tasks;
       }
     }
   }
@@ -149,7 +150,7 @@ class HomeAssigner {
     for (ir::NodeId id = 0; id < graph_.node_count(); ++id) {
       if (graph_.node(id).as<ir::Contract>() != nullptr) {
         for (const ir::ValueId operand : graph_.node(id).operands) {
-          product_operands_[id].push_back(placer_.for_product(operand, rules_.dense_operands));
+          product_operands_[id].push_back(placer_.for_product(operand, rules_.operands));
         }
       }
     }
@@ -189,13 +190,6 @@ class HomeAssigner {
 };
 
 }  // namespace
-
-ir::ValueId base_of_views(const ir::Graph& graph, ir::ValueId value) {
-  while (graph.producer(value).as<ir::View>() != nullptr) {
-    value = graph.producer(value).operands[0];
-  }
-  return value;
-}
 
 TaskGraph assign_homes(const ir::Graph& graph, const HomeRules& rules) {
   return HomeAssigner(graph, rules).assign();

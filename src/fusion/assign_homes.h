@@ -9,6 +9,7 @@
 #include <map>
 #include <string>
 
+#include "fusion/split.h"
 #include "fusion/tasks.h"
 
 namespace rabbet::fusion {
@@ -16,14 +17,11 @@ namespace rabbet::fusion {
 struct HomeRules {
   // Whether the pieces of a stored concatenation may be written by their own producers.
   bool assemble_concats = true;
-  bool dense_operands = false;
+  Operands operands = Operands::strided;
   // The inputs that are updated through a temporary, and why.
   std::map<ir::ValueId, std::string> deferred_updates;
 };
 
 TaskGraph assign_homes(const ir::Graph& graph, const HomeRules& rules);
-
-// The value that a chain of views starts from.
-ir::ValueId base_of_views(const ir::Graph& graph, ir::ValueId value);
 
 }  // namespace rabbet::fusion

@@ -10,6 +10,20 @@ bool has_strides(const ir::Layout& layout, const Strides& strides) {
   return ir::same_places(layout, {layout.shape, strides, layout.offset});
 }
 
+// Matrix units take 16-bit operands at full speed only if each row starts on 16 bytes.
+constexpr std::int64_t row_multiple = 8;
+constexpr std::int64_t shortest_padded_row = 64;
+
+// Row-major, with a gap after each row if that aligns the next.
+ir::Layout aligned_rows(const ir::Type& type) {
+  Shape room = type.shape;
+  if (byte_size(type.dtype) == 2 && room.size() > 1 && room.back() >= shortest_padded_row &&
+      !divides(row_multiple, room.back())) {
+    room.back() = ceil_div(room.back(), row_multiple) * row_multiple;
+  }
+  return {type.shape, contiguous_strides(room), 0};
+}
+
 }  // namespace
 
 Home OperandPlacer::alias(ir::ValueId value) const {
@@ -39,7 +53,7 @@ PlacedOperand OperandPlacer::store(ir::ValueId value, const ir::Layout& layout,
 }
 
 std::optional<PlacedOperand> OperandPlacer::place_as_view(ir::ValueId value, const Test& fits,
-                                                          bool row_major) {
+                                                          ir::Layout start) {
   const ir::Graph& graph = *tasks_.graph;
   const ir::ValueId source = source_of(value);
   std::vector<ir::ValueId> views;
@@ -50,8 +64,6 @@ std::optional<PlacedOperand> OperandPlacer::place_as_view(ir::ValueId value, con
   // The last value of the chain that has to be in memory, in `start`; the rest are views of it.
   const auto& provider = tasks_.providers[source];
   ir::ValueId stored = source;
-  ir::Layout start =
-      row_major ? ir::contiguous_layout(graph.shape(source)) : tasks_.natural_layouts[source];
   ir::Layout layout = provider ? provider->home.layout : start;
   bool computed_for_this = !provider && graph.producer(source).as<ir::Map>() != nullptr;
   std::string reason = "a constant has to be in memory";
@@ -64,8 +76,8 @@ std::optional<PlacedOperand> OperandPlacer::place_as_view(ir::ValueId value, con
       continue;
     }
     reason =
-        fmt::format("no strides describe {} with strides {} as {}", ir::to_string(layout.shape),
-                    ir::to_string(layout.strides), ir::to_string(graph.shape(view)));
+        fmt::format("no strides describe {} with strides {} as {}", ir::outline_of(layout.shape),
+                    ir::outline_of(layout.strides), ir::outline_of(graph.shape(view)));
     stored = view;
     start = layout = ir::contiguous_layout(graph.shape(view));
   }
@@ -80,19 +92,51 @@ std::optional<PlacedOperand> OperandPlacer::place_as_view(ir::ValueId value, con
   return placed;
 }
 
-PlacedOperand OperandPlacer::for_product(ir::ValueId value, bool dense) {
+std::optional<PlacedOperand> OperandPlacer::aligned_copy(ir::ValueId value) {
+  const ir::Type& type = tasks_.graph->type(value);
+  const std::optional<Home> home = writer_.locate(value);
+  if (!home || byte_size(type.dtype) != 2 || !is_dense_matrix(home->layout) ||
+      min(type.shape[1], type.shape[2]) < shortest_padded_row) {
+    return std::nullopt;
+  }
+  const Strides& strides = home->layout.strides;
+  const bool is_row_major = strides[2] == 1;
+  if (tasks_.alignment_of(*home) == 2 * row_multiple &&
+      divides(row_multiple, strides[is_row_major ? 1 : 2]) &&
+      (type.shape[0] == 1 || divides(row_multiple, strides[0]))) {
+    return std::nullopt;
+  }
+  const Shape transposed{type.shape[0], type.shape[2], type.shape[1]};
+  const ir::Layout layout = is_row_major ? aligned_rows(type)
+                                         : *ir::apply_view(aligned_rows({type.dtype, transposed}),
+                                                           {ir::Permute{{0, 2, 1}}});
+  return store(value, layout, "the library is faster on lines that start on 16 bytes");
+}
+
+PlacedOperand OperandPlacer::for_product(ir::ValueId value, Operands operands) {
+  if (auto copy = operands == Operands::aligned ? aligned_copy(value) : std::nullopt) {
+    return *copy;
+  }
   // What is computed for the product may as well be computed in the form that is fastest.
   // One element in the host's memory has to be spread out, since kernels take it by value.
+  const ir::Graph& graph = *tasks_.graph;
   const ir::ValueId source = source_of(value);
   const bool needs_dense =
-      dense || !tasks_.providers[source] || ir::is_on_host(*tasks_.graph, source);
+      operands != Operands::strided || !tasks_.providers[source] || ir::is_on_host(graph, source);
   const auto fits = [&](const ir::Layout& layout) {
     return !needs_dense || is_dense_matrix(layout);
   };
-  if (auto placed = place_as_view(value, fits, true)) {
+  // Gaps help only between what are the matrix's rows or columns too.
+  const Shape& matrix = graph.shape(value);
+  const Shape& shape = graph.shape(source);
+  const bool keeps_rows =
+      !shape.empty() && (shape.back() == matrix[1] || shape.back() == matrix[2]);
+  const ir::Layout start =
+      keeps_rows ? aligned_rows(graph.type(source)) : ir::contiguous_layout(shape);
+  if (auto placed = place_as_view(value, fits, start)) {
     return *placed;
   }
-  return store(value, ir::contiguous_layout(tasks_.graph->shape(value)),
+  return store(value, aligned_rows(graph.type(value)),
                "the library takes only matrices with a unit stride and no overlap");
 }
 
@@ -103,7 +147,7 @@ PlacedOperand OperandPlacer::for_call(ir::ValueId value, const Strides& strides,
   const auto fits = [&](const ir::Layout& layout) {
     return element_count(layout.shape) == 0 || has_strides(layout, strides);
   };
-  if (auto placed = place_as_view(value, fits, false)) {
+  if (auto placed = place_as_view(value, fits, tasks_.natural_layouts[source_of(value)])) {
     placed->home.layout.strides = strides;
     return *placed;
   }
@@ -114,7 +158,7 @@ PlacedOperand OperandPlacer::for_call(ir::ValueId value, const Strides& strides,
     return placed;
   }
   return store(value, ir::may_overlap_itself(wanted) ? ir::contiguous_layout(wanted.shape) : wanted,
-               fmt::format("{} takes strides {}", name, ir::to_string(strides)));
+               fmt::format("{} takes strides {}", name, ir::outline_of(strides)));
 }
 
 }  // namespace rabbet::fusion

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "fusion/split.h"
 #include "fusion/write_values.h"
 
 namespace rabbet::fusion {
@@ -21,7 +22,7 @@ class OperandPlacer {
  public:
   OperandPlacer(TaskGraph& tasks, ValueWriter& writer) : tasks_(tasks), writer_(writer) {}
 
-  PlacedOperand for_product(ir::ValueId value, bool dense);
+  PlacedOperand for_product(ir::ValueId value, Operands operands);
   PlacedOperand for_call(ir::ValueId value, const Strides& strides, const std::string& name);
 
   // The place of a value that must be a view of a provided one.
@@ -30,10 +31,13 @@ class OperandPlacer {
  private:
   using Test = std::function<bool(const ir::Layout&)>;
 
-  // Stores as little as lets the value be a view, unless that view would fail the test.
-  std::optional<PlacedOperand> place_as_view(ir::ValueId value, const Test& fits, bool row_major);
+  // Stores as little as lets the value be a view, unless that view would fail the test. If the
+  // view's source has no place yet, it is laid out as `start`.
+  std::optional<PlacedOperand> place_as_view(ir::ValueId value, const Test& fits, ir::Layout start);
   // In this layout, unless it has been stored so before.
   PlacedOperand store(ir::ValueId value, const ir::Layout& layout, const std::string& reason);
+  // Nothing if the operand is aligned where it is, or no copy would help.
+  std::optional<PlacedOperand> aligned_copy(ir::ValueId value);
   ir::ValueId source_of(ir::ValueId value) const;
 
   TaskGraph& tasks_;

@@ -7,6 +7,7 @@
 #include "fusion/lower_group.h"
 #include "fusion/partition.h"
 #include "ir/inference.h"
+#include "ir/view_chain.h"
 
 namespace rabbet::fusion {
 namespace {
@@ -143,7 +144,7 @@ HomeRules home_rules(const ir::Graph& graph, bool inputs_overlap) {
   for (const ir::Node& node : graph.nodes()) {
     if (const auto* call = node.as<ir::Call>(); call != nullptr && call->aliases) {
       for (const ir::ValueId operand : node.operands) {
-        aliased.insert(base_of_views(graph, operand));
+        aliased.insert(ir::base_of(graph, operand));
       }
     }
   }

@@ -25,7 +25,7 @@ std::vector<int> origins_of(const TaskGraph& tasks, const Group& group) {
 
 Split split_graph(const ir::Graph& graph, const Region& region, const SplitRule& rule) {
   // Concatenations were assembled, where that pays, when the regions were formed.
-  Partition cut = partition(graph, {false, rule.dense_operands}, rule);
+  Partition cut = partition(graph, {false, rule.operands}, rule);
   TaskGraph& tasks = cut.tasks;
   expect(tasks.write_backs.empty(), "a region scatters in place");
 

@@ -14,11 +14,17 @@ namespace rabbet::fusion {
 // How much of what follows a product goes into its kernel.
 enum class Epilogue { none, bias, pointwise, chains };
 
+// What a product reads in place. Any other operand is copied first.
+enum class Operands {
+  strided,
+  dense,    // as a BLAS takes them
+  aligned,  // dense, and with long 16-bit lines starting on 16 bytes
+};
+
 struct SplitRule {
   Epilogue epilogue = Epilogue::chains;
   bool siblings_apart = false;
-  // Copies each operand of a product that a BLAS could not take in place.
-  bool dense_operands = false;
+  Operands operands = Operands::strided;
   // If positive, reductions wider than this leave one partial result for each block of this many
   // elements, and a second kernel finishes them.
   std::int64_t block = 0;

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "fusion/assign_homes.h"
+#include "ir/view_chain.h"
 
 namespace rabbet::fusion {
 namespace {
@@ -88,7 +88,7 @@ std::vector<int> ValueWriter::write(ir::ValueId value, const Home& home, const s
 }
 
 bool ValueWriter::is_in_place(ir::ValueId value, const Home& home) const {
-  if (graph_.producer(base_of_views(graph_, value)).as<ir::Input>() == nullptr) {
+  if (graph_.producer(ir::base_of(graph_, value)).as<ir::Input>() == nullptr) {
     return false;
   }
   const std::optional<Home> found = locate(value);

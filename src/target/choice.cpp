@@ -12,6 +12,7 @@ namespace rabbet::target {
 namespace {
 
 using fusion::Epilogue;
+using fusion::Operands;
 using fusion::Split;
 using fusion::SplitRule;
 
@@ -133,13 +134,15 @@ class ChoiceLister {
       return target.library_accepts(kernel);
     };
     int rank = 0;
-    for (const auto& [name, epilogue] :
-         {std::pair("library", Epilogue::chains), std::pair("library_bias", Epilogue::bias),
-          std::pair("library_plain", Epilogue::none)}) {
+    const auto add = [&](std::string name, Epilogue epilogue, Operands operands) {
       const SplitRule rule{
-          .epilogue = epilogue, .siblings_apart = true, .dense_operands = true, .accepts = accepts};
-      rank += add_family({name, StepKind::library, rule, rank}) ? 1 : 0;
-    }
+          .epilogue = epilogue, .siblings_apart = true, .operands = operands, .accepts = accepts};
+      rank += add_family({std::move(name), StepKind::library, rule, rank}) ? 1 : 0;
+    };
+    add("library", Epilogue::chains, Operands::dense);
+    add("library_bias", Epilogue::bias, Operands::dense);
+    add("library_plain", Epilogue::none, Operands::dense);
+    add("library_aligned", Epilogue::chains, Operands::aligned);
   }
 
   // Adds the family as it is, and with its wide reductions in blocks. Returns whether any is legal.

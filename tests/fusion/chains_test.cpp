@@ -1,4 +1,5 @@
 // What follows a product, and whether it goes into the product's kernel.
+#include <fmt/core.h>
 #include <gtest/gtest.h>
 
 #include <cmath>
@@ -197,6 +198,40 @@ TEST(Chains, EachSiblingHasItsOwn) {
   });
   ASSERT_EQ(planned.kernels().size(), 1);
   EXPECT_EQ(planned.kernels()[0].parts.size(), 3);
+}
+
+TEST(Chains, AnOperandComputedForAProductHasAlignedRows) {
+  const Planned planned = plan_checked([](Chain& c) {
+    const ValueId odd = c.cast(c.unary(MapOp::abs, c.slice(c.x, 1, 0, 75)), DType::bf16);
+    const ValueId signs = c.unary(MapOp::floor, c.unary(MapOp::tanh, odd));
+    return Values{c.linear(signs, c.input("across", DType::bf16, {8, 75})),
+                  c.linear(c.permute(signs, {1, 0}), c.input("down", DType::bf16, {8, 48}))};
+  });
+  std::vector<std::int64_t> row_strides;
+  for (const ir::Kernel& kernel : planned.kernels()) {
+    if (kernel.product && kernel.product->depth != 4) {
+      const ir::Matrix& left = kernel.product->left;
+      row_strides.push_back(max(left.row_stride, left.column_stride).value());
+    }
+  }
+  EXPECT_EQ(row_strides, (std::vector<std::int64_t>{80, 80}));
+}
+
+TEST(Chains, AnAlignedSplitCopiesOnlyOperandsWithOddLines) {
+  const auto line_strides = [](std::int64_t depth) {
+    const Planned planned = plan(fmt::format(R"(
+        a = input bf16[1, 64, {0}]
+        b = input bf16[1, {0}, 64] strides=[0, 1, {0}]
+        y = contract a, b
+        output y)",
+                                             depth));
+    const std::vector<ir::Kernel> kernels = planned.kernels({.operands = Operands::aligned});
+    const ir::Kernel& last = kernels.back();
+    return std::vector{std::ssize(kernels), last.product.value().left.row_stride.value(),
+                       last.parts[0].rights[0].column_stride.value()};
+  };
+  EXPECT_EQ(line_strides(72), (std::vector<std::int64_t>{1, 72, 72}));
+  EXPECT_EQ(line_strides(75), (std::vector<std::int64_t>{3, 80, 80}));
 }
 
 TEST(Chains, InBlocksTheProductIsNeverStored) {

@@ -132,11 +132,12 @@ std::string disagreement(const ir::Graph& graph, const std::vector<Tensor>& inpu
   const auto takes_all = [](const ir::Kernel&) { return true; };
   const std::vector<std::pair<const char*, SplitRule>> rules{
       {"fused", {}},
-      {"blocks of 4", {Epilogue::chains, false, false, 4}},
+      {"blocks of 4", {Epilogue::chains, false, Operands::strided, 4}},
       {"apart", {Epilogue::chains, true}},
-      {"pointwise, blocks of 3", {Epilogue::pointwise, false, false, 3}},
-      {"bias", {Epilogue::bias, true, true, 0, takes_all}},
-      {"plain", {Epilogue::none, true, true}},
+      {"pointwise, blocks of 3", {Epilogue::pointwise, false, Operands::strided, 3}},
+      {"bias", {Epilogue::bias, true, Operands::dense, 0, takes_all}},
+      {"plain", {Epilogue::none, true, Operands::dense}},
+      {"aligned", {Epilogue::none, true, Operands::aligned}},
   };
   const interpreter::Results wanted = interpreter::interpret(graph, inputs);
   const char* stage = "planning";
