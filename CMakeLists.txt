@@ -32,13 +32,15 @@ rabbet_layer(target USES fusion emit runtime)
 rabbet_layer(tune USES interpreter target LINKS SQLite::SQLite3 nlohmann_json::nlohmann_json)
 rabbet_layer(targets/cpu USES target LINKS OpenMP::OpenMP_CXX)
 rabbet_layer(targets/cuda USES target)
-rabbet_layer(driver USES interpreter passes tune targets/cpu targets/cuda)
+rabbet_layer(targets/sycl USES target)
+rabbet_layer(driver USES interpreter passes tune targets/cpu targets/cuda targets/sycl)
 
 set_property(SOURCE src/driver/inspect.cpp PROPERTY COMPILE_DEFINITIONS
                                                     RABBET_VERSION="${PROJECT_VERSION}")
 target_include_directories(rabbet_support SYSTEM PRIVATE "${XXHASH_INCLUDE_DIR}")
 target_compile_definitions(rabbet_tune PRIVATE RABBET_VERSION="${PROJECT_VERSION}")
 target_include_directories(rabbet_targets_cpu PRIVATE kernels)
+target_include_directories(rabbet_targets_sycl PRIVATE kernels)
 
 file(GLOB_RECURSE kernel_headers CONFIGURE_DEPENDS kernels/*.h kernels/*.cuh)
 set(embed_script "${PROJECT_SOURCE_DIR}/cmake/embed_kernels.cmake")

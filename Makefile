@@ -3,13 +3,14 @@
 #   make setup   builds Rabbet and installs it, with PyTorch, in .venv
 #   make demo    compiles a small model, checks it against eager, and prints the plan and the speed-up
 #   make wheel   builds a wheel in dist/ that also works on other machines
+#   make sycl    installs the SYCL toolchain (4 GB), after which `make test` covers that target too
 #   make test    runs every check
 #   make lint    runs only the formatters and the static checks
 #   make fuzz    runs the parser of IR text under libFuzzer for a minute
 #   make bench   races Rabbet against PyTorch and draws build/race.svg; BENCH holds race.py's arguments
 
 .PHONY: setup demo wheel bench test test-cpp test-python test-wheel memcheck lint fuzz
-.PHONY: environment checkers configure
+.PHONY: sycl test-sycl test-sycl-ocloc environment checkers configure
 .NOTPARALLEL:
 
 PYTHON := $(CURDIR)/.venv/bin/python
@@ -24,7 +25,7 @@ CHECKED := build/checked
 CHECKED_FLAGS := -Og -g1 -D_GLIBCXX_ASSERTIONS -fsanitize=address,undefined -fno-sanitize-recover=all \
   -fno-sanitize=alignment,null,object-size,pointer-overflow,vptr
 # The CUDA driver maps memory into the range that ASan would guard.
-test-cpp: export ASAN_OPTIONS ?= protect_shadow_gap=0
+test-cpp test-sycl: export ASAN_OPTIONS ?= protect_shadow_gap=0
 
 # Clones in different folders share their compiled objects.
 export CMAKE_CXX_COMPILER_LAUNCHER ?= ccache
@@ -50,6 +51,9 @@ wheel: environment
 	PATH="$(dir $(PYTHON)):$$PATH" \
 	  auditwheel repair --exclude libgomp.so.1 --wheel-dir dist build/wheel/*.whl
 
+sycl:
+	scripts/install_sycl.sh
+
 bench: setup
 	$(PYTHON) -m pip install --quiet matplotlib
 	rm -f build/race.jsonl
@@ -68,6 +72,17 @@ test-python: setup checkers
 
 test-wheel: setup wheel
 	$(PYTHON) scripts/try_wheel.py dist/rabbet-*.whl
+
+# The whole shared suite, of which test-cpp runs a slice.
+test-sycl: sycl configure
+	cmake --build $(CHECKED) --target rabbet_targets_test
+	$(CHECKED)/tests/rabbet_targets_test --gtest_filter='*/sycl*'
+
+# Builds the matrix kernels for PVC and BMG, and looks for dpas and spills. Needs a recent ocloc.
+test-sycl-ocloc: sycl configure
+	cmake --build $(CHECKED) --target rabbet_targets_sycl_test
+	$(CHECKED)/tests/rabbet_targets_sycl_test --gtest_also_run_disabled_tests \
+	  --gtest_filter='*WithoutSpills'
 
 # With its own allocation for each tensor, the sanitizer sees any access past a ragged edge.
 memcheck: setup

@@ -89,7 +89,8 @@ class Grammar {
 
   CLI::App& planning_command(const char* name, const char* description, Command action) {
     CLI::App& added = graph_command(name, description, action);
-    option(added, "--target", "target", "NAME", "cpu (default), cuda, or cuda:sm_90a with no GPU");
+    option(added, "--target", "target", "NAME",
+           "cpu (default), cuda, sycl; cuda:sm_90a or sycl:bmg with no GPU");
     option(added, "--tune", "tune", "MODE", "off, fast (default) or full");
     option(added, "--choices", "choices", "KIND", "all (default), template or library");
     added.add_flag("--strict", request_.options.strict, "Refuse operations left to the host");

@@ -26,15 +26,29 @@ rabbet_test(emit emit fusion)
 rabbet_test(runtime runtime)
 rabbet_test(tune driver)
 rabbet_test(driver driver)
-rabbet_test(targets interpreter passes targets/cpu targets/cuda)
+rabbet_test(targets interpreter passes targets/cpu targets/cuda targets/sycl)
 # Every kernel is compiled anew for each width of vector, so the narrower ones get a slice.
 set_tests_properties(targets PROPERTIES ENVIRONMENT "GTEST_FILTER=*/cpu:*/cuda")
 add_test(NAME targets/narrow_vectors
          COMMAND rabbet_targets_test "--gtest_filter=*Loops.*/cpu_*:*Siblings.Joined/cpu_*")
 rabbet_test(targets/cpu passes targets/cpu)
 rabbet_test(targets/cuda driver)
+rabbet_test(targets/sycl driver)
 add_subdirectory(random)
 target_link_libraries(rabbet_tune_test PRIVATE rabbet_random)
+
+target_sources(rabbet_targets_test PRIVATE targets/sycl/sanitizer_settings.cpp
+                                           targets/sycl/matrix_stand_in.cpp)
+set_source_files_properties(targets/sycl/matrix_stand_in.cpp
+                            PROPERTIES INCLUDE_DIRECTORIES "${PROJECT_SOURCE_DIR}/kernels")
+# DPC++ takes seconds for each graph, so only a slice of the shared suite runs on SYCL.
+set(sycl_slice
+    On/Reductions.NormsWithTheirStatistics/sycl
+    On/Epilogues.MaskAndEightBitOutputs/sycl
+    On/Chains.SoftmaxWithMaskedRows/sycl
+    On/FewRows.JoinedBatchesWithOddExtents/sycl_matrix)
+list(JOIN sycl_slice ":" sycl_slice)
+add_test(NAME targets/sycl_slice COMMAND rabbet_targets_test --gtest_filter=${sycl_slice})
 
 rabbet_test(cli support)
 add_dependencies(rabbet_cli_test rabbet_cli)

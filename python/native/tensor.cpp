@@ -19,6 +19,7 @@ struct ExchangeTable {
 
 constexpr int dlpack_cpu = 1;
 constexpr int dlpack_cuda = 2;
+constexpr int dlpack_oneapi = 14;
 
 std::uint8_t type_code(DType dtype) {
   switch (dtype) {
@@ -40,9 +41,10 @@ std::uint8_t type_code(DType dtype) {
 }  // namespace
 
 bool ExpectedTensor::describes(const TensorView& view) const {
-  const bool same_device = device == on_cpu
-                               ? view.device_type == dlpack_cpu
-                               : view.device_type == dlpack_cuda && view.device_index == device;
+  // DLPack numbers SYCL devices across all platforms, and so not as PyTorch does.
+  const bool on_gpu = view.device_type == dlpack_oneapi ||
+                      (view.device_type == dlpack_cuda && view.device_index == device);
+  const bool same_device = device == on_cpu ? view.device_type == dlpack_cpu : on_gpu;
   if (!same_device || view.type_code != type_code(dtype) ||
       view.type_bits != 8 * byte_size(dtype) ||
       !std::equal(shape.begin(), shape.end(), view.shape, view.shape + view.rank)) {

@@ -12,7 +12,7 @@ from torch._functorch.aot_autograd import aot_module_simplified
 from rabbet._native import Error, Options, Runner
 from rabbet.attention import tune_attention
 from rabbet.device import Device, device_of
-from rabbet.options import is_for_gpu, options_on, parse_options
+from rabbet.options import device_type_of, is_for_gpu, options_on, parse_options
 from rabbet.replay import BoxedFunction, replayed
 from rabbet.training import decompositions_for, partition
 from rabbet.translate import Translation
@@ -27,7 +27,7 @@ class CompiledGraph:
     @property
     def fits_tensors(self) -> bool:
         """Whether its kernels are for the device that its tensors are on."""
-        return is_for_gpu(self.options) == (self.device.type == "cuda")
+        return device_type_of(self.options) == self.device.type
 
 
 def translate(module: torch.fx.GraphModule, parsed: Options) -> CompiledGraph:

@@ -13,12 +13,12 @@ ON_CPU = -1
 
 
 def device_of(graph: torch.fx.Graph) -> torch.device:
-    """The first NVIDIA GPU that holds one of the graph's tensors, or else the CPU."""
-    if torch.version.hip is None:
-        for node in graph.nodes:
-            for value in tree_leaves(node.meta.get("val")):
-                if isinstance(value, torch.Tensor) and value.device.type == "cuda":
-                    return value.device
+    """The first NVIDIA or Intel GPU that holds one of the graph's tensors, or else the CPU."""
+    gpus = ("cuda", "xpu") if torch.version.hip is None else ("xpu",)
+    for node in graph.nodes:
+        for value in tree_leaves(node.meta.get("val")):
+            if isinstance(value, torch.Tensor) and value.device.type in gpus:
+                return value.device
     return torch.device("cpu")
 
 
@@ -53,12 +53,13 @@ class Device:
         self.threads = torch.get_num_threads
         self.index = ON_CPU
         self.stream = self.exchange = self.restore = None
-        if device.type == "cuda":
-            torch.cuda.init()
+        if device.type != "cpu":
+            torch.get_device_module(device).init()
             self.index = device.index
-            self.stream = torch._C._cuda_getCurrentRawStream
-            self.exchange = torch._C._cuda_exchangeDevice
-            self.restore = torch._C._cuda_maybeExchangeDevice
+            # A CUstream, or the address of a sycl::queue.
+            self.stream = getattr(torch._C, f"_{device.type}_getCurrentRawStream")
+            self.exchange = getattr(torch._C, f"_{device.type}_exchangeDevice")
+            self.restore = getattr(torch._C, f"_{device.type}_maybeExchangeDevice")
 
     def scratch(self, size: int) -> torch.Tensor:
         return torch.empty(size, dtype=torch.uint8, device=self.device)
@@ -67,8 +68,8 @@ class Device:
     def warn(message: str) -> None:
         warnings.warn(f"rabbet: {message}", RuntimeWarning, stacklevel=2)
 
-    @staticmethod
     def conform(
+        self,
         tensor: torch.Tensor,
         dtype: torch.dtype,
         shape: tuple[int, ...],
@@ -77,7 +78,7 @@ class Device:
         role: str,
     ) -> torch.Tensor:
         """An aligned copy with the strides that a plan was made for."""
-        device = torch.device("cpu") if index == ON_CPU else torch.device("cuda", index)
+        device = torch.device("cpu") if index == ON_CPU else self.device
         if (tensor.dtype, tensor.shape, tensor.device) != (dtype, shape, device):
             raise Error(
                 f"{role} is {tensor.dtype} {list(tensor.shape)} on {tensor.device}, but the graph "

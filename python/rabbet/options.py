@@ -37,14 +37,37 @@ def _nvidia_folders() -> list[str]:
     return [str(folder) for root in roots for folder in sorted(pathlib.Path(root).glob("*/lib"))]
 
 
+@functools.cache
+def _sycl_cutlass_folders() -> list[str]:
+    """Where the package sycl-tla keeps the library's sources."""
+    package = importlib.util.find_spec("cutlass_library")
+    roots = (package.submodule_search_locations or []) if package else []
+    return [str(pathlib.Path(root, "source")) for root in roots]
+
+
+def _target_on(device: torch.device, named: str) -> str:
+    if named == "sycl" or (not named and device.type == "xpu"):
+        return "sycl:cpu" if device.type == "cpu" else "sycl:gpu"
+    return named or device.type
+
+
 def options_on(device: torch.device, parsed: Options) -> Options:
     options = Options(parsed)
-    options.target = parsed.target or device.type
+    options.target = _target_on(device, parsed.target)
     options.device_index = device.index or 0
     options.allow_tf32 = torch.backends.cuda.matmul.fp32_precision == "tf32"
-    options.library_folders = _nvidia_folders()
+    options.library_folders = _nvidia_folders() + _sycl_cutlass_folders()
     return options
 
 
+def device_type_of(options: Options) -> str:
+    """Of the tensors that the target's kernels can reach."""
+    name, _, architecture = options.target.partition(":")
+    if name == "sycl":
+        return "cpu" if architecture == "cpu" else "xpu"
+    return name
+
+
 def is_for_gpu(options: Options) -> bool:
-    return options.target.startswith("cuda")
+    """Whether its kernels are a GPU's, as SYCL's are even on the CPU device."""
+    return not options.target.startswith("cpu")

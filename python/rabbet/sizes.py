@@ -44,7 +44,7 @@ def _readings(arguments: Sequence[object]) -> Iterator[tuple[object, Source]]:
             isinstance(argument, torch.Tensor)
             and argument.layout == torch.strided
             and argument.dtype in DTYPES
-            and argument.device.type in ("cpu", "cuda")
+            and argument.device.type in ("cpu", "cuda", "xpu")
         ):
             for axis, extent in enumerate(argument.shape):
                 yield extent, (slot, Reading.EXTENT, axis)

@@ -32,7 +32,9 @@ def _identity(device: torch.device) -> str:
 
 
 def may_measure(device: torch.device) -> bool:
-    return device.type != "cuda" or not torch.cuda.is_current_stream_capturing()
+    if device.type == "cuda":
+        return not torch.cuda.is_current_stream_capturing()
+    return device.type == "cpu"  # there is no timer for PyTorch's work on other devices
 
 
 @contextlib.contextmanager

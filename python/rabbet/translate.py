@@ -168,7 +168,7 @@ class Translation:
                 raise Declined(f"its result is {obstacle}")
             if self._tensors.on_host(result):
                 operands = map(_traced, node.all_input_nodes)
-                if result is not value or any(getattr(x, "is_cuda", False) for x in operands):
+                if result is not value or not all(getattr(x, "is_cpu", True) for x in operands):
                     raise Declined("its result is on the CPU")
 
     def _argument(self, node: Node) -> Any:

@@ -7,6 +7,7 @@
 #include "support/fail.h"
 #include "support/process.h"
 #include "targets/cuda/cuda_target.h"
+#include "targets/sycl/toolchain.h"
 
 namespace rabbet {
 namespace {
@@ -68,6 +69,20 @@ std::string try_gpu_library(const Options& options, bool has_gpu) {
   return fmt::format("{} {}", path, has_gpu ? try_library(options) : "is untried with no GPU");
 }
 
+// The tuner's reference rests on the portable product there, so that is the program to check.
+std::string try_sycl_device(const Options& options) {
+  check_on_device(small_product(), options);
+  return driver::workbench_for(options, 0)->target().device()->identity();
+}
+
+std::string try_sycl_cutlass(const Options& options) {
+  const auto folder = sycl::Toolchain(options.library_folders).find(sycl::Uses::cutlass);
+  if (!folder) {
+    throw Error(folder.refusal().reason);
+  }
+  return "headers in " + folder->native();
+}
+
 std::string try_graphviz() {
   const std::optional<ProgramResult> result = run_program({"dot", "-V"});
   if (!result || result->status != 0) {
@@ -81,6 +96,27 @@ Finding examine(std::string name, const std::function<std::string()>& attempt, s
     return {.name = name, .works = true, .detail = attempt()};
   } catch (const Error& error) {
     return {.name = std::move(name), .detail = error.what(), .advice = std::move(advice)};
+  }
+}
+
+void examine_sycl(const std::vector<std::string>& library_folders, std::vector<Finding>& findings) {
+  Options options{.tune = Tune::off, .target = "sycl", .library_folders = library_folders};
+  findings.push_back(examine(
+      "DPC++", [&] { return sycl::Toolchain(library_folders).version(); },
+      "only the target sycl, for Intel GPUs, needs it"));
+  if (!findings.back().works) {
+    return;
+  }
+  findings.push_back(examine(
+      "SYCL CUTLASS", [&] { return try_sycl_cutlass(options); },
+      "it adds library choices on Intel GPUs"));
+  findings.push_back(examine(
+      "SYCL device", [&] { return try_sycl_device(options); },
+      "the target sycl needs an Intel GPU and its driver, or Intel's OpenCL CPU runtime"));
+  if (findings.back().works) {
+    options.tune = Tune::fast;  // oneMKL is taken only once the tuner has checked it
+    findings.push_back(examine(
+        "oneMKL", [&] { return try_library(options); }, "it adds library choices on SYCL devices"));
   }
 }
 
@@ -111,6 +147,7 @@ std::vector<Finding> diagnose(const std::vector<std::string>& library_folders) {
   findings.push_back(examine(
       "cuBLASLt", [&] { return try_gpu_library(gpu, findings.back().works); },
       "products on a GPU need it: install a CUDA build of PyTorch, or the CUDA toolkit"));
+  examine_sycl(library_folders, findings);
   findings.push_back(examine("Graphviz", try_graphviz,
                              "it draws the graph of an HTML plan: apt install graphviz"));
   return findings;

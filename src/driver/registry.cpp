@@ -9,6 +9,7 @@
 #include "support/fail.h"
 #include "targets/cpu/cpu_target.h"
 #include "targets/cuda/cuda_target.h"
+#include "targets/sycl/sycl_target.h"
 
 namespace rabbet::driver {
 namespace {
@@ -22,6 +23,7 @@ struct KnownTarget {
 constexpr std::array known_targets = {
     KnownTarget{"cpu", cpu::make_target, true},
     KnownTarget{"cuda", cuda::make_target, false},
+    KnownTarget{"sycl", sycl::make_target, false},
 };
 
 const KnownTarget& target_named(std::string_view target) {
@@ -57,16 +59,19 @@ void check_target_name(std::string_view target) {
 
 std::shared_ptr<tune::Workbench> workbench_for(const Options& options, int threads) {
   const KnownTarget& known = target_named(options.target);
+  const std::filesystem::path folder = std::filesystem::absolute(environment::cache_folder());
   const target::TargetOptions target_options{
       .architecture = options.target.substr(std::min(known.name.size() + 1, options.target.size())),
       .device_index = options.device_index,
       .threads = known.uses_threads ? threads : 0,
       .allow_tf32 = options.allow_tf32,
-      .library_folders = options.library_folders};
-  const std::filesystem::path folder = std::filesystem::absolute(environment::cache_folder());
+      .library_folders = options.library_folders,
+      .kernel_folder = tune::kernel_folder(folder)};
   std::string key = fmt::format("{}\n{} {} {}\n{}\n{}", options.target, options.device_index,
                                 target_options.threads, options.allow_tf32, folder.native(),
                                 environment::cxx_compiler());
+  key += fmt::format("\n{}\n{}", environment::sycl_compiler().value_or(""),
+                     environment::sycl_cutlass_folder().value_or("").native());
   for (const std::string& library_folder : options.library_folders) {
     key += '\n' + library_folder;
   }

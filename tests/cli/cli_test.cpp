@@ -30,7 +30,8 @@ class Command : public testing::Test {
   // `setting` is one more environment variable.
   ProgramResult rabbet(const Words& arguments, std::string_view input = {},
                        const char* setting = "RABBET_LOG=0") const {
-    Words command{"env", "RABBET_CACHE_DIR=" + scratch("cache"), setting, RABBET_COMMAND};
+    Words command{"env", "RABBET_CACHE_DIR=" + scratch("cache"), "RABBET_SYCL_CXX=no-such-compiler",
+                  setting, RABBET_COMMAND};
     command.insert(command.end(), arguments.begin(), arguments.end());
     return run_program(command, input).value();
   }
@@ -150,6 +151,14 @@ TEST_F(Command, TheDoctorNamesAMissingCompiler) {
   const ProgramResult result = rabbet({"doctor"}, {}, "CXX=no-such-compiler");
   EXPECT_EQ(result.status, 1);
   EXPECT_THAT(result.output, HasSubstr("apt install g++"));
+  EXPECT_THAT(result.output, HasSubstr("make sycl"));
+}
+
+TEST_F(Command, SaysHowToGetTheSyclCompiler) {
+  const ProgramResult result = rabbet({"emit", "-", "--target", "sycl"}, exponential);
+  EXPECT_EQ(result.status, 1);
+  EXPECT_THAT(result.errors, HasSubstr("no SYCL compiler: 'no-such-compiler' was not found"));
+  EXPECT_THAT(result.errors, HasSubstr("make sycl"));
 }
 
 }  // namespace

@@ -103,6 +103,20 @@ TEST_P(Loops, ExactOperationsOnFloats) {
   }
 }
 
+// Another kernel may compute the same product, so it must not be contracted to a multiply-add.
+TEST_P(Loops, ProductsAreRoundedBeforeTheyAreAdded) {
+  Graph graph;
+  const Value x = graph.input("x", DType::f64, {64});
+  const Value y = graph.input("y", DType::f64, {64});
+  graph.output(graph.add(graph.mul(x, y), graph.input("z", DType::f64, {64})));
+  Tensors inputs = random_inputs(graph);
+  for (int i = 0; i < 64; ++i) {
+    inputs[0].floats[i] /= 3;
+    inputs[2].floats[i] = -(inputs[0].floats[i] * inputs[1].floats[i]);
+  }
+  check(graph, {inputs, 0});
+}
+
 TEST_P(Loops, IntegersWrap) {
   for (const DType dtype : {DType::u8, DType::i8, DType::i16, DType::i32, DType::i64}) {
     SCOPED_TRACE(name_of(dtype));

@@ -16,6 +16,8 @@
 #include "targets/cpu/cpu_target.h"
 #include "targets/cuda/cuda_target.h"
 #include "targets/schedule_runner.h"
+#include "targets/sycl/matrix_stand_in.h"
+#include "targets/sycl/sycl_target.h"
 
 namespace rabbet::test {
 namespace {
@@ -113,9 +115,22 @@ bool same_bits(const Tensor& a, const Tensor& b) {
 }
 
 // Kernels are found by their content, so runs of the suite can share them.
-runtime::KernelCache shared_cache() {
-  return runtime::KernelCache(
-      fmt::format("{}/rabbet-test-kernels-{}", testing::TempDir(), geteuid()));
+std::string shared_cache_folder() {
+  return fmt::format("{}/rabbet-test-kernels-{}", testing::TempDir(), geteuid());
+}
+
+std::unique_ptr<target::Target> make_target(const std::string& name) {
+  if (name == "cuda") {
+    return cuda::make_target({});
+  }
+  if (name == "sycl") {
+    return sycl::make_target({.kernel_folder = shared_cache_folder()});
+  }
+  if (name == "sycl_matrix") {
+    return make_matrix_stand_in({.kernel_folder = shared_cache_folder()});
+  }
+  return cpu::make_target(
+      {.architecture = name.size() > 4 ? name.substr(4) : "", .threads = cpu_threads});
 }
 
 }  // namespace
@@ -136,10 +151,13 @@ Tensors exact_inputs(const Graph& graph, std::int64_t integer_limit) {
 
 void OnTarget::SetUp() {
   try {
-    const std::string architecture = GetParam().size() > 4 ? GetParam().substr(4) : "";
-    target_ = on_cpu() ? cpu::make_target({.architecture = architecture, .threads = cpu_threads})
-                       : cuda::make_target({});
+    target_ = make_target(GetParam());
   } catch (const Error& error) {
+    // DPC++ comes with a CPU device, so with the compiler there nothing may be missing.
+    if (GetParam().starts_with("sycl") &&
+        !std::string_view(error.what()).starts_with("no SYCL compiler")) {
+      throw;
+    }
     GTEST_SKIP() << error.what();
   }
 }
@@ -153,7 +171,7 @@ int OnTarget::check(const Graph& graph, Check check) const {
     expected.insert(expected.end(), results.inputs.begin(), results.inputs.end());
   }
 
-  runtime::KernelCache cache = shared_cache();
+  runtime::KernelCache cache(shared_cache_folder());
   const ir::Graph lowered =
       passes::run_pipeline(passes::specialize(graph.ir(), graph.example_sizes()));
   const ScheduleRunner runner(lowered, *target_, cache, cpu_threads);

@@ -2,6 +2,7 @@
 //
 // A test builds a graph and calls `check`, which runs every legal choice of every region, and
 // compares what comes out with the interpreter. Pick one target with --gtest_filter='*/cuda'.
+// `sycl_matrix` is the SYCL CPU device with a stand-in for the matrix units.
 #pragma once
 
 #include <gtest/gtest.h>
@@ -56,7 +57,8 @@ class OnTarget : public testing::TestWithParam<std::string> {
 
 }  // namespace rabbet::test
 
-#define RABBET_TARGET_SUITE(Suite)                                                               \
-  class Suite : public OnTarget {};                                                              \
-  INSTANTIATE_TEST_SUITE_P(On, Suite, testing::Values("cpu", "cpu_avx2", "cpu_generic", "cuda"), \
-                           [](const auto& target) { return target.param; })
+#define RABBET_TARGET_SUITE(Suite)                                                                 \
+  class Suite : public OnTarget {};                                                                \
+  INSTANTIATE_TEST_SUITE_P(                                                                        \
+      On, Suite, testing::Values("cpu", "cpu_avx2", "cpu_generic", "cuda", "sycl", "sycl_matrix"), \
+      [](const auto& target) { return target.param; })

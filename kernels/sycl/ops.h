@@ -1,0 +1,85 @@
+// What the operations of common/program.h mean in SYCL, where a run lives in one work-item.
+#pragma once
+
+#include <cassert>
+
+#include "sycl/packed.h"
+#include "sycl/scalar.h"
+
+namespace rabbet {
+namespace op {
+
+template <class T>
+RABBET_FUNCTION ComputeType<T> infinity() {
+  return __builtin_inff();
+}
+
+template <class T>
+RABBET_FUNCTION ComputeType<T> nan() {
+  return __builtin_nanf("");
+}
+
+template <class T>
+RABBET_FUNCTION ComputeType<T> argument(i64 word) {
+  T value;
+  __builtin_memcpy(&value, &word, sizeof value);
+  return widen(value);
+}
+
+}  // namespace op
+
+// The value in the item whose lane number differs by the bits of `mask`.
+template <class T>
+RABBET_FUNCTION T exchange(T value, int mask) {
+  using Moved = typename Choose<(sizeof(T) < 4), int, T>::Type;
+  return static_cast<T>(sycl::permute_group_by_xor(subgroup(), static_cast<Moved>(value), mask));
+}
+
+template <class T>
+RABBET_FUNCTION T* global_pointer(i64 address) {
+  return (T*)reinterpret_cast<typename sycl::decorated_global_ptr<T>::pointer>(address);
+}
+
+template <class T, class Arguments>
+RABBET_FUNCTION T* buffer_at(const Arguments& arguments, int word) {
+  return global_pointer<T>(arguments.word[word]);
+}
+
+template <class T>
+using Atomic = sycl::atomic_ref<T, sycl::memory_order::relaxed, sycl::memory_scope::device,
+                                sycl::access::address_space::global_space>;
+
+template <class T>
+RABBET_FUNCTION void add_atomically(T* address, ComputeType<T> value) {
+  if constexpr (sizeof(T) >= 4) {
+    Atomic<T>(*address).fetch_add(value);
+  } else {
+    using Word = Packed<T, 4 / sizeof(T)>;
+    const auto place = reinterpret_cast<i64>(address);
+    const Atomic<u32> word(*global_pointer<u32>(place - place % 4));
+    u32 seen = word.load();
+    Word changed;
+    do {
+      changed = sycl::bit_cast<Word>(seen);
+      T& element = changed.element[place % 4 / sizeof(T)];
+      element = narrow<T>(scalar::add(widen(element), value));
+    } while (!word.compare_exchange_strong(seen, sycl::bit_cast<u32>(changed)));
+  }
+}
+
+enum class Stop { assertion };
+
+// Records the fault where the host asked for it, or else stops the device.
+template <Fault fault, Stop, class Arguments>
+RABBET_FUNCTION void raise(const Arguments& arguments) {
+  if (arguments.word[0] != 0) {
+    Atomic<int>(*buffer_at<int>(arguments, 0)).store(static_cast<int>(fault));
+  } else {
+    assert(fault != Fault::index_out_of_range);
+  }
+}
+
+}  // namespace rabbet
+
+#include "common/gpu/direct_site.h"
+#include "common/gpu/totals.h"

@@ -1,0 +1,16 @@
+// SYCL CUTLASS's GEMMs as candidates: the catalogue, its filter, and the source of each.
+#pragma once
+
+#include <vector>
+
+#include "targets/sycl/library_product.h"
+
+namespace rabbet::sycl {
+
+// One for each tile of the machine's architecture, in the layouts and dtypes of this product, or a
+// rejected one that says why none applies.
+std::vector<target::Candidate> cutlass_candidates(const target::KernelPtr& kernel,
+                                                  const LibraryProduct& product,
+                                                  const Platform& platform);
+
+}  // namespace rabbet::sycl

@@ -1,0 +1,43 @@
+// A kernel as a library's GEMM sees it, and the launch of such a call.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "target/library_epilogue.h"
+#include "targets/sycl/operands.h"
+#include "targets/sycl/skeleton.h"
+
+namespace rabbet::sycl {
+
+struct LibraryMatrix {
+  ir::Matrix matrix;
+  DType dtype;
+  Lines lines;
+  Start start;
+};
+
+// result = alpha * left * right + beta * addend + bias. All the matrices are dense along an axis:
+// the result, the addend and the bias, which is one row, along their rows.
+struct LibraryProduct {
+  std::int64_t batch, rows, columns, depth;
+  double alpha, beta;
+  LibraryMatrix left, right, result;
+  std::optional<LibraryMatrix> addend, bias;
+};
+
+Refusable<LibraryProduct> as_library_product(const ir::Kernel& kernel);
+
+// `speed_up` is over one multiply-add for each lane.
+Work work_of(const ir::Kernel& kernel, const LibraryProduct& product, double speed_up,
+             const Machine& machine);
+
+// Asks the library whether it can compute the product, which needs no device, and returns the bytes
+// of workspace that it needs. Throws Error with the library's reason if it cannot.
+std::int64_t query_workspace(const target::Binary& binary, const LibraryProduct& product);
+
+// For a source whose entry takes a sycl_calls::Gemm.
+target::Generated generate_call(target::Source source, const LibraryProduct& product,
+                                std::int64_t workspace_bytes, const Device* device);
+
+}  // namespace rabbet::sycl

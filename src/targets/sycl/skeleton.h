@@ -1,0 +1,33 @@
+// Generates and launches a kernel that is one of the skeletons in kernels/sycl.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "emit/emit.h"
+#include "target/target.h"
+#include "targets/sycl/machine.h"
+
+namespace rabbet::sycl {
+
+class Device;
+
+// Where kernels are to run. The device is null if the target only plans and compiles.
+struct Platform {
+  Machine machine;
+  const Device* device = nullptr;
+};
+
+struct SkeletonUse {
+  std::string name;         // "loop", "subgroup" or "matrix"
+  std::string includes;     // lines
+  std::string definitions;  // of `Skeleton` and all that it needs, after the programs
+  int width = 1;
+  std::int64_t work_groups = 0;
+};
+
+// A product's kernel also takes its depth and its operands.
+target::Generated generate(const ir::Kernel& kernel, const SkeletonUse& use, const Device* device);
+
+}  // namespace rabbet::sycl
