@@ -54,7 +54,8 @@ class Verifying : public WithToolchain {
     tune::Compilation compilation(std::make_shared<tune::Workbench>("sycl", target::TargetOptions{},
                                                                     std::move(target), folder_),
                                   host);
-    return driver::make_plan(graph.ir(), {}, options, compilation).plan;
+    driver::Blueprints blueprints;
+    return driver::make_plan(graph.ir(), {}, options, compilation, blueprints).plan;
   }
 };
 
