@@ -2,6 +2,7 @@
 #include <filesystem>
 
 #include "driver/cpu_run.h"
+#include "support/shared_library.h"
 #include "targets/sycl/sycl_target.h"
 #include "targets/sycl/with_toolchain.h"
 
@@ -33,6 +34,16 @@ Graph plus(double number) {
   const Value x = graph.input("x", DType::f32, {64});
   graph.output(graph.add(x, graph.constant_like(x, number)));
   return graph;
+}
+
+// Debian's oneDNN loads it. This comes before any other test has started the SYCL runtime.
+TEST_F(SyclDevice, IsFoundThoughTheSystemsOpenClLoaderCameFirst) {
+  if (!SharedLibrary::open({"libOpenCL.so.1"})) {
+    GTEST_SKIP() << "the system has no OpenCL loader";
+  }
+  const auto target =
+      sycl::make_target({.architecture = "cpu", .kernel_folder = folder_ + "/kernels"});
+  EXPECT_TRUE(target->device()->is_synchronous());
 }
 
 // The two differ only in a constant, and each has a library of its own.
