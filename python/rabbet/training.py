@@ -6,14 +6,16 @@ from typing import Any
 import torch
 from torch._decomp import get_decompositions
 from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 aten = torch.ops.aten
 
 
 def _nll_loss_backward(gradient: torch.Tensor, scores: torch.Tensor, *rest: Any) -> Any:
     """It needs only the shape of the scores, which would be saved if it seemed to read them."""
-    if all(isinstance(stride, int) and stride == 0 for stride in scores.stride()):
-        return NotImplemented
+    axes = zip(scores.shape, scores.stride(), strict=True)
+    if all(statically_known_true(n == 1) or statically_known_true(step == 0) for n, step in axes):
+        return NotImplemented  # it holds one value already
     return aten.nll_loss_backward(gradient, gradient.new_zeros(()).expand(scores.shape), *rest)
 
 

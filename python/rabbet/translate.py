@@ -152,6 +152,8 @@ class Translation:
         lowering = LOWERINGS.get(node.target)
         if lowering is None:
             raise Declined(node.meta.get("host_reason", "Rabbet has no lowering for it"))
+        if node.kwargs.get("pin_memory"):
+            raise Declined("it pins memory")
         self._check_results(node)
         operation = Operation(self.graph, self._tensors, node, self._for_gpu, self._memory_under)
         args, kwargs = map_arg((node.args, node.kwargs), self._argument)
@@ -335,7 +337,8 @@ class Translation:
                 pass  # PyTorch holds the source, and copies it below
             else:
                 # Storing rounds. A cast would make a write of a few rows copy them all.
-                self.graph.update(old.value, new.to(old.dtype).expand(old.shape).value)
+                new = new if new.dtype == old.dtype else new.to(old.dtype)
+                self.graph.update(old.value, new.expand(old.shape).value)
                 self.frame.updated_slots.append(self._bound[destination].slot)
                 return
         if _root(source).op == "placeholder":  # whose own update may come first

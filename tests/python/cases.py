@@ -1,6 +1,6 @@
 """Behaviours that tensor compilers have got wrong, as eager-versus-compiled cases.
 
-Each case_*(device) returns (f, inputs). Notes for the harness:
+Each case_*(device) returns (f, inputs). They rely on how test_cases.py runs them:
 
 * Seed and call the case once per side. Do not clone the inputs: that loses the
   strides and storage offsets under test.

@@ -1,5 +1,6 @@
 """Compares Rabbet with eager on values, strides, shared storage and writes to inputs."""
 
+import pytest
 import torch
 from torch.utils._pytree import tree_leaves
 
@@ -7,6 +8,8 @@ import rabbet
 
 # Tuning compiles every choice, so only the tests that are about choices ask for it.
 UNTUNED = {"tune": "off"}
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
 def compiled(function, *, dynamic=None, fullgraph=True, **options):

@@ -5,9 +5,8 @@ import torch
 import torch.nn.functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from comparison import assert_matches_eager, kinds, report_of
+from comparison import assert_matches_eager, kinds, needs_gpu, report_of
 
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 TOLERANCE = {"atol": 2e-2, "rtol": 2e-2}
 
 

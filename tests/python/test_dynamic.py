@@ -85,3 +85,13 @@ def test_positions_that_change_sign(device):
     run = compiled(f, dynamic=True)
     for rows, k in ((9, 3), (12, 11), (12, -4)):
         assert_runs_alike(run, f, whole(device, rows, 5), k)
+
+
+def test_scatters_at_a_position_that_changes_sign(device):
+    def f(x, y):
+        k = y.shape[0] - 6
+        return x.select_scatter(x[0] + 9, 0, k), x.slice_scatter(x[:1] + 9, 0, k, k + 1)
+
+    run = compiled(f, dynamic=True)
+    for length in (7, 4):
+        assert_runs_alike(run, f, whole(device, 5, 3), whole(device, length))

@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 
 import rabbet
-from comparison import assert_matches_eager, compiled, copies, kinds, report_of, whole
+from comparison import assert_matches_eager, compiled, copies, kinds, needs_gpu, report_of, whole
 from workloads import WORKLOADS, Maker, qkv
 
 
@@ -94,7 +94,8 @@ def test_a_chain_after_a_product(name, device):
 
     args = [whole(device, n, 16, dtype=product_dtype(device)) for n in (136, 128)]
     assert_matches_eager(f, *args, choices="template")
-    assert (kinds(report_of(f, *args, choices="template")) == ["template"]) or name in OTHER_CHAINS
+    if name in FUSED_CHAINS:
+        assert kinds(report_of(f, *args, choices="template")) == ["template"]
 
 
 def test_a_chain_after_a_product_with_swapped_operands(device):
@@ -142,7 +143,7 @@ def test_a_clone_reaches_the_host_aligned(device):
     assert_matches_eager(lambda x: misalignment(x[:, 1:].clone()), whole(device, 1, 65))
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@needs_gpu
 def test_a_guarded_integer_division_by_zero_is_no_fault_on_a_gpu():
     counts = torch.arange(5, device="cuda")
     assert_matches_eager(lambda n: torch.where(n > 0, 12 // n, 0), counts)

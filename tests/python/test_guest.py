@@ -12,10 +12,8 @@ import weakref
 import pytest
 import torch
 
-from comparison import compiled, whole
+from comparison import compiled, needs_gpu, whole
 from rabbet.backend import compile_graph
-
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
 def block(x, w):

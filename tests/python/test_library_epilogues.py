@@ -3,9 +3,8 @@
 import pytest
 import torch
 
-from comparison import assert_as_accurate, compiled, kinds, report_of
+from comparison import assert_as_accurate, compiled, kinds, needs_gpu, report_of
 
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 each_dtype = pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
 
 

@@ -113,9 +113,27 @@ def test_fp8_overflows_as_in_eager(device):
     assert_matches_eager(f, torch.cat((x, -x)), strict=True, tolerance={"atol": 0, "rtol": 0})
 
 
+def test_fp8_arithmetic_is_rounded():
+    x = torch.tensor([1.125, 3.25, 20]).to(torch.float8_e4m3fn)
+    assert_matches_eager(lambda x: (x * x).float(), x, tolerance={"atol": 0, "rtol": 0})
+
+
+def test_a_threshold_that_sixteen_bits_cannot_hold(device):
+    x = torch.tensor([0.0996, 0.1, 0.1006], device=device).bfloat16()
+    assert_matches_eager(lambda x: F.threshold(x, 0.1, 7), x, strict=True)
+
+
+def test_the_gradient_of_log_softmax_as_an_operation(device):
+    def f(gradient, x):
+        return torch._log_softmax_backward_data(gradient, x.log_softmax(1), 1, x.dtype)
+
+    assert_matches_eager(f, *torch.randn(2, 5, 19, device=device), strict=True)
+
+
 def test_filled_numbers_are_rounded(device):
     def f(x):
-        return (torch.full_like(x, 0.1).float(), x.masked_fill(x > 0, 0.3).float())
+        filled = torch.full_like(x, 0.1), x.masked_fill(x > 0, 0.3), F.pad(x, (1, 0), value=0.3)
+        return [y.float() for y in filled]
 
     x = whole(device, 9, dtype=torch.bfloat16)
     assert_matches_eager(f, x, strict=True, tolerance={"atol": 0, "rtol": 0})

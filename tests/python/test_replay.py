@@ -4,6 +4,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from comparison import needs_gpu
+
 
 def replayed(function):
     return torch.compile(function, backend="rabbet", mode="reduce-overhead", fullgraph=True)
@@ -58,7 +60,7 @@ def test_updates_happen_once_and_random_numbers_are_fresh(device, replays):
     assert len(replays) == (3 if device == "cuda" else 0)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@needs_gpu
 def test_a_number_on_the_cpu_is_never_recorded(replays):
     run, x = replayed(torch.mul), torch.ones(8, device="cuda")
     with pytest.warns(RuntimeWarning, match="without a CUDA graph"):

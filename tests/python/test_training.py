@@ -26,7 +26,7 @@ def assert_trains_alike(function, *args, run=None, **options):
     torch.testing.assert_close(got, gradients(function, args), atol=1e-4, rtol=1e-4)
 
 
-def random(device, *shapes):
+def normals(device, *shapes):
     return [torch.randn(shape, device=device) for shape in shapes]
 
 
@@ -39,7 +39,7 @@ def test_activations(device):
         functions = F.relu, F.gelu, F.silu, F.softplus, F.leaky_relu, torch.tanh, torch.sigmoid
         return sum(g(x) for g in functions) + F.gelu(x, approximate="tanh") * x.clamp(-1, 1) ** 2
 
-    assert_trains_alike(f, *random(device, (5, 19)), strict=True)
+    assert_trains_alike(f, *normals(device, (5, 19)), strict=True)
 
 
 def test_softmax_norms_and_views(device):
@@ -47,7 +47,7 @@ def test_softmax_norms_and_views(device):
         y = F.rms_norm(x, gain.shape, gain).softmax(-1) + x.log_softmax(-1)
         return y[1:, ::2] * y[0, :10]
 
-    assert_trains_alike(f, *random(device, (5, 19), 19), strict=True)
+    assert_trains_alike(f, *normals(device, (5, 19), 19), strict=True)
 
 
 @pytest.mark.parametrize("reduction", ["mean", "none"])
@@ -59,7 +59,13 @@ def test_embedding_and_cross_entropy(reduction, device):
         logits = F.embedding(tokens, table, padding_idx=2)
         return F.cross_entropy(logits, target, weight, reduction=reduction)
 
-    assert_trains_alike(f, *random(device, (6, 7)), torch.tensor([0, 5, 2, 5, 5], device=device))
+    assert_trains_alike(f, *normals(device, (6, 7)), torch.tensor([0, 5, 2, 5, 5], device=device))
+
+
+@pytest.mark.parametrize("shape", [(1, 5), (4, 1), (1,)], ids=str)
+def test_cross_entropy_over_one_sample_or_class(shape, device):
+    target = torch.zeros(shape[:-1], dtype=torch.long, device=device)
+    assert_trains_alike(F.cross_entropy, *normals(device, shape), target)
 
 
 def test_a_loss_saves_no_probabilities(device):
@@ -68,7 +74,7 @@ def test_a_loss_saves_no_probabilities(device):
     def f(x, w):
         return F.cross_entropy((x @ w).float(), target)
 
-    x, w = (t.bfloat16().requires_grad_() for t in random(device, (8, 16), (16, 1000)))
+    x, w = (t.bfloat16().requires_grad_() for t in normals(device, (8, 16), (16, 1000)))
     saved = compiled(f)(x, w).grad_fn.saved_tensors
     assert [t.dtype for t in saved if t.numel() == 8 * 1000] == [torch.bfloat16]
 
@@ -76,7 +82,7 @@ def test_a_loss_saves_no_probabilities(device):
 def test_changing_sizes(device):
     run = compiled(mlp, dynamic=True, strict=True)
     for rows in (5, 11):
-        assert_trains_alike(mlp, *random(device, (rows, 16), (24, 16), 24, 24), run=run)
+        assert_trains_alike(mlp, *normals(device, (rows, 16), (24, 16), 24, 24), run=run)
 
 
 def test_autocast(device):
@@ -84,7 +90,7 @@ def test_autocast(device):
         with torch.autocast(device, torch.bfloat16):
             return mlp(*args)
 
-    args = random(device, (40, 16), (24, 16), 24, 24)
+    args = normals(device, (40, 16), (24, 16), 24, 24)
     exact = gradients(mlp, [a.double() for a in args])
     for three in zip(gradients(compiled(f), args), gradients(f, args), exact, strict=True):
         assert_as_accurate(*three)
@@ -94,13 +100,13 @@ def test_dropout_under_checkpointing(device):
     def f(x):
         return checkpoint(lambda x: F.dropout(x.sin(), 0.5).cos(), x, use_reentrant=False) * 2
 
-    assert_trains_alike(f, *random(device, (5, 19)))
+    assert_trains_alike(f, *normals(device, (5, 19)))
 
 
 def test_running_statistics_are_updated_once(device):
     theirs = torch.nn.BatchNorm1d(19, device=device)
     ours = copy.deepcopy(theirs)
-    assert_trains_alike(theirs, *random(device, (5, 19)), run=compiled(ours))
+    assert_trains_alike(theirs, *normals(device, (5, 19)), run=compiled(ours))
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
 
 
@@ -151,7 +157,7 @@ def test_backward_lets_go_of_saved_tensors_as_it_passes_them(device):
     def f(x, w):
         return ((watch(x) @ w).tanh() @ w).tanh() @ w
 
-    x, w = random(device, (8, 16), (16, 16))
+    x, w = normals(device, (8, 16), (16, 16))
     result = compiled(f)(x.requires_grad_(), w)
     SAVED[:] = [
         StorageWeakRef(t.untyped_storage())

@@ -17,14 +17,20 @@ def relu(op: Operation, x: Expr) -> Expr:
     return x.new(op.graph.relu(x.value))
 
 
+def _is_cut_off(op: Operation, x: Expr, limit: Operand) -> Expr:
+    """Eager rounds the limit to a 16-bit dtype on a GPU, but not on the CPU."""
+    is_exact = isinstance(limit, int | float) and limit == 0
+    return x <= limit if op.for_gpu or is_exact else x.cast(x.dtype).widen() <= limit
+
+
 @lowers(aten.threshold.default)
 def threshold(op: Operation, x: Expr, limit: Operand, value: Operand) -> Expr:
-    return x.unless(x <= limit, op.rounded(value))
+    return x.unless(_is_cut_off(op, x, limit), op.rounded(value))
 
 
 @lowers(aten.threshold_backward.default)
 def threshold_backward(op: Operation, gradient: Expr, x: Expr, limit: Operand) -> Expr:
-    return op.typed(gradient).unless(x <= limit, 0)
+    return op.typed(gradient).unless(_is_cut_off(op, x, limit), 0)
 
 
 @lowers(aten.leaky_relu.default)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import torch
+from torch._subclasses.fake_tensor import unset_fake_temporarily
 
 from rabbet.lowering.expr import Expr
 from rabbet.lowering.operation import Operation, fixed, lowers
@@ -27,6 +28,9 @@ def stack(op: Operation, pieces: Sequence[Expr], dim: int = 0) -> Expr:
 @lowers(aten.constant_pad_nd.default)
 def constant_pad(op: Operation, x: Expr, amounts: Sequence[Size], value: float = 0) -> Expr:
     op.check_fits(fixed(value))
+    if op.results[0].is_floating_point():
+        with unset_fake_temporarily():
+            value = torch.tensor(value, dtype=op.results[0].dtype, device="cpu").item()
     for i in range(len(amounts) // 2):
         x = x.new(op.graph.pad(x.value, -1 - i, amounts[2 * i], amounts[2 * i + 1], value))
     return x

@@ -12,9 +12,7 @@ from rabbet.sizes import Size
 aten = torch.ops.aten
 
 
-def _filled(value: Operand, op: Operation, *_shape: object, **options: object) -> Expr:
-    if options.get("pin_memory"):
-        raise Declined("it pins memory")
+def _filled(value: Operand, op: Operation, *_shape: object, **_options: object) -> Expr:
     return op.rounded(value).expand(op.shape)
 
 
@@ -37,26 +35,24 @@ lowers(
 
 
 @lowers(aten.full.default, aten.full_like.default, aten.fill.Scalar, aten.fill.Tensor)
-def full(op: Operation, _shape: object, value: Operand, **options: object) -> Expr:
-    return _filled(value, op, **options)
+def full(op: Operation, _shape: object, value: Operand, **_options: object) -> Expr:
+    return _filled(value, op)
 
 
 @lowers(aten.new_full.default)
-def new_full(op: Operation, _x: Expr, _shape: object, value: Operand, **options: object) -> Expr:
-    return _filled(value, op, **options)
+def new_full(op: Operation, _x: Expr, _shape: object, value: Operand, **_options: object) -> Expr:
+    return _filled(value, op)
 
 
 @lowers(aten.scalar_tensor.default)
-def scalar_tensor(op: Operation, value: Operand, **options: object) -> Expr:
-    return _filled(value, op, **options)
+def scalar_tensor(op: Operation, value: Operand, **_options: object) -> Expr:
+    return _filled(value, op)
 
 
 @lowers(aten.arange.start, aten.arange.start_step)
 def arange_from(
-    op: Operation, start: Operand, _end: object, step: Operand = 1, **options: object
+    op: Operation, start: Operand, _end: object, step: Operand = 1, **_options: object
 ) -> Expr:
-    if options.get("pin_memory"):
-        raise Declined("it pins memory")
     whole = isinstance(start, Size) and isinstance(step, Size)
     if not whole and not op.results[0].is_floating_point():
         raise Declined("it counts integers in fractional steps")
@@ -65,8 +61,8 @@ def arange_from(
 
 
 @lowers(aten.arange.default)
-def arange(op: Operation, end: object, **options: object) -> Expr:
-    return arange_from(op, 0, end, 1, **options)
+def arange(op: Operation, end: object, **_options: object) -> Expr:
+    return arange_from(op, 0, end, 1)
 
 
 @lowers(aten.eye.default, aten.eye.m)

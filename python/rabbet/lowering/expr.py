@@ -65,13 +65,13 @@ class Expr:
 
     def to(self, dtype: DType) -> Expr:
         """A promotion that the user did not write, which need not round."""
-        if dtype == DType.f8e4m3 != self.dtype:
+        if dtype == DType.f8e4m3:
             return self.cast(dtype)
         return self.new(self.graph.convert(self.value, dtype))
 
     def cast(self, dtype: DType) -> Expr:
         source = self
-        if dtype == DType.f8e4m3 != self.dtype and _e4m3_overflows_to_nan():
+        if dtype == DType.f8e4m3 and self.dtype != dtype and _e4m3_overflows_to_nan():
             wide = self.cast(DType.f32)
             source = wide.unless(abs(wide) > _LARGEST_TO_ROUND_TO_E4M3, math.nan)
         return self.new(self.graph.cast(source.value, dtype))

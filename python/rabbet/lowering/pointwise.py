@@ -227,9 +227,7 @@ def addcdiv(op: Operation, x: Expr, a: Expr, b: Expr, value: Operand = 1) -> Exp
 
 
 @lowers(aten._to_copy.default, prims.convert_element_type.default)
-def to_copy(op: Operation, x: Expr, *_dtype: object, **options: object) -> Expr:
-    if options.get("pin_memory"):
-        raise Declined("it pins memory")
+def to_copy(op: Operation, x: Expr, *_dtype: object, **_options: object) -> Expr:
     return x.cast(op.dtype)
 
 

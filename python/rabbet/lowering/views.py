@@ -11,7 +11,7 @@ from rabbet._native import larger, smaller
 from rabbet.device import span
 from rabbet.lowering.expr import Declined, Expr
 from rabbet.lowering.operation import Lowering, Operation, lowers
-from rabbet.sizes import Size, example
+from rabbet.sizes import Size
 
 aten = torch.ops.aten
 
@@ -31,8 +31,11 @@ def is_view(node: Node) -> bool:
 
 
 def from_start(position: Size, extent: Size) -> Size:
-    """A negative position counts from the end."""
-    return position + extent if example(position) < 0 else position
+    """A negative position counts from the end. One that varies may have either sign next time."""
+    if isinstance(position, int):
+        return position + extent if position < 0 else position
+    is_negative = smaller(larger(0 - position, 0), 1)
+    return position + extent * is_negative
 
 
 def slice_start(start: Size | None, extent: Size) -> Size:
@@ -47,18 +50,14 @@ def alias(_op: Operation, x: Expr) -> Expr:
 
 
 @_lowers_view(aten.view.default, aten._unsafe_view.default)
-def reshape(op: Operation, x: Expr, _shape: object) -> Expr:
+@_lowers_view(aten.squeeze.default, aten.squeeze.dim, aten.squeeze.dims)
+def reshape(op: Operation, x: Expr, _shape_or_dims: object = None) -> Expr:
     return x.reshape(op.shape)
 
 
 @_lowers_view(aten.unsqueeze.default)
 def unsqueeze(_op: Operation, x: Expr, dim: int) -> Expr:
     return x.unsqueeze(dim)
-
-
-@_lowers_view(aten.squeeze.default, aten.squeeze.dim, aten.squeeze.dims)
-def squeeze(op: Operation, x: Expr, _dims: object = None) -> Expr:
-    return x.reshape(op.shape)
 
 
 @_lowers_view(aten.expand.default)
