@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/text.h"
+#include "support/contains.h"
 #include "support/fail.h"
 #include "support/hash.h"
 #include "support/log.h"
@@ -89,7 +90,7 @@ bool Contest::follow_precedent() {
   const std::optional<std::string> key = precedent_key();
   const std::shared_ptr<const Decision> precedent =
       key ? workbench.precedents().find(*key) : nullptr;
-  if (!precedent) {
+  if (!precedent || needs_verifying(precedent->choice)) {
     return false;
   }
   if (auto choice = target::repeat_choice(precedent->choice, region_, workbench.target())) {
@@ -157,12 +158,18 @@ std::vector<int> Contest::eligible(bool can_verify) const {
   return eligible_choices(choices_, settings_.preference, can_verify);
 }
 
+// A stored timing may come from another size of the bucket, or from another machine.
+bool Contest::is_trusted(int position) const {
+  return !needs_verifying(choices_[position]) || contains(checked_, position);
+}
+
 // A choice that won at another size of the bucket may not be legal at this one.
 std::optional<int> Contest::best_timed() const {
   const std::vector<int> positions = eligible(true);
   for (const cache::Timing& timing : tuning_.timings) {
     for (const int position : positions) {
-      if (timing.microseconds && choices_[position].name == timing.choice) {
+      if (timing.microseconds && choices_[position].name == timing.choice &&
+          (measurable_ || is_trusted(position))) {
         return position;
       }
     }
@@ -171,8 +178,11 @@ std::optional<int> Contest::best_timed() const {
 }
 
 bool Contest::must_measure() const {
-  if (!measurable_ || best_timed()) {
+  if (!measurable_) {
     return false;
+  }
+  if (const std::optional<int> best = best_timed()) {
+    return !is_trusted(*best);
   }
   const std::vector<int> positions = eligible(true);
   // Where rivals have failed their check, the last one left must pass it too.
@@ -194,12 +204,12 @@ std::vector<int> Contest::pick(int breadth) {
     list_choices();
   }
   measuring_ = must_measure();
+  if (const std::optional<int> best = best_timed()) {
+    return {*best};
+  }
   if (measuring_) {
     return settings_.tune == Tune::full ? eligible(true)
                                         : shortlist(choices_, eligible(true), breadth);
-  }
-  if (const std::optional<int> best = best_timed()) {
-    return {*best};
   }
   const std::vector<int> positions = eligible(false);
   if (positions.empty()) {
@@ -284,6 +294,7 @@ void Contest::bind(Contender& contender, std::span<const Compiled> binaries) {
 }
 
 void Contest::measure(const ReferencePlanner& planner) {
+  const bool only_checks = best_timed().has_value();
   std::vector<Entrant> entrants;
   for (const Contender& contender : contenders_) {
     entrants.push_back({&choices_[contender.position], contender.launches});
@@ -306,6 +317,11 @@ void Contest::measure(const ReferencePlanner& planner) {
     if (const cache::Timing& timing = result.timings[entrant]; !timing.rejected.empty()) {
       reject(contenders_[entrant].position, timing.rejected);
     }
+    checked_.push_back(contenders_[entrant].position);
+  }
+  if (only_checks) {
+    remember();
+    return;
   }
   std::erase_if(result.timings, [](const cache::Timing& timing) { return !timing.microseconds; });
   std::ranges::stable_sort(result.timings, {}, &cache::Timing::microseconds);

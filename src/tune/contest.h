@@ -42,6 +42,7 @@ class Contest {
   void recall();
   void remember();
   std::vector<int> eligible(bool can_verify) const;
+  bool is_trusted(int position) const;
   std::optional<int> best_timed() const;
   bool must_measure() const;
   std::vector<int> pick(int breadth);
@@ -65,6 +66,7 @@ class Contest {
   bool provisional_ = false;
   std::optional<Trial> trial_;  // once it has been found that measuring is needed
   bool measuring_ = false;      // in this round
+  std::vector<int> checked_;    // the positions of the choices that have been through the trial
   cache::Tuning tuning_;
   std::vector<Contender> contenders_;
   std::string last_failure_;

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <thread>
 
 #include "driver/cpu_run.h"
 #include "driver/pipeline.h"
@@ -85,6 +86,7 @@ struct Plant {
   std::string extra_source;
   bool needs_verifying = false;
   bool capturing = false;
+  bool wins = false;  // its only rival is slow
 };
 
 // Offers the planted candidate and one right one for the fully fused kernel.
@@ -103,12 +105,16 @@ class PlantedTarget final : public target::Target {
     planted.name = "planted";
     planted.estimated_microseconds *= 0.9;
     planted.needs_verifying = plant_.needs_verifying;
-    planted.generate = [=, this] { return tampered(right.generate(), kernel); };
-    return {planted, right};
+    planted.generate = [=, this] { return tampered(right.generate(), kernel, plant_); };
+    Candidate rival = right;
+    if (plant_.wins) {
+      rival.generate = [=] { return tampered(right.generate(), kernel, {run_slowly}); };
+    }
+    return {planted, rival};
   }
 
   std::vector<Candidate> library_candidates(const KernelPtr& kernel) const override {
-    return cpu_->library_candidates(kernel);
+    return plant_.wins ? std::vector<Candidate>() : cpu_->library_candidates(kernel);
   }
   bool library_accepts(const ir::Kernel& kernel) const override {
     return cpu_->library_accepts(kernel);
@@ -124,10 +130,15 @@ class PlantedTarget final : public target::Target {
   }
 
  private:
-  Generated tampered(Generated generated, const KernelPtr& kernel) const {
-    generated.sources[0].text.insert(0, plant_.extra_source);
-    generated.bind = [=, this, bind = generated.bind](auto binaries) {
-      return std::make_shared<TamperedLaunch>(bind(binaries), kernel, plant_.tamper);
+  static void run_slowly(const std::function<void()>& run, float*, bool*) {
+    run();
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+  }
+
+  static Generated tampered(Generated generated, const KernelPtr& kernel, const Plant& plant) {
+    generated.sources[0].text.insert(0, plant.extra_source);
+    generated.bind = [=, bind = generated.bind](auto binaries) {
+      return std::make_shared<TamperedLaunch>(bind(binaries), kernel, plant.tamper);
     };
     return generated;
   }
@@ -142,7 +153,9 @@ class Planted : public testing::Test {
   // Checks the plan's results, and returns what it says of the planted choice.
   ChoiceReport plan_with(Plant plant, Tune effort = Tune::fast, Host host = {}) {
     static const TemporaryFolder cache;  // so that the tests share kernels
-    std::filesystem::remove_all(tune::tuning_folder(cache.path()));
+    if (!std::exchange(has_planned_, true)) {
+      std::filesystem::remove_all(tune::tuning_folder(cache.path()));
+    }
     host.warn = [&](const std::string& message) { warnings_.push_back(message); };
     tune::Compilation compilation(
         std::make_shared<tune::Workbench>("cpu", target::TargetOptions{},
@@ -169,6 +182,7 @@ class Planted : public testing::Test {
   std::vector<std::string> warnings_;
   Report report_;
   bool provisional_ = false;
+  bool has_planned_ = false;  // a test's later plans find the timings of its first
 };
 
 TEST_F(Planted, RightChoicesOfBothKindsAreTimed) {
@@ -233,6 +247,20 @@ TEST_F(Planted, AFailedCompilationWithTuningOff) {
 TEST_F(Planted, WhatNeedsVerifyingIsNotTakenByEstimate) {
   EXPECT_FALSE(plan_with({.needs_verifying = true}, Tune::off).chosen);
   EXPECT_EQ(report_.choices_measured, 0);
+}
+
+TEST_F(Planted, AStoredWinnerThatNeedsVerifyingIsCheckedAgain) {
+  Plant plant{.needs_verifying = true, .wins = true};
+  ASSERT_TRUE(plan_with(plant).chosen);
+  EXPECT_TRUE(plan_with(plant).chosen);
+  EXPECT_EQ(report_.choices_measured, 0);
+
+  plant.capturing = true;
+  EXPECT_FALSE(plan_with(plant).chosen);
+
+  plant.capturing = false;
+  plant.tamper = [](const auto&, float*, bool*) {};
+  expect_rejected(plan_with(plant), "disagrees with the reference");
 }
 
 TEST_F(Planted, NothingIsMeasuredDuringACapture) {
