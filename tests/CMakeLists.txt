@@ -46,9 +46,11 @@ set(sycl_slice
     On/Reductions.NormsWithTheirStatistics/sycl
     On/Epilogues.MaskAndEightBitOutputs/sycl
     On/Chains.SoftmaxWithMaskedRows/sycl
-    On/FewRows.JoinedBatchesWithOddExtents/sycl_matrix)
+    On/Loops.ScattersAddDuplicates/sycl)
 list(JOIN sycl_slice ":" sycl_slice)
 add_test(NAME targets/sycl_slice COMMAND rabbet_targets_test --gtest_filter=${sycl_slice})
+# A renamed test would otherwise leave the slice unnoticed.
+set_tests_properties(targets/sycl_slice PROPERTIES FAIL_REGULAR_EXPRESSION "Running [0-3] test")
 
 rabbet_test(cli support)
 add_dependencies(rabbet_cli_test rabbet_cli)

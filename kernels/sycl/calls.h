@@ -1,5 +1,5 @@
 // What passes between the core, which is built without SYCL, and the libraries that DPC++ builds.
-// No exception crosses: each function returns whether it worked, and if not fills in the Failure.
+// Each function returns whether it worked, and if not fills in the Failure.
 #pragma once
 
 #include <cstddef>

@@ -55,13 +55,15 @@ RABBET_FUNCTION void add_atomically(T* address, ComputeType<T> value) {
     Atomic<T>(*address).fetch_add(value);
   } else {
     using Word = Packed<T, 4 / sizeof(T)>;
+    // A GPU's addresses may have their top bit set, so there is no signed remainder here.
     const auto place = reinterpret_cast<i64>(address);
-    const Atomic<u32> word(*global_pointer<u32>(place - place % 4));
+    const i64 byte = place & 3;
+    const Atomic<u32> word(*global_pointer<u32>(place - byte));
     u32 seen = word.load();
     Word changed;
     do {
       changed = sycl::bit_cast<Word>(seen);
-      T& element = changed.element[place % 4 / sizeof(T)];
+      T& element = changed.element[byte / sizeof(T)];
       element = narrow<T>(scalar::add(widen(element), value));
     } while (!word.compare_exchange_strong(seen, sycl::bit_cast<u32>(changed)));
   }

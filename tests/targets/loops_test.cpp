@@ -235,6 +235,12 @@ TEST_P(Loops, ScattersAddDuplicates) {
   const Value bins = graph.input("bins", DType::i64, {1001});
   graph.output(graph.scatter(base, rows, {-1, 1}, {index}, true));
   graph.output(graph.scatter(counts, graph.constant_like(bins, 1), {-1}, {bins}, true));
+  // Narrow elements share a word, and these stay exact in any order.
+  const Value few_bins = graph.slice(bins, 0, 0, 100);
+  for (const DType dtype : {DType::bf16, DType::u8}) {
+    const Value ones = graph.constant(dtype, 1, {100});
+    graph.output(graph.scatter(graph.cast(counts, dtype), ones, {-1}, {few_bins}, true));
+  }
   check(graph, exact_inputs(graph, 9));
 }
 

@@ -43,13 +43,14 @@ void expect_portable_though_slower(const Executable& plan) {
 
 class Verifying : public WithToolchain {
  protected:
-  // On the CPU device, with a right matrix_8x128 and a wrong matrix_64x64.
+  // On the CPU device, with a right matrix_8x128 and by default a wrong matrix_64x64.
   std::shared_ptr<const Executable> plan(const Graph& graph, const Options& options,
-                                         bool keeps_portable = true) {
+                                         bool keeps_portable = true,
+                                         const char* faulty = "matrix_64x64") {
     std::filesystem::remove_all(tune::tuning_folder(folder_));
     auto target = make_matrix_stand_in({.kernel_folder = tune::kernel_folder(folder_),
                                         .keeps_portable = keeps_portable,
-                                        .faulty = "matrix_64x64"});
+                                        .faulty = faulty});
     const Host host{.warn = [](const std::string&) {}};
     tune::Compilation compilation(std::make_shared<tune::Workbench>("sycl", target::TargetOptions{},
                                                                     std::move(target), folder_),
@@ -89,6 +90,35 @@ TEST_F(Verifying, WithoutADeviceOnlyPortableKernelsAreTaken) {
       }
     }
   }
+}
+
+// Each layout of the operands, with ragged tiles and an epilogue of another kind.
+TEST_F(Verifying, TheMatrixKernelIndexesEveryLayoutAndRunsItsEpilogue) {
+  Graph graph;
+  int count = 0;
+  const auto matrix = [&](DType dtype, const Size& high, const Size& wide, bool by_rows) {
+    return graph.input("m" + std::to_string(count++),
+                       {dtype, {high, wide}, by_rows ? Strides{wide, 1} : Strides{1, high}});
+  };
+  const auto times = [&](Value left, bool by_rows) {
+    return graph.matmul(left, matrix(graph.dtype(left), 72, 136, by_rows), DType::f32);
+  };
+  const Value biased = graph.add(times(matrix(DType::bf16, 200, 72, true), true),
+                                 graph.input("bias", DType::f32, {136}));
+  graph.output(biased);
+  graph.output(graph.relu(biased));
+  graph.output(graph.softmax(times(matrix(DType::f16, 200, 72, true), false)));
+  const Value shared = matrix(DType::f16, 200, 72, false);
+  graph.output(graph.mul(graph.silu(times(shared, true)), times(shared, true)));
+  graph.output(times(matrix(DType::bf16, 200, 72, false), false));
+
+  const auto planned =
+      plan(graph, {.tune = Tune::off, .choices = Choices::templates}, /*keeps_portable=*/false, "");
+  ASSERT_EQ(planned->report().steps.size(), 4);
+  for (const RegionReport& region : planned->report().regions) {
+    EXPECT_HOLDS(std::ranges::find_if(region.choices, &ChoiceReport::chosen)->name, "fused:matrix");
+  }
+  expect_right(*planned, graph.ir());
 }
 
 // The tuner's own data are aligned, so it cannot see this. Like the GPU's, the stand-in's loads
