@@ -104,12 +104,17 @@ def _timer(device: torch.device) -> Callable[[Callable[[], object]], float]:
 
     def on_gpu(work: Callable[[], object]) -> float:
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-        filler.sum()  # twice the L2 cache
-        torch.cuda._sleep(_HEAD_START_CYCLES)
-        start.record()
-        work()
-        end.record()
-        end.synchronize()
+        # If the GPU starts before the host has queued the work, the host's time would count too.
+        for patience in (1, 8, 64):
+            filler.sum()  # twice the L2 cache
+            torch.cuda._sleep(patience * _HEAD_START_CYCLES)
+            start.record()
+            work()
+            end.record()
+            waited_for_host = start.query()
+            end.synchronize()
+            if not waited_for_host:
+                break
         return float(start.elapsed_time(end)) * 1e3
 
     return on_gpu

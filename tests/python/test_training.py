@@ -75,7 +75,8 @@ def test_a_loss_saves_no_probabilities(device):
         return F.cross_entropy((x @ w).float(), target)
 
     x, w = (t.bfloat16().requires_grad_() for t in normals(device, (8, 16), (16, 1000)))
-    saved = compiled(f)(x, w).grad_fn.saved_tensors
+    loss = compiled(f)(x, w)
+    saved = loss.grad_fn.saved_tensors
     assert [t.dtype for t in saved if t.numel() == 8 * 1000] == [torch.bfloat16]
 
 
