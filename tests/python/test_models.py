@@ -39,6 +39,16 @@ def test_small_decoders(make, dtype, device):
     check(model, input_ids=small_models.tokens(device), use_cache=False)
 
 
+def test_more_layers_need_no_more_kernels(device):
+    def sources(layers):
+        config = hf.LlamaConfig(**small_models.DECODER | {"num_hidden_layers": layers})
+        model = hf.LlamaForCausalLM(config).to(device).eval()
+        report = report_of(lambda x: model(x, use_cache=False)[0], small_models.tokens(device))
+        return report["sources"]
+
+    assert sources(12) == sources(3)
+
+
 @pytest.mark.parametrize("cache", ["dynamic", "static"])
 def test_generation(cache, device):
     model = small_models.llama().to(device).eval()
