@@ -19,7 +19,7 @@ enum class Choices { all, templates, library };
 struct Options {
   Tune tune = Tune::fast;
   Choices choices = Choices::all;
-  std::string target = "cpu";  // "cpu", "cuda", or "cuda:sm_90a" to plan without a GPU
+  std::string target = "cpu";  // or "cuda" or "sycl"; "cuda:sm_90a" plans without a GPU
   int sibling_limit = 4;
   bool strict = false;  // an operation left to the host is an error
 
