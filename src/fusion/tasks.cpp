@@ -4,6 +4,8 @@
 #include <map>
 #include <utility>
 
+#include "ir/inference.h"
+
 namespace rabbet::fusion {
 namespace {
 
@@ -36,14 +38,8 @@ ir::Layout natural_layout(const ir::Graph& graph, ir::ValueId value,
                           const std::vector<ir::Layout>& earlier) {
   const ir::Node& node = graph.producer(value);
   const Shape& shape = graph.shape(value);
-  if (const auto* input = node.as<ir::Input>()) {
-    return {shape, input->tensor.strides, 0};
-  }
-  if (const auto* call = node.as<ir::Call>()) {
-    return {shape, call->results[value - node.results.front()].strides, 0};
-  }
-  if (const auto* store = node.as<ir::Store>()) {
-    return {shape, store->strides, 0};
+  if (std::optional<ir::Layout> own = ir::own_layout(graph, value)) {
+    return *std::move(own);
   }
   if (const auto* view = node.as<ir::View>()) {
     if (auto viewed = ir::apply_view(earlier[node.operands[0]], *view)) {

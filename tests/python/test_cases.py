@@ -8,6 +8,8 @@ import tile_cases
 from comparison import assert_same, compiled, kinds, observe, report_of
 
 CHOICES = ["all", "template", "library"]
+# With so large a mean, the order of summation shows in the fourth digit.
+TOLERANCES = {cases.case_variance_with_large_mean: {"atol": 1e-3, "rtol": 1e-3}}
 
 
 def cases_in(module):
@@ -26,7 +28,7 @@ def calls_of(case, device, wrap):
 
 def check(case, device, choices):
     tune = "fast" if choices == "all" else "off"
-    tolerance = {"atol": 1e-3, "rtol": 1e-3} if "variance" in case.__name__ else {}
+    tolerance = TOLERANCES.get(case, {})
     ours = calls_of(case, device, lambda f: compiled(f, choices=choices, tune=tune))
     for got, want in zip(ours, calls_of(case, device, lambda f: f), strict=True):
         assert_same(got, want, **tolerance)

@@ -5,6 +5,7 @@
 #include <map>
 #include <optional>
 
+#include "runtime/header_files.h"
 #include "runtime/kernel_cache.h"
 #include "runtime/kernel_headers.h"
 #include "support/environment.h"
@@ -47,12 +48,6 @@ ProgramResult run_compiler(const std::vector<std::string>& command, std::string_
         command.front());
   }
   return std::move(*result);
-}
-
-void write_headers(const std::filesystem::path& folder) {
-  for (const runtime::KernelHeader& header : runtime::kernel_headers("cpu")) {
-    write_file(folder / header.path, header.text);
-  }
 }
 
 // One distinct source.
@@ -156,7 +151,7 @@ std::vector<Refusable<std::shared_ptr<target::Binary>>> Compiler::compile(
     }
   };
   if (!missing.empty()) {
-    write_headers(folder.path());
+    runtime::write_kernel_headers("cpu", folder.path());
     run_in_parallel(missing.size(), build, poll);
   }
 

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <optional>
 
+#include "runtime/header_files.h"
 #include "runtime/kernel_cache.h"
-#include "runtime/kernel_headers.h"
 #include "support/fail.h"
 #include "support/files.h"
 #include "support/hash.h"
@@ -101,9 +101,7 @@ class Compiler::Session {
   // A batch that fails is halved, until only the sources at fault are left.
   void build(const Batch& missing, const std::function<void()>& poll) {
     const TemporaryFolder folder;
-    for (const runtime::KernelHeader& header : runtime::kernel_headers("sycl")) {
-      write_file(folder.path() / header.path, header.text);
-    }
+    runtime::write_kernel_headers("sycl", folder.path());
     for (std::vector<Batch> batches = form_batches(missing); !batches.empty();) {
       run_in_parallel(
           batches.size(), [&](std::size_t i) { build_batch(batches[i], folder.path()); }, poll);

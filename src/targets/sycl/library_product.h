@@ -24,6 +24,8 @@ struct LibraryProduct {
   double alpha, beta;
   LibraryMatrix left, right, result;
   std::optional<LibraryMatrix> addend, bias;
+
+  bool is_plain() const { return alpha == 1 && !addend && !bias; }
 };
 
 Refusable<LibraryProduct> as_library_product(const ir::Kernel& kernel);

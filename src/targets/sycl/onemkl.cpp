@@ -15,7 +15,7 @@ bool has_routine(DType operands, DType result) {
 }
 
 std::string obstacle(const LibraryProduct& product) {
-  if (product.alpha != 1 || product.addend || product.bias) {
+  if (!product.is_plain()) {
     return "oneMKL computes only the product";
   }
   if (!has_routine(product.left.dtype, product.result.dtype)) {

@@ -235,8 +235,9 @@ std::vector<target::Candidate> product_candidates(const target::KernelPtr& kerne
     target::Candidate candidate = candidate_for(kernel, configuration, platform);
     // Choices take their products' candidates in order, so the last is then portable throughout.
     if (configuration.on_matrix_units) {
-      candidate.estimated_microseconds = std::min(candidate.estimated_microseconds,
-                                                  0.99 * candidates.front().estimated_microseconds);
+      const double ahead_of_portable = 0.99 * candidates.front().estimated_microseconds;
+      candidate.estimated_microseconds =
+          std::min(candidate.estimated_microseconds, ahead_of_portable);
     }
     candidates.push_back(std::move(candidate));
   }

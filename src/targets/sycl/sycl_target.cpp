@@ -72,8 +72,7 @@ class SyclTarget final : public target::Target {
     if (!product) {
       return false;
     }
-    const bool is_plain = product->alpha == 1 && !product->addend && !product->bias;
-    return is_plain ||
+    return product->is_plain() ||
            (platform_.machine.has_matrix_units() && compiler_.toolchain().has(Uses::cutlass));
   }
 
