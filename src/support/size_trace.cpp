@@ -24,7 +24,9 @@ Size SizeTrace::follow(const Size& size) const {
     return size;
   }
   if (formula->op == Size::Operator::variable) {
-    return variables_.at(formula->variable);
+    // `specialized` gives the error for a variable that does not exist.
+    return formula->variable < std::ssize(variables_) ? variables_[formula->variable]
+                                                      : size.specialized(Values(variables_.size()));
   }
   return Size::apply(formula->op, follow(formula->left), follow(formula->right));
 }
