@@ -53,10 +53,9 @@ struct Types {
       alignment<Addend>, Result, cutlass::layout::RowMajor, alignment<Result>,
       cutlass::epilogue::collective::EpilogueScheduleAuto, Fusion>::CollectiveOp;
 
-  // The kernel is named after this type, and so after the hashed namespace of the Config.
-  struct Kernel
-      : cutlass::gemm::kernel::GemmUniversal<cute::Shape<int, int, int, int>, Mainloop, Epilogue> {
-  };
+  // The kernel is named after this type, which says all that goes into its code.
+  using Kernel =
+      cutlass::gemm::kernel::GemmUniversal<cute::Shape<int, int, int, int>, Mainloop, Epilogue>;
   using Gemm = cutlass::gemm::device::GemmUniversalAdapter<Kernel>;
 };
 
