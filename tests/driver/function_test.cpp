@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "driver/cpu_run.h"
+#include "error_of.h"
 #include "passes/specialize.h"
 #include "rabbet/error.h"
 
@@ -33,16 +34,6 @@ class FunctionTest : public testing::Test {
 
   static inline std::optional<FreshCache> cache_;
 };
-
-template <class Action>
-std::string error_of(Action action) {
-  try {
-    action();
-  } catch (const Error& error) {
-    return error.what();
-  }
-  return "no error";
-}
 
 std::string layers(int count) {
   std::string text = "x0 = input f32[1, 16, 32]\n";

@@ -1,5 +1,6 @@
 // What only the CPU target promises. Its results are checked by the suite of all targets.
 #include "targets/cpu/cpu_target.h"
+#include "error_of.h"
 
 #include <gtest/gtest.h>
 
@@ -78,16 +79,6 @@ std::vector<float> uneven_values(std::size_t count) {
     values[i] = static_cast<float>(i * i % 1009) / 997 - 0.5F;
   }
   return values;
-}
-
-template <class Function>
-std::string error_of(Function function) {
-  try {
-    function();
-  } catch (const Error& error) {
-    return error.what();
-  }
-  return "no error";
 }
 
 TEST_F(CpuTarget, BlockingsAndLengthsShareTheirSources) {
@@ -198,7 +189,8 @@ TEST_F(CpuTarget, AMissingCompilerSaysWhatToInstall) {
   const auto compile_without = [&] {
     setenv("CXX", "no-such-compiler", 1);
     const std::vector<target::Source> sources{{"good", "extern \"C\" void good() {}\n"}};
-    fputs(error_of([&] { make_target({})->compile(sources, cache_, [] {}); }).c_str(), stderr);
+    fputs(test::error_of([&] { make_target({})->compile(sources, cache_, [] {}); }).c_str(),
+          stderr);
     std::_Exit(0);
   };
   EXPECT_EXIT(compile_without(), testing::ExitedWithCode(0),
@@ -206,7 +198,7 @@ TEST_F(CpuTarget, AMissingCompilerSaysWhatToInstall) {
 }
 
 TEST_F(CpuTarget, AnUnknownArchitectureListsTheKnownOnes) {
-  const std::string message = error_of([] { make_target({.architecture = "avx9"}); });
+  const std::string message = test::error_of([] { make_target({.architecture = "avx9"}); });
   EXPECT_TRUE(message.starts_with("this CPU has no architecture 'avx9'; it has ")) << message;
   EXPECT_TRUE(message.ends_with("generic")) << message;
 }

@@ -3,6 +3,7 @@
 
 #include <set>
 
+#include "error_of.h"
 #include "rabbet/error.h"
 #include "targets/cuda/compiler.h"
 #include "targets/cuda/cuda_target.h"
@@ -128,25 +129,16 @@ TEST(Loops, FewKernelsServeEveryLength) {
   EXPECT_EQ(sources.size(), 1U);
 }
 
-std::string error_of(const std::function<void()>& action) {
-  try {
-    action();
-  } catch (const Error& error) {
-    return error.what();
-  }
-  return "";
-}
-
 TEST(Errors, AnUnknownArchitectureIsNamed) {
   for (const std::string name : {"sm_70", "hopper", "sm_", "sm_90x"}) {
-    EXPECT_EQ(error_of([&] { make_target({.architecture = name}); }),
+    EXPECT_EQ(test::error_of([&] { make_target({.architecture = name}); }),
               "unknown CUDA architecture \"" + name + "\": name one from sm_80 up, such as sm_90a");
   }
 }
 
 TEST(Errors, AMissingNvrtcSaysWhatToInstall) {
   const Compiler compiler("sm_90a", {.newest_release = 0});
-  EXPECT_NE(error_of([&] { compiler.version(); }).find("install the CUDA toolkit"),
+  EXPECT_NE(test::error_of([&] { compiler.version(); }).find("install the CUDA toolkit"),
             std::string::npos);
 }
 

@@ -8,6 +8,7 @@
 #include <optional>
 #include <string>
 
+#include "error_of.h"
 #include "rabbet/error.h"
 #include "runtime/kernel_cache.h"
 #include "targets/sycl/compiler.h"
@@ -38,16 +39,6 @@ class WithToolchain : public testing::Test {
   runtime::KernelCache cache_{folder_ + "/kernels"};
   std::optional<sycl::Compiler> compiler_;
 };
-
-template <class Body>
-std::string error_of(Body body) {
-  try {
-    body();
-  } catch (const Error& error) {
-    return error.what();
-  }
-  return "no error";
-}
 
 #define EXPECT_HOLDS(text, part) EXPECT_PRED_FORMAT2(testing::IsSubstring, part, text)
 
