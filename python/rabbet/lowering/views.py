@@ -93,6 +93,7 @@ def select(_op: Operation, x: Expr, dim: int, index: Size) -> Expr:
 
 
 @_lowers_view(aten.split.Tensor, aten.split_with_sizes.default)
+@_lowers_view(aten.unsafe_split.Tensor, aten.unsafe_split_with_sizes.default)
 def split(op: Operation, x: Expr, _sizes: object, dim: int = 0) -> list[Expr]:
     pieces = []
     start: Size = 0
@@ -103,7 +104,6 @@ def split(op: Operation, x: Expr, _sizes: object, dim: int = 0) -> list[Expr]:
     return pieces
 
 
-@lowers(aten.unsafe_split.Tensor, aten.unsafe_split_with_sizes.default)
 @lowers(aten.split_with_sizes_copy.default)
 def split_into_copies(op: Operation, x: Expr, sizes: object, dim: int = 0) -> Any:
     return split(op, x, sizes, dim)
