@@ -67,9 +67,14 @@ def copied_arguments(sample):
     return tree_map_only(torch.Tensor, lambda _: next(remaining), arguments), copies
 
 
+def operation_of(info):
+    """One entry wraps its operation in a function that Dynamo cannot trace."""
+    return torch.empty_strided if info.name == "empty_strided" else info.op
+
+
 def results(run, info, sample):
     arguments, tensors = copied_arguments(sample)
-    result = run(info.op, *arguments)
+    result = run(operation_of(info), *arguments)
     if "empty" in info.name:
         result.untyped_storage().fill_(0)
     return observe(lambda *_: result, tensors)

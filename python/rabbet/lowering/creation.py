@@ -27,11 +27,16 @@ lowers(
     # An empty tensor may hold anything.
     aten.empty.memory_format,
     aten.empty_like.default,
-    aten.empty_strided.default,
     aten.empty_permuted.default,
     aten.new_empty.default,
-    aten.new_empty_strided.default,
 )(functools.partial(_filled, 0))
+
+
+@lowers(aten.empty_strided.default, aten.new_empty_strided.default)
+def empty_strided(op: Operation, *_layout: object, **_options: object) -> Expr:
+    if op.tensors.overlaps(op.results[0]):
+        raise Declined("its elements may share memory")
+    return _filled(0, op)
 
 
 @lowers(aten.full.default, aten.full_like.default, aten.fill.Scalar, aten.fill.Tensor)
