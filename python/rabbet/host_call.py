@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import operator
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeGuard
 
 import torch
 from torch.multiprocessing.reductions import StorageWeakRef
@@ -39,13 +39,13 @@ def writes_to_operands(target: object) -> bool:
     return name_of(target) == "triton_kernel_wrapper_mutation"
 
 
+def _is_pytorchs_own(target: object) -> TypeGuard[torch._ops.OpOverload]:
+    return isinstance(target, torch._ops.OpOverload) and target.namespace in ("aten", "prims")
+
+
 def has_effects(target: object) -> bool:
     """Only ATen's operations say that they have none."""
-    return not (
-        isinstance(target, torch._ops.OpOverload)
-        and target.namespace in ("aten", "prims")
-        and torch.Tag.nondeterministic_seeded not in target.tags
-    )
+    return not _is_pytorchs_own(target) or torch.Tag.nondeterministic_seeded in target.tags
 
 
 def finishes_later(target: object) -> bool:
@@ -133,7 +133,7 @@ class HostCall:
         self.args = _getter(args) or (lambda _frame, _operands: args)
         self.kwargs = _getter(kwargs) or (lambda _frame, _operands: kwargs)
         self.kept: list[tuple[Path, int]] = []
-        self.returned: list[Path] = []
+        self.returned: list[tuple[Path, torch.dtype]] = []  # each with the dtype that was traced
         self.last_reads: list[int] = []  # slots that nothing needs afterwards
 
     def __call__(self, frame: list[Any], operands: list[torch.Tensor]) -> list[torch.Tensor]:
@@ -142,4 +142,14 @@ class HostCall:
             frame[slot] = None
         for path, slot in self.kept:
             frame[slot] = functools.reduce(operator.getitem, path, results)
-        return [functools.reduce(operator.getitem, path, results) for path in self.returned]
+        returned = []
+        for path, dtype in self.returned:
+            result = functools.reduce(operator.getitem, path, results)
+            returned.append(result if result.dtype is dtype else self._widened(result, dtype))
+        return returned
+
+    def _widened(self, result: torch.Tensor, traced: torch.dtype) -> torch.Tensor:
+        """Tracing gives some results in the type that they are computed in, such as a 16-bit batch
+        norm's running statistics. The plan refuses any other difference."""
+        is_exact = torch.promote_types(result.dtype, traced) == traced
+        return result.to(traced) if is_exact and _is_pytorchs_own(self.target) else result

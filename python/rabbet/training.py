@@ -1,5 +1,6 @@
 """What a forward graph saves for its backward graph."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,6 +10,24 @@ from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 aten = torch.ops.aten
+
+_NORMS = (
+    aten.native_layer_norm.default,
+    aten.native_group_norm.default,
+    aten.native_batch_norm.default,
+    aten._native_batch_norm_legit.no_stats,
+    aten._native_batch_norm_legit_functional.default,
+)
+
+
+def _norm_with_fp32_statistics(norm: Callable[..., Any], x: torch.Tensor, *rest: Any) -> Any:
+    """With a 16-bit input and fp32 parameters, as under autocast, eager on the CPU saves fp32
+    statistics. Tracing says that they have the input's dtype."""
+    has_fp32 = any(isinstance(t, torch.Tensor) and t.dtype == torch.float32 for t in rest)
+    if not (x.is_cpu and x.dtype in (torch.float16, torch.bfloat16) and has_fp32):
+        return NotImplemented
+    result, *statistics = norm(x.float(), *rest)
+    return result.to(x.dtype), *statistics
 
 
 def _nll_loss_backward(gradient: torch.Tensor, scores: torch.Tensor, *rest: Any) -> Any:
@@ -20,7 +39,7 @@ def _nll_loss_backward(gradient: torch.Tensor, scores: torch.Tensor, *rest: Any)
 
 
 def decompositions_for(inputs: Sequence[Any]) -> dict[Any, Callable[..., Any]]:
-    """Only those that let a graph save less.
+    """Only those that let a graph save less, or save what eager does.
 
     A lowering costs far less than tracing a decomposition, and an operation that it declines is
     still whole for PyTorch to run. But the partitioner computes again only what it can see into,
@@ -31,7 +50,8 @@ def decompositions_for(inputs: Sequence[Any]) -> dict[Any, Callable[..., Any]]:
     if not (has_gradients and torch.is_grad_enabled()):
         return {}
     pieces = get_decompositions([aten.detach, aten._log_softmax, aten._log_softmax_backward_data])
-    return {**pieces, aten.nll_loss_backward.default: _nll_loss_backward}
+    norms = {norm: functools.partial(_norm_with_fp32_statistics, norm) for norm in _NORMS}
+    return {**pieces, **norms, aten.nll_loss_backward.default: _nll_loss_backward}
 
 
 def partition(*args: Any, **kwargs: Any) -> Any:

@@ -319,7 +319,7 @@ class Translation:
         ):
             strides = self._tensors.strides if aliases else self._tensors.writable_strides
             specs.append(self._tensors.spec(value, strides(value)))
-            call.returned.append(path)
+            call.returned.append((path, value.dtype))
             return Operand(len(specs) - 1)
         held = self.frame.variable()
         call.kept.append((path, held.slot))

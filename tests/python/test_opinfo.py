@@ -37,6 +37,11 @@ def pytest_generate_tests(metafunc):
     metafunc.parametrize(("name", "dtype"), pairs, ids=str)
 
 
+def eager_accepts(info, sample):
+    """On CUDA, one sample pairs an fp32 gradient with an fp16 result, and eager refuses it."""
+    return info.name != "_softmax_backward_data" or sample.input.dtype == sample.args[0].dtype
+
+
 def samples_of(name, dtype, device, requires_grad=False):
     from torch.testing._internal.common_methods_invocations import op_db
 
@@ -47,6 +52,7 @@ def samples_of(name, dtype, device, requires_grad=False):
         for info in infos
         if dtype in info.supported_dtypes(device)
         for sample in info.sample_inputs(device, dtype, requires_grad=requires_grad)
+        if eager_accepts(info, sample)
         for variant in ([sample] if name == "as_strided" else [sample, sample.noncontiguous()])
     ]
 

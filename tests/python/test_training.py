@@ -5,6 +5,7 @@ import copy
 import pytest
 import torch
 import torch.nn.functional as F
+from torch import nn
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils.checkpoint import checkpoint
 
@@ -105,10 +106,37 @@ def test_dropout_under_checkpointing(device):
 
 
 def test_running_statistics_are_updated_once(device):
-    theirs = torch.nn.BatchNorm1d(19, device=device)
+    theirs = nn.BatchNorm1d(19, device=device)
     ours = copy.deepcopy(theirs)
     assert_trains_alike(theirs, *normals(device, (5, 19)), run=compiled(ours))
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+
+
+NORMS = {
+    "batch": lambda: nn.BatchNorm1d(8),
+    "batch_without_running_statistics": lambda: nn.BatchNorm1d(8, track_running_stats=False),
+    "instance": lambda: nn.InstanceNorm1d(8, affine=True, track_running_stats=True),
+    "group": lambda: nn.GroupNorm(2, 8),
+    "layer": lambda: nn.LayerNorm(24),
+}
+
+
+@pytest.mark.parametrize("parameters", [torch.float32, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("kind", NORMS)
+def test_norms_of_sixteen_bit_values(kind, parameters, device):
+    """Tracing is wrong about the dtypes of their statistics. The mean is far from 0, so that
+    rounding it would show."""
+    x = (torch.randn(4, 8, 24, device=device) + 20).bfloat16()
+
+    def step(wrap, x, dtype):
+        norm = NORMS[kind]().to(device, dtype)
+        with torch.autocast(device, torch.bfloat16, enabled=dtype == torch.float32):
+            results = gradients(wrap(norm), [x])
+        return *results, *(buffer for buffer in norm.buffers() if buffer.is_floating_point())
+
+    ours, eagers = step(compiled, x, parameters), step(lambda norm: norm, x, parameters)
+    for three in zip(ours, eagers, step(lambda norm: norm, x.double(), torch.float64), strict=True):
+        assert_as_accurate(*three)
 
 
 def test_fifty_steps_of_gpt2_follow_eagers_losses(device):
