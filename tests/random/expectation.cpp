@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 
 #include "interpreter/interpreter.h"
+#include "ir/view_chain.h"
 #include "support/fail.h"
 
 namespace rabbet::random {
@@ -18,7 +20,12 @@ bool rounds(const ir::Graph& graph, const ir::Node& node, ValueId result) {
   return computes && is_float(graph.dtype(result));
 }
 
-ir::Graph with_rounding(const ir::Graph& graph) {
+bool is_output(const ir::Graph& graph, ValueId value) {
+  return std::ranges::any_of(graph.outputs,
+                             [&](ValueId output) { return ir::base_of(graph, output) == value; });
+}
+
+ir::Graph with_rounding(const ir::Graph& graph, const std::function<bool(ValueId)>& is_stored) {
   ir::Graph rounded;
   std::vector<ValueId> values;
   for (const ir::Node& node : graph.nodes()) {
@@ -30,7 +37,7 @@ ir::Graph with_rounding(const ir::Graph& graph) {
         rounded.node(rounded.add(node.operation, operands)).results;
     for (ValueId result : results) {
       values.push_back(
-          rounds(rounded, node, result)
+          rounds(rounded, node, result) && is_stored(static_cast<ValueId>(values.size()))
               ? rounded.add_value(ir::Map{MapOp::cast, rounded.dtype(result)}, {result})
               : result);
     }
@@ -85,9 +92,15 @@ bool agree(double expected, double actual, double tolerance) {
 
 Expectation::Expectation(const ir::Graph& graph, const std::vector<Tensor>& inputs)
     : tensors_(run(graph, inputs)) {
-  const std::vector<Tensor> rounded = run(with_rounding(graph), inputs);
+  const std::vector<Tensor> all_rounded =
+      run(with_rounding(graph, [](ValueId /*value*/) { return true; }), inputs);
+  // Errors that cancel when all is rounded, as in x - mean(x), do not if only the mean is stored.
+  const std::vector<Tensor> outputs_rounded =
+      run(with_rounding(graph, [&](ValueId value) { return is_output(graph, value); }), inputs);
+  const double coarsest = coarsest_epsilon(graph);
   for (std::size_t t = 0; t < tensors_.size(); ++t) {
-    tolerances_.push_back(tolerance(tensors_[t], rounded[t], coarsest_epsilon(graph)));
+    tolerances_.push_back(std::max(tolerance(tensors_[t], all_rounded[t], coarsest),
+                                   tolerance(tensors_[t], outputs_rounded[t], coarsest)));
   }
 }
 

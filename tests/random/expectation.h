@@ -8,9 +8,9 @@
 
 namespace rabbet::random {
 
-// The tolerance is measured, not guessed: the program runs once in float64 and once with every
-// value rounded to its dtype, and a kernel may stray a few times as far as that. Where the two
-// agree, as on exact values, only the error of f32 functions is allowed.
+// The tolerance is measured, not guessed: the program runs in float64, with every value rounded to
+// its dtype, and with only its outputs rounded. A kernel may stray a few times as far as those do.
+// Where they agree, as on exact values, only the error of f32 functions is allowed.
 class Expectation {
  public:
   Expectation(const ir::Graph& graph, const std::vector<interpreter::Tensor>& inputs);

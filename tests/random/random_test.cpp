@@ -1,3 +1,4 @@
+#include <fmt/core.h>
 #include <gtest/gtest.h>
 
 #include <algorithm>
@@ -38,6 +39,21 @@ TEST(RandomPrograms, OneWrongElementIsNoticed) {
   std::vector<interpreter::Tensor> results = results_of(graph);
   results[0].floats[11] += 0.125;
   EXPECT_THROW(Expectation(graph, input_data(graph)).check(results), Error);
+}
+
+TEST(RandomPrograms, AnOutputMayBeRoundedForItsReadersToo) {
+  const auto program = [](std::string_view conversion) {
+    return ir::from_text(fmt::format(R"(
+      x = input f32[64]
+      e = exp x
+      a = {} e bf16
+      b = convert e bf16
+      d = sub b, a
+      output a, d)",
+                                     conversion));
+  };
+  const ir::Graph graph = program("convert");
+  EXPECT_NO_THROW(Expectation(graph, input_data(graph)).check(results_of(program("cast"))));
 }
 
 TEST(RandomPrograms, AFailureShrinksToTheNodeAtFault) {
