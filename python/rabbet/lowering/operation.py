@@ -79,17 +79,24 @@ class Operation:
             return operand.cast(self.dtype)
         if isinstance(operand, int | float):
             self.check_fits(operand)
+        elif self._limits()[1] < 2**31 - 1:
+            raise Declined(f"a size may not fit {TORCH_DTYPES[self.dtype]}")
         if compute_type(self.dtype) == self.dtype:
             return self.typed(operand)
         return self.wide(operand).cast(self.dtype)
 
     def check_fits(self, number: float) -> None:
         """Eager may refuse to fill a tensor with a number that its dtype cannot hold."""
-        if self.dtype != DType.boolean and math.isfinite(number):
-            dtype = TORCH_DTYPES[self.dtype]
-            limits = torch.finfo(dtype) if is_float(self.dtype) else torch.iinfo(dtype)
-            if not limits.min <= number <= limits.max:
-                raise Declined(f"{number} does not fit {dtype}")
+        lowest, highest = self._limits()
+        if math.isfinite(number) and not lowest <= number <= highest:
+            raise Declined(f"{number} does not fit {TORCH_DTYPES[self.dtype]}")
+
+    def _limits(self) -> tuple[float, float]:
+        if self.dtype == DType.boolean:
+            return -math.inf, math.inf
+        dtype = TORCH_DTYPES[self.dtype]
+        limits = torch.finfo(dtype) if is_float(self.dtype) else torch.iinfo(dtype)
+        return limits.min, limits.max
 
     def iota(self, extent: Size) -> Expr:
         return Expr(self.graph, self.graph.iota(extent))
