@@ -57,6 +57,7 @@ Device::Device(nb::handle device)
       dtypes_(nb::cast<nb::tuple>(device.attr("dtypes"))),
       allocate_(device.attr("allocate")),
       view_(device.attr("view")),
+      tracked_view_(device.attr("tracked_view")),
       conform_(device.attr("conform")),
       scratch_(device.attr("scratch")),
       warn_(device.attr("warn")),
@@ -79,6 +80,10 @@ nb::object Device::as_dtype(nb::handle bytes, DType dtype) const {
 
 nb::object Device::view(nb::handle base, const Placement& placement, std::int64_t offset) const {
   return view_(base, placement.shape, placement.strides, offset);
+}
+
+nb::object Device::tracked_view(nb::handle base, const Placement& placement) const {
+  return tracked_view_(base, placement.shape, placement.strides, placement.offset);
 }
 
 nb::object Device::conform(nb::handle tensor, const ExpectedTensor& expected,

@@ -46,6 +46,8 @@ class Device {
   nb::object as_dtype(nb::handle bytes, DType dtype) const;
   // `offset` counts elements from the first one of `base`.
   nb::object view(nb::handle base, const Placement& placement, std::int64_t offset) const;
+  // Slower, and shares the count of writes by which autograd finds that a saved tensor has changed.
+  nb::object tracked_view(nb::handle base, const Placement& placement) const;
   // A copy of `tensor` that is as expected. Raises if only its strides or alignment could not
   // make it so.
   nb::object conform(nb::handle tensor, const ExpectedTensor& expected, const char* role) const;
@@ -60,7 +62,7 @@ class Device {
   TensorReader reader_;
   int index_;
   nb::tuple dtypes_;
-  nb::object allocate_, view_, conform_, scratch_, warn_;
+  nb::object allocate_, view_, tracked_view_, conform_, scratch_, warn_;
   nb::object stream_, threads_, exchange_, restore_;
 };
 

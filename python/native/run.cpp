@@ -23,6 +23,11 @@ PreparedPlan::PreparedPlan(std::shared_ptr<const Executable> plan, const nb::lis
   for (Placement& output : outputs) {
     output.whole = output.whole && output.memory != Memory::input &&
                    returned.emplace(output.memory, output.index).second;
+    const auto lies_with_it = [&](const Placement& other) {
+      return other.memory == output.memory && other.index == output.index;
+    };
+    shares_memory.push_back(output.memory != Memory::allocation ||
+                            std::ranges::count_if(outputs, lies_with_it) > 1);
   }
   for (const HostCall& planned : executable->calls()) {
     Call& call = calls.emplace_back();
@@ -84,6 +89,14 @@ void Run::execute(std::span<void* const> inputs, const Host& host, const std::ve
   }
   const nb::gil_scoped_release no_gil;
   plan_.executable->run(arguments);
+}
+
+nb::object Run::output(std::size_t number) {
+  const Placement& placement = plan_.outputs[number];
+  if (plan_.shares_memory[number] && !placement.whole) {
+    return device_.tracked_view(memory_of(placement), placement);
+  }
+  return tensor_at(placement);
 }
 
 void Run::allocate(int number) {

@@ -25,6 +25,7 @@ struct PreparedPlan {
 
   std::shared_ptr<const Executable> executable;
   std::vector<Placement> allocations, outputs;
+  std::vector<bool> shares_memory;  // for each output: whether another tensor may lie in its memory
   std::vector<Call> calls;
   int call_result_count = 0;
 };
@@ -40,7 +41,7 @@ class Run {
   // allocated only when they are first needed, and so can take that memory.
   void execute(std::span<void* const> inputs, const Host& host, const std::vector<bool>& spent,
                const Profiler& profiler);
-  nb::object tensor_at(const Placement& placement);
+  nb::object output(std::size_t number);
 
  private:
   static constexpr std::size_t dtype_count = static_cast<std::size_t>(DType::f64) + 1;
@@ -49,6 +50,7 @@ class Run {
   void* allocate_arena();
   void call(int number, std::span<void*> addresses);
   nb::object memory_of(const Placement& placement);
+  nb::object tensor_at(const Placement& placement);
 
   const PreparedPlan& plan_;
   const Device& device_;

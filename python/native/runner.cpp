@@ -71,7 +71,7 @@ class Runner {
     Run run(*call.plan, device_, call.frame, input_slots_);
     run.execute(call.addresses, host, spent_inputs_, profiler_);
     for (std::size_t i = 0; i < output_slots_.size(); ++i) {
-      call.frame[output_slots_[i]] = run.tensor_at(call.plan->outputs[i]);
+      call.frame[output_slots_[i]] = run.output(i);
     }
     for (const auto& [original, slot] : call.stand_ins) {
       original.attr("copy_")(call.frame[slot]);

@@ -39,6 +39,19 @@ def span(shape: Sequence[int], strides: Sequence[int]) -> int:
     return 1 + sum((extent - 1) * stride for extent, stride in zip(shape, strides, strict=True))
 
 
+def copy_with_strides(tensor: torch.Tensor) -> torch.Tensor:
+    shape, strides = tensor.shape, tensor.stride()
+    return tensor.as_strided((span(shape, strides),), (1,)).clone().as_strided(shape, strides)
+
+
+def _overlapped(tensor: torch.Tensor, strides: Sequence[int]) -> torch.Tensor | None:
+    """A copy in which elements share memory, if those that would are equal."""
+    size = span(tensor.shape, strides)
+    places = torch.arange(size, device=tensor.device).as_strided(tensor.shape, strides)
+    copy = tensor.new_empty(size).index_put_((places,), tensor).as_strided(tensor.shape, strides)
+    return copy if torch.isclose(copy, tensor, 0, 0, equal_nan=True).all() else None
+
+
 class Device:
     """Read by python/native/device.cpp."""
 
@@ -60,6 +73,13 @@ class Device:
             self.stream = getattr(torch._C, f"_{device.type}_getCurrentRawStream")
             self.exchange = getattr(torch._C, f"_{device.type}_exchangeDevice")
             self.restore = getattr(torch._C, f"_{device.type}_maybeExchangeDevice")
+
+    @staticmethod
+    def tracked_view(
+        base: torch.Tensor, shape: Sequence[int], strides: Sequence[int], offset: int
+    ) -> torch.Tensor:
+        """Like `view`, but autograd notices when it changes through `base`, and the reverse."""
+        return base.as_strided(shape, strides, base.storage_offset() + offset).detach()
 
     def scratch(self, size: int) -> torch.Tensor:
         return torch.empty(size, dtype=torch.uint8, device=self.device)
@@ -88,9 +108,12 @@ class Device:
             )
         if not may_overlap(shape, strides):
             return torch.empty_strided(shape, strides, dtype=dtype, device=device).copy_(tensor)
-        if any(n > 1 and a != b for n, a, b in zip(shape, strides, tensor.stride(), strict=True)):
-            raise Error(
-                f"{role} has strides {list(tensor.stride())}, but the graph was traced with "
-                f"{list(strides)}, under which elements share memory. Call torch.compiler.reset()"
-            )
-        return tensor.as_strided((span(shape, strides),), (1,)).clone().as_strided(shape, strides)
+        if all(n == 1 or a == b for n, a, b in zip(shape, strides, tensor.stride(), strict=True)):
+            return copy_with_strides(tensor).as_strided(shape, strides)
+        # A hook on saved tensors may hand back an expanded tensor with all its elements stored.
+        if (copy := _overlapped(tensor, strides)) is not None:
+            return copy
+        raise Error(
+            f"{role} has strides {list(tensor.stride())}, but the graph was traced with "
+            f"{list(strides)}, under which elements share memory. Call torch.compiler.reset()"
+        )
