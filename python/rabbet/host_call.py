@@ -10,6 +10,7 @@ import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._pytree import tree_leaves
 
+from rabbet.device import copy_with_strides
 from rabbet.frame import Held
 
 Path = tuple[int, ...]  # to one value among an operation's nested results
@@ -39,13 +40,13 @@ def writes_to_operands(target: object) -> bool:
     return name_of(target) == "triton_kernel_wrapper_mutation"
 
 
-def _is_pytorchs_own(target: object) -> TypeGuard[torch._ops.OpOverload]:
+def is_pytorchs_own(target: object) -> TypeGuard[torch._ops.OpOverload]:
     return isinstance(target, torch._ops.OpOverload) and target.namespace in ("aten", "prims")
 
 
 def has_effects(target: object) -> bool:
     """Only ATen's operations say that they have none."""
-    return not _is_pytorchs_own(target) or torch.Tag.nondeterministic_seeded in target.tags
+    return not is_pytorchs_own(target) or torch.Tag.nondeterministic_seeded in target.tags
 
 
 def finishes_later(target: object) -> bool:
@@ -135,9 +136,11 @@ class HostCall:
         self.kept: list[tuple[Path, int]] = []
         self.returned: list[tuple[Path, torch.dtype]] = []  # each with the dtype that was traced
         self.last_reads: list[int] = []  # slots that nothing needs afterwards
+        # Positions of operands whose memory the plan reuses, while the target may be keeping them.
+        self.copied: list[int] = []
 
     def __call__(self, frame: list[Any], operands: list[torch.Tensor]) -> list[torch.Tensor]:
-        results = self.target(*self.args(frame, operands), **self.kwargs(frame, operands))
+        results = (self._run_on_copies if self.copied else self._run)(frame, operands)
         for slot in self.last_reads:
             frame[slot] = None
         for path, slot in self.kept:
@@ -148,8 +151,21 @@ class HostCall:
             returned.append(result if result.dtype is dtype else self._widened(result, dtype))
         return returned
 
+    def _run(self, frame: list[Any], operands: list[torch.Tensor]) -> Any:
+        return self.target(*self.args(frame, operands), **self.kwargs(frame, operands))
+
+    def _run_on_copies(self, frame: list[Any], operands: list[torch.Tensor]) -> Any:
+        """An operation that logs its operands keeps them. The first call shows whether it does."""
+        copies = {position: copy_with_strides(operands[position]) for position in self.copied}
+        storages = _storages(copies)
+        results = self._run(frame, [copies.get(i, operand) for i, operand in enumerate(operands)])
+        copies.clear()
+        if all(storage.expired() for storage in storages):
+            self.copied = []
+        return results
+
     def _widened(self, result: torch.Tensor, traced: torch.dtype) -> torch.Tensor:
         """Tracing gives some results in the type that they are computed in, such as a 16-bit batch
         norm's running statistics. The plan refuses any other difference."""
         is_exact = torch.promote_types(result.dtype, traced) == traced
-        return result.to(traced) if is_exact and _is_pytorchs_own(self.target) else result
+        return result.to(traced) if is_exact and is_pytorchs_own(self.target) else result

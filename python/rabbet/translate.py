@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch.fx import Node
 from torch.fx.node import map_arg
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from rabbet import host_call
 from rabbet._native import CallSpec, DType, Error, Graph, TensorSpec
@@ -238,6 +239,9 @@ class Translation:
         placed = {x: place(bound[x], _traced(x)) for x in bound}
         assert callable(node.target)
         call = HostCall(node.target, *map_arg((node.args, dict(node.kwargs)), placed.__getitem__))
+        if not (aliases or host_call.is_pytorchs_own(node.target)):
+            computed = tree_leaves([placed[x] for x in placed if _root(x).op == "call_function"])
+            call.copied = [x.position for x in computed if isinstance(x, Operand)]
         specs: list[TensorSpec] = []
         results = self._place_results(node, _traced(node), (), call, specs, aliases)
         self._last_reader.update(dict.fromkeys(reads, call))
@@ -255,7 +259,7 @@ class Translation:
         )
         self.frame.calls.append(call)
         values = self.graph.call(spec, [operand.value for operand, _ in operands])
-        self._bound[node] = torch.utils._pytree.tree_map_only(
+        self._bound[node] = tree_map_only(
             Operand, lambda result: Expr(self.graph, values[result.position]), results
         )
         self._resident.add(node)

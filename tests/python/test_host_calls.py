@@ -8,6 +8,7 @@ import rabbet
 from comparison import assert_matches_eager, compiled, left_to_host, report_of, whole
 
 EVENTS = []
+KEPT = []
 
 
 @torch.library.custom_op("rabbet_tests::skewed", mutates_args=())
@@ -39,6 +40,13 @@ def record(x: torch.Tensor, label: str) -> None:
     EVENTS.append((label, x.sum().item()))
 
 
+@torch.library.custom_op("rabbet_tests::keep", mutates_args=())
+def keep(x: torch.Tensor) -> torch.Tensor:
+    KEPT.append(x.detach())
+    return x + 1
+
+
+keep.register_fake(torch.empty_like)
 skewed.register_fake(torch.empty_like)
 too_short.register_fake(torch.empty_like)
 strides_of.register_fake(lambda x: x.new_empty(x.dim(), dtype=torch.int64))
@@ -196,3 +204,17 @@ def test_tensors_on_the_cpu_beside_the_devices(device):
 def test_a_device_that_rabbet_has_no_target_for():
     result = compiled(lambda x: (x @ x.t()).relu())(torch.empty(3, 5, device="meta"))
     assert (result.device.type, result.shape) == ("meta", (3, 3))
+
+
+def test_a_custom_operation_may_keep_its_operands(device):
+    def f(x):
+        return keep(keep(keep(x * 2) * 2) * 2) * 2
+
+    def kept_by(function):
+        KEPT.clear()
+        for x in inputs:
+            function(x)
+        return list(KEPT)
+
+    inputs = whole(device, 2, 8, 8)
+    torch.testing.assert_close(kept_by(compiled(f)), kept_by(f))
