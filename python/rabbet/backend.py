@@ -14,6 +14,7 @@ from rabbet.attention import tune_attention
 from rabbet.device import Device, device_of
 from rabbet.options import device_type_of, is_for_gpu, options_on, parse_options
 from rabbet.replay import BoxedFunction, replayed
+from rabbet.sharing import guard_sharing
 from rabbet.training import decompositions_for, partition
 from rabbet.translate import Translation
 
@@ -50,6 +51,20 @@ def _picks_attention(module: torch.fx.GraphModule) -> bool:
     return any("sdp" in getattr(target, "__name__", "") for target in targets)
 
 
+def _traced_metadata() -> Any:
+    """What AOTAutograd found out about the graph in hand. It tells only under Dynamo."""
+    context = torch._guards.TracingContext.try_get()
+    return None if context is None else context.fw_metadata
+
+
+def _updated_inputs(count: int) -> list[int]:
+    metadata = _traced_metadata()
+    traced = [] if metadata is None else metadata.input_info
+    updated = [position for position, info in enumerate(traced) if info.mutates_data]
+    # Where AOTAutograd has merged inputs or taken them apart, its positions are not the caller's.
+    return list(range(count)) if updated and len(traced) != count else updated
+
+
 def trace(
     module: torch.fx.GraphModule,
     inputs: Sequence[Any],
@@ -62,19 +77,26 @@ def trace(
         flat = functools.partial(trace, compile_aten=compile_aten, parsed=parsed, replay=replay)
         return flatten_graph_inputs(module, inputs, flat)
 
+    updated: set[int] = set()
+
     def forward(gm: torch.fx.GraphModule, example_inputs: Sequence[Any]) -> Any:
+        updated.update(_updated_inputs(len(inputs)))
+        # Rabbet never writes over a saved tensor, so any backward call may retain the graph.
+        if (metadata := _traced_metadata()) is not None:
+            metadata.bw_donated_idxs = []
         return _boxed(compile_aten(gm))
 
     def inference(gm: torch.fx.GraphModule, example_inputs: Sequence[Any]) -> Any:
+        updated.update(_updated_inputs(len(inputs)))
         tune_attention(gm, measure=parsed.measures, keep_backend=_picks_attention(module))
         function = compile_aten(gm)
         return _boxed(replayed(function, gm.graph) if replay else function)
 
     # The backward graph is compiled and run later, where Dynamo may be watching.
     def backward(gm: torch.fx.GraphModule, example_inputs: Sequence[Any]) -> Any:
-        return torch.compiler.disable(forward(gm, example_inputs))
+        return torch.compiler.disable(_boxed(compile_aten(gm)))
 
-    return aot_module_simplified(
+    compiled = aot_module_simplified(
         module,
         inputs,
         fw_compiler=forward,
@@ -84,6 +106,7 @@ def trace(
         decompositions=decompositions_for(inputs),
         keep_inference_input_mutations=True,
     )
+    return guard_sharing(compiled, module, inputs, updated)
 
 
 def compile_graph(

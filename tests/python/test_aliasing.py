@@ -182,6 +182,35 @@ def test_inputs_that_overlap_each_other(device):
     assert_matches_eager(f, pool[:8], pool[4:])
 
 
+def bump_then_multiply(a, b):
+    a.add_(1)
+    return a * b
+
+
+@pytest.mark.parametrize(
+    ("traced", "later"),
+    [
+        (lambda x: (x[:4], x[4:8]), lambda x: (x[:4], x[2:6])),
+        (lambda x: (x[:4].clone(), x[:4]), lambda x: (x[:4], x[:4])),
+        (lambda x: (x[:4], x[2:6]), lambda x: (x[:4], x[1:5])),
+        (lambda x: (x[::2], x[1::2]), lambda x: (x[1::2], x[::2])),
+    ],
+    ids=["apart", "separate", "shifted", "interleaved"],
+)
+def test_inputs_that_overlap_otherwise_than_when_traced(traced, later, device):
+    run = compiled(bump_then_multiply, dynamic=False)
+    assert_runs_alike(run, bump_then_multiply, *traced(whole(device, 12)))
+    with pytest.warns(RuntimeWarning, match="shares memory with another"):
+        assert_runs_alike(run, bump_then_multiply, *later(whole(device, 12)))
+
+
+@pytest.mark.filterwarnings("error:rabbet")
+def test_rows_of_one_buffer_stay_compiled(device):
+    run, rows = compiled(bump_then_multiply), whole(device, 3, 8)
+    for a, b in ((0, 1), (2, 0)):
+        assert_runs_alike(run, bump_then_multiply, rows[a], rows[b])
+
+
 def test_every_element_sees_one_update_of_a_scalar(device):
     def f(counter, x):
         return x + counter.add_(1)

@@ -35,11 +35,13 @@ def test_a_float_that_changes_compiles_nothing_new(device):
         assert_runs_alike(run, f, x, 2.25)
 
 
-def test_many_lengths_share_a_few_kernels(device):
+def test_many_lengths_share_a_few_kernels(device, tmp_path, monkeypatch):
+    monkeypatch.setenv("RABBET_CACHE_DIR", str(tmp_path))
     w = whole(device, 16, 16)
     run = compiled(block)
     for rows in range(2, 300):  # more than the runner remembers
         assert_runs_alike(run, block, whole(device, rows, 16), w)
+    assert 0 < rabbet.cache.show().kernels <= 16
 
     def with_marked_rows(rows):
         x = whole(device, rows, 16)
@@ -78,6 +80,14 @@ def test_inputs_are_checked_where_no_guard_does(device):
         run(total, x[1:])
 
 
+def test_an_input_that_was_expanded_when_traced(device):
+    graph, row = torch.fx.symbolic_trace(lambda x: (x * 2,)), whole(device, 6)
+    run = compile_graph(graph, [row.expand(4, 6)], options={"tune": "off"})
+    torch.testing.assert_close(run(row.repeat(4, 1))[0], row.expand(4, 6) * 2)
+    with pytest.raises(rabbet.Error, match="under which elements share memory"):
+        run(torch.randn(4, 6, device=device))
+
+
 def test_positions_that_change_sign(device):
     def f(x, k):
         return x[k:] * 2, x[k] * 2, F.pad(x, (0, 0, k, 0)), x.unfold(0, 2, 1) * 2
@@ -95,3 +105,13 @@ def test_scatters_at_a_position_that_changes_sign(device):
     run = compiled(f, dynamic=True)
     for length in (7, 4):
         assert_runs_alike(run, f, whole(device, 5, 3), whole(device, length))
+
+
+def test_a_size_that_does_not_fit_the_dtype_is_an_error_as_in_eager(device):
+    def f(x, y):
+        return x.masked_fill(x > 0, y.shape[0])
+
+    run, x = compiled(f, dynamic=True), whole(device, 9, dtype=torch.int8)
+    assert_runs_alike(run, f, x, whole(device, 100))
+    with pytest.raises(RuntimeError, match="overflow"):
+        run(x, whole(device, 258))

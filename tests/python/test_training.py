@@ -10,7 +10,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils.checkpoint import checkpoint
 
 import small_models
-from comparison import assert_as_accurate, compiled
+from comparison import assert_as_accurate, compiled, report_of
 
 
 def gradients(function, args):
@@ -103,6 +103,53 @@ def test_dropout_under_checkpointing(device):
         return checkpoint(lambda x: F.dropout(x.sin(), 0.5).cos(), x, use_reentrant=False) * 2
 
     assert_trains_alike(f, *normals(device, (5, 19)))
+
+
+def test_products_and_reductions_of_the_backward_graph_fuse(device):
+    def step(x, w, bias, out):
+        loss = F.linear(F.gelu(F.linear(x, w, bias)), out).sum()
+        loss.backward()
+
+    shapes = (256, 64), (128, 64), 128, (64, 128)
+    args = [x.bfloat16().requires_grad_() for x in normals(device, *shapes)]
+    steps = report_of(step, *args, choices="template")["steps"]
+    [fused] = [step for step in steps if "aten.gelu_backward" in step["ops"]]
+    assert fused["kind"] == "template"
+    assert {"aten.mm", "aten.sum"} <= set(fused["ops"])
+
+
+def test_a_write_to_the_base_of_a_saved_view_is_noticed(device):
+    def outputs_share_memory(x, w):
+        hidden = x @ w
+        return hidden, hidden @ w
+
+    x, w = normals(device, (2, 3, 4), (4, 4))
+    w.requires_grad_()
+    hidden, result = compiled(outputs_share_memory)(x, w)
+    hidden.mul_(3)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        result.sum().backward()
+    result = compiled(F.linear)(x, w)
+    x.zero_()
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        result.sum().backward()
+
+
+def test_a_graph_may_be_retained_after_one_that_was_not(device):
+    run, args = compiled(mlp), normals(device, (5, 16), (24, 16), 24, 24)
+    assert_trains_alike(mlp, *args, run=run)
+    loss = run(*(a.requires_grad_() for a in args)).square().sum()
+    first = torch.autograd.grad(loss, args, retain_graph=True)
+    torch.testing.assert_close(torch.autograd.grad(loss, args), first, atol=0, rtol=0)
+
+
+def test_a_hook_may_hand_back_an_expanded_tensor_as_a_dense_one(device):
+    def f(row, w):
+        return (row @ w).tanh()
+
+    row, w = normals(device, 4, (4, 4))
+    with torch.autograd.graph.saved_tensors_hooks(torch.Tensor.double, torch.Tensor.float):
+        assert_trains_alike(f, row.expand(3, 4), w)
 
 
 def test_running_statistics_are_updated_once(device):
