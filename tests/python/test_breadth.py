@@ -55,5 +55,5 @@ def test_a_model_matches_eager(make, device):
     model, inputs = make(device)
     model = model.to(device).eval()
     with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        got = compiled(model, fullgraph=False)(**inputs)[0]
+        got = compiled(model)(**inputs)[0]
         torch.testing.assert_close(got, model(**inputs)[0], atol=1e-4, rtol=1e-4)

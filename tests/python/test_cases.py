@@ -5,7 +5,7 @@ import torch
 
 import cases
 import tile_cases
-from comparison import assert_same, compiled, kinds, observe, report_of
+from comparison import assert_same, compiled, kinds, needs_gpu, observe, report_of, whole
 
 CHOICES = ["all", "template", "library"]
 # With so large a mean, the order of summation shows in the fourth digit.
@@ -51,6 +51,30 @@ def test_tile_case(case, choices, device):
         assert "library" not in steps
 
 
-@pytest.mark.parametrize("choices", ["template", "library"])
+@pytest.mark.parametrize("choices", CHOICES)
 def test_operand_beyond_int32(choices, device):
     check(cases.large_operand_beyond_int32, device, choices)
+
+
+def test_writes_and_reductions_beyond_int32(device):
+    def f(x):
+        x.add_(1)
+        return x.amax(1), x.argmax()
+
+    rows, columns = 2**15 + 3, 2**16
+    x = torch.zeros(rows, columns, dtype=torch.int8, device=device)
+    x[-1, -2] = 5
+    highest, place = compiled(f, strict=True)(x)
+    assert highest.tolist() == [1] * (rows - 1) + [6]
+    assert place.item() == rows * columns - 2
+    assert (x.amin().item(), x[-1, -3:].tolist()) == (1, [1, 6, 1])
+
+
+@needs_gpu
+@pytest.mark.parametrize("choices", CHOICES)
+def test_a_product_beyond_int32(choices):
+    def f(x, w):
+        return x @ w > 0
+
+    x, w = (whole("cuda", *shape, dtype=torch.bfloat16) for shape in ((2**17 + 8, 16), (16, 2**14)))
+    assert torch.equal(compiled(f, choices=choices)(x, w), f(x, w))

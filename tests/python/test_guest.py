@@ -111,9 +111,11 @@ def test_a_call_can_be_captured_in_a_cuda_graph():
 
 BAD_INDEX = """
 import sys, torch
-def f(x, w, table, positions):
+def gather(x, w, table, positions):
     return x @ w + table[positions]
-rows, choices = int(sys.argv[1]), sys.argv[2]
+def scatter(x, w, table, positions):
+    return table.index_copy(0, positions, x @ w + 1)[4]
+f, rows, choices = globals()[sys.argv[1]], int(sys.argv[2]), sys.argv[3]
 x, w, table = (torch.ones(n, 128, device="cuda").bfloat16() for n in (rows, 128, 5))
 run = torch.compile(f, backend="rabbet", options={"choices": choices, "tune": "off"})
 for position in (4, 5):
@@ -123,10 +125,11 @@ for position in (4, 5):
 
 @needs_gpu
 @pytest.mark.parametrize(
-    ("rows", "choices"), [(8, "template"), (512, "template"), (512, "library")]
+    "arguments",
+    ["gather 8 template", "gather 512 template", "gather 512 library", "scatter 512 template"],
 )
-def test_an_index_out_of_range_is_a_device_assertion(rows, choices):
-    command = [sys.executable, "-c", BAD_INDEX, str(rows), choices]
+def test_an_index_out_of_range_is_a_device_assertion(arguments):
+    command = [sys.executable, "-c", BAD_INDEX, *arguments.split()]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.stdout.splitlines()[0] == "129.0"
     assert "device-side assert triggered" in done.stderr

@@ -125,3 +125,38 @@ def case_offset_and_sizes_change(device):
 
     f.later_calls = later_calls
     return f, (pool[: M * K].view(M, K), _signs(device, N, K))
+
+
+def case_softmax_of_a_row_that_is_all_masked(device):
+    def f(x, w, keep):
+        return (x @ w).float().masked_fill(~keep, float("-inf")).softmax(-1)
+
+    keep = torch.ones(M, N, dtype=torch.bool, device=device).tril(-1)
+    return f, (_signs(device, M, K), _signs(device, K, N), keep)
+
+
+def case_sizes_become_empty(device):
+    def f(x, w, bias):
+        y = (x @ w + bias).relu()
+        return y, y.float().sum(0)
+
+    def later_calls(x, w, bias):
+        yield x[:0], w, bias
+        yield x[:, :0], w[:0], bias
+        yield x, w[:, :0], bias[:0]
+
+    f.later_calls = later_calls
+    return f, (_signs(device, M, K), _signs(device, K, N), _signs(device, N))
+
+
+def case_weights_strides_and_scalars_change(device):
+    def f(x, w, scale):
+        return (x @ w).relu() * scale
+
+    def later_calls(x, w, scale):
+        yield x, w.neg_(), scale
+        yield x, _signs(device, K, N), 4.0
+        yield _signs(device, M, K + 8)[:, :K], _signs(device, N, K).t(), 0.5
+
+    f.later_calls = later_calls
+    return f, (_signs(device, M, K), _signs(device, K, N), 2.0)
