@@ -64,7 +64,8 @@ def train_as_one_of_two(rank, rendezvous):
         shared = copy.deepcopy(alone)
         x = torch.randn(PROCESSES, 8, 512)
         mine = x if spread is tensor_parallel else x[rank]
-        result = spread(shared, mesh)(mine)
+        run = spread(shared, mesh)  # DDP's hooks last only as long as it does
+        result = run(mine)
         torch.testing.assert_close(result, alone(mine))
         result.square().sum(-1).mean().backward()
         alone(x).square().sum(-1).mean().backward()

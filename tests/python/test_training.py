@@ -107,7 +107,7 @@ def test_dropout_under_checkpointing(device):
 
 def test_products_and_reductions_of_the_backward_graph_fuse(device):
     def step(x, w, bias, out):
-        loss = F.linear(F.gelu(F.linear(x, w, bias)), out).sum()
+        loss = F.linear(F.gelu(F.linear(x, w, bias)), out).square().sum()
         loss.backward()
 
     shapes = (256, 64), (128, 64), 128, (64, 128)
