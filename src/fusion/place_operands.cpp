@@ -110,7 +110,7 @@ std::optional<PlacedOperand> OperandPlacer::aligned_copy(ir::ValueId value) {
   const ir::Layout layout = is_row_major ? aligned_rows(type)
                                          : *ir::apply_view(aligned_rows({type.dtype, transposed}),
                                                            {ir::Permute{{0, 2, 1}}});
-  return store(value, layout, "the library is faster on lines that start on 16 bytes");
+  return store(value, layout, "a product is faster on lines that start on 16 bytes");
 }
 
 PlacedOperand OperandPlacer::for_product(ir::ValueId value, Operands operands) {

@@ -127,6 +127,10 @@ class ChoiceLister {
     if (rank == 0) {
       add("plain", {.epilogue = Epilogue::none, .siblings_apart = true});
     }
+    if (rank == 0) {
+      add("aligned",
+          {.epilogue = Epilogue::chains, .siblings_apart = true, .operands = Operands::aligned});
+    }
   }
 
   void add_library_families() {

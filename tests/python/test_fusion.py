@@ -50,6 +50,13 @@ def test_own_and_library_choices_are_timed_for_several_outputs(name, device):
         assert not copies(report_of(function, *args, choices=choices))
 
 
+def test_hoppers_product_takes_an_aligned_copy_of_odd_lines():
+    x, w = (whole("cpu", *shape, dtype=torch.bfloat16) for shape in ((256, 1001), (1001, 128)))
+    report = report_of(torch.mm, x, w, target="cuda:sm_90a", choices="template")
+    assert kinds(report) == ["loop", "template"]
+    assert "start on 16 bytes" in copies(report)[0]["reason"]
+
+
 def test_siblings_are_counted_limited_and_may_run_apart(device):
     args = [whole(device, n, 64, dtype=product_dtype(device)) for n in (72, 128, 64, 64)]
     report = report_of(qkv, *args)

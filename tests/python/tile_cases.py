@@ -60,6 +60,13 @@ def case_expanded_batch_and_sliced_operand(device):
     return f, (_signs(device, 1, M, K).expand(3, M, K), _signs(device, 3, K, N + 16))
 
 
+def case_lines_of_odd_length(device):
+    def f(x, w, y):
+        return (x @ w).relu(), x.t() @ y
+
+    return f, (_signs(device, M, K + 1), _signs(device, K + 1, N), _signs(device, M, N))
+
+
 def case_equal_outputs_do_not_alias(device):
     def f(x, w):
         return (x @ w).relu(), (x @ w).relu(), x @ w > 0
