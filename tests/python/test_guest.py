@@ -3,17 +3,15 @@
 import concurrent.futures
 import gc
 import os
-import signal
 import subprocess
 import sys
-import threading
 import weakref
 
 import pytest
 import torch
 
 from comparison import compiled, needs_gpu, whole
-from rabbet.backend import compile_graph
+from rabbet.device import Device
 
 
 def block(x, w):
@@ -73,16 +71,52 @@ def test_running_out_of_memory_leaves_the_function_usable(device):
     torch.testing.assert_close(run(x, 5), f(x, 5))
 
 
-def test_ctrl_c_stops_a_compilation_and_the_next_one_works():
-    number = int.from_bytes(os.urandom(4), "big")  # so that no cache has its kernel
-    graph = torch.fx.symbolic_trace(lambda x: (x * number,))
-    x = torch.arange(15)
-    run = compile_graph(graph, [x], options={"tune": "off"})  # it is planned when first called
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits "ignore"
-    threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()
-    with pytest.raises(KeyboardInterrupt):
-        run(x)
-    torch.testing.assert_close(run(x)[0], x * number)
+def test_without_memory_to_tune_in_a_function_runs_untuned(device, tmp_path, monkeypatch):
+    monkeypatch.setenv("RABBET_CACHE_DIR", str(tmp_path))
+    scratch = Device.scratch
+    monkeypatch.setattr(Device, "scratch", lambda self, size: scratch(self, 2**50))
+    args = operands(device)
+    with pytest.warns(RuntimeWarning, match="is not tuned: there is no room"):
+        torch.testing.assert_close(compiled(block, tune="fast")(*args), block(*args))
+
+
+# The first kernel's compiler signals its whole process group, as a terminal would.
+INTERRUPTING_COMPILER = """#!/bin/sh
+if [ "$1" != --version ] && rm "$0.marker" 2>/dev/null; then
+  kill -INT 0
+fi
+exec c++ "$@"
+"""
+
+INTERRUPTED = """
+import signal, torch, rabbet
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits "ignore"
+x = torch.ones(16, 16)
+run = torch.compile(lambda x: x @ x, backend="rabbet")
+try:
+    run(x)
+except KeyboardInterrupt:
+    print("stopped")
+report = rabbet.explain(lambda x: x @ x, x).to_dict()
+assert report["choices_measured"] > 0, "the first compilation went on to its end"
+assert "could not compile" not in str(report), "a killed compiler counts against its choice"
+print(run(x).mean().item())
+"""
+
+
+def test_ctrl_c_stops_a_compilation_and_the_next_one_works(tmp_path):
+    compiler = tmp_path / "compiler"
+    compiler.write_text(INTERRUPTING_COMPILER)
+    compiler.chmod(0o700)
+    compiler.with_suffix(".marker").touch()
+    done = subprocess.run(
+        [sys.executable, "-c", INTERRUPTED],
+        env=os.environ | {"CXX": str(compiler), "RABBET_CACHE_DIR": str(tmp_path / "cache")},
+        start_new_session=True,
+        stdout=subprocess.PIPE,
+        text=True,
+    )
+    assert done.stdout.split() == ["stopped", "16.0"]
 
 
 @needs_gpu
