@@ -23,7 +23,8 @@ def operands(device):
 
 
 def test_calls_from_several_threads(device):
-    run, inputs = compiled(block), [operands(device) for _ in range(200)]
+    """Under fullgraph, PyTorch 2.11 would then skip frames in the tests that follow."""
+    run, inputs = compiled(block, fullgraph=False), [operands(device) for _ in range(200)]
     run(*inputs[0])
     with concurrent.futures.ThreadPoolExecutor(4) as pool:
         results = list(pool.map(lambda args: run(*args), inputs))
