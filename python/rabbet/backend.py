@@ -57,12 +57,10 @@ def _traced_metadata() -> Any:
     return None if context is None else context.fw_metadata
 
 
-def _updated_inputs(count: int) -> list[int]:
+def _input_updates() -> list[bool]:
+    """For each input of the graph in hand, whether the graph writes to it."""
     metadata = _traced_metadata()
-    traced = [] if metadata is None else metadata.input_info
-    updated = [position for position, info in enumerate(traced) if info.mutates_data]
-    # Where AOTAutograd has merged inputs or taken them apart, its positions are not the caller's.
-    return list(range(count)) if updated and len(traced) != count else updated
+    return [] if metadata is None else [info.mutates_data for info in metadata.input_info]
 
 
 def trace(
@@ -77,17 +75,18 @@ def trace(
         flat = functools.partial(trace, compile_aten=compile_aten, parsed=parsed, replay=replay)
         return flatten_graph_inputs(module, inputs, flat)
 
-    updated: set[int] = set()
+    # PyTorch keeps the functions below, so they must not refer to `inputs`.
+    is_updated: list[bool] = []
 
     def forward(gm: torch.fx.GraphModule, example_inputs: Sequence[Any]) -> Any:
-        updated.update(_updated_inputs(len(inputs)))
+        is_updated[:] = _input_updates()
         # Rabbet never writes over a saved tensor, so any backward call may retain the graph.
         if (metadata := _traced_metadata()) is not None:
             metadata.bw_donated_idxs = []
         return _boxed(compile_aten(gm))
 
     def inference(gm: torch.fx.GraphModule, example_inputs: Sequence[Any]) -> Any:
-        updated.update(_updated_inputs(len(inputs)))
+        is_updated[:] = _input_updates()
         tune_attention(gm, measure=parsed.measures, keep_backend=_picks_attention(module))
         function = compile_aten(gm)
         return _boxed(replayed(function, gm.graph) if replay else function)
@@ -106,7 +105,7 @@ def trace(
         decompositions=decompositions_for(inputs),
         keep_inference_input_mutations=True,
     )
-    return guard_sharing(compiled, module, inputs, updated)
+    return guard_sharing(compiled, module, inputs, is_updated)
 
 
 def compile_graph(

@@ -18,6 +18,7 @@ from comparison import (
     report_of,
     whole,
 )
+from rabbet.sharing import guard_sharing
 
 
 def expanded(device):
@@ -194,8 +195,9 @@ def bump_then_multiply(a, b):
         (lambda x: (x[:4].clone(), x[:4]), lambda x: (x[:4], x[:4])),
         (lambda x: (x[:4], x[2:6]), lambda x: (x[:4], x[1:5])),
         (lambda x: (x[::2], x[1::2]), lambda x: (x[1::2], x[::2])),
+        (lambda x: (x[:4], x[2:6]), lambda x: x.repeat(2).unfold(0, 4, 2).unbind()[:2]),
     ],
-    ids=["apart", "separate", "shifted", "interleaved"],
+    ids=["apart", "separate", "shifted", "interleaved", "larger_base"],
 )
 def test_inputs_that_overlap_otherwise_than_when_traced(traced, later, device):
     run = compiled(bump_then_multiply, dynamic=False)
@@ -209,6 +211,50 @@ def test_rows_of_one_buffer_stay_compiled(device):
     run, rows = compiled(bump_then_multiply), whole(device, 3, 8)
     for a, b in ((0, 1), (2, 0)):
         assert_runs_alike(run, bump_then_multiply, rows[a], rows[b])
+
+
+@pytest.mark.filterwarnings("error:rabbet")
+def test_columns_of_one_buffer_stay_compiled(device):
+    run = compiled(bump_then_multiply, dynamic=True)
+    for width in (6, 10):
+        assert_runs_alike(run, bump_then_multiply, *whole(device, 3, width).chunk(2, -1))
+    for layer in whole(device, 3, 4, 2, 8):
+        assert_runs_alike(run, bump_then_multiply, layer[:, 0], layer[:, 1])
+
+
+@pytest.mark.filterwarnings("error:rabbet")
+def test_inputs_that_are_only_read_may_come_to_overlap(device):
+    def f(total, a, b):
+        return total.copy_(a + b)
+
+    run, x = compiled(f), whole(device, 12)
+    assert_runs_alike(run, f, x[:4], x[4:8], x[8:])
+    assert_runs_alike(run, f, x[:4], x[4:8], x[6:10])
+
+
+@pytest.mark.filterwarnings("ignore:rabbet")
+def test_blocks_of_columns_that_overlap_in_other_rows(device):
+    x = whole(device, 4, 8)
+    assert_matches_eager(bump_then_multiply, x[:-1, :4], x[1:, :4])
+
+
+def test_no_overlap_of_random_views_is_missed():
+    pool, choose = torch.zeros(512, dtype=torch.uint8), random.Random(0)
+    call = guard_sharing(lambda *_: "apart", lambda *_: "may meet", [pool, pool], [True, False])
+
+    def view():
+        base = pool.view(choose.choice([torch.uint8, torch.int16]))
+        shape, strides = choose.choices(range(4), k=2), choose.choices([0, 1, 2, 4, 8, 12], k=2)
+        return base.as_strided(shape, strides, choose.randrange(12))
+
+    verdicts = []
+    with pytest.warns(RuntimeWarning):
+        for _ in range(3000):
+            a, b = view(), view()
+            pool.zero_()
+            a.fill_(-1 if a.dtype.is_signed else 255)
+            verdicts.append((call(a, b), bool(b.any())))
+    assert set(verdicts) - {("may meet", False)} == {("apart", False), ("may meet", True)}
 
 
 def test_every_element_sees_one_update_of_a_scalar(device):
