@@ -130,6 +130,9 @@ class ChoiceLister {
     if (rank == 0) {
       add("aligned",
           {.epilogue = Epilogue::chains, .siblings_apart = true, .operands = Operands::aligned});
+      if (rank > 0 && !has_siblings) {
+        result_.refusals.clear();  // all of it is fused after all, and the copy has its reason
+      }
     }
   }
 

@@ -55,6 +55,7 @@ def test_hoppers_product_takes_an_aligned_copy_of_odd_lines():
     report = report_of(torch.mm, x, w, target="cuda:sm_90a", choices="template")
     assert kinds(report) == ["loop", "template"]
     assert "start on 16 bytes" in copies(report)[0]["reason"]
+    assert not report["refusals"]
 
 
 def test_siblings_are_counted_limited_and_may_run_apart(device):
