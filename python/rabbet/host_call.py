@@ -44,6 +44,19 @@ def is_pytorchs_own(target: object) -> TypeGuard[torch._ops.OpOverload]:
     return isinstance(target, torch._ops.OpOverload) and target.namespace in ("aten", "prims")
 
 
+def may_branch_to_custom_code(node: torch.fx.Node) -> bool:
+    """Whether it runs subgraphs, as `torch.cond` does, that hold operations other than ATen's."""
+    owner = node.graph.owning_module
+    attributes = [x.target for x in node.all_input_nodes if x.op == "get_attr"]
+    modules = [operator.attrgetter(str(name))(owner) for name in attributes]
+    return any(
+        isinstance(inner.target, torch._ops.OperatorBase) and not is_pytorchs_own(inner.target)
+        for module in modules
+        if isinstance(module, torch.fx.GraphModule)
+        for inner in module.graph.nodes
+    )
+
+
 def has_effects(target: object) -> bool:
     """Only ATen's operations say that they have none."""
     return not is_pytorchs_own(target) or torch.Tag.nondeterministic_seeded in target.tags
@@ -138,6 +151,7 @@ class HostCall:
         self.last_reads: list[int] = []  # slots that nothing needs afterwards
         # Positions of operands whose memory the plan reuses, while the target may be keeping them.
         self.copied: list[int] = []
+        self.first_call_is_typical = True
 
     def __call__(self, frame: list[Any], operands: list[torch.Tensor]) -> list[torch.Tensor]:
         results = (self._run_on_copies if self.copied else self._run)(frame, operands)
@@ -160,12 +174,14 @@ class HostCall:
         storages = _storages(copies)
         results = self._run(frame, [copies.get(i, operand) for i, operand in enumerate(operands)])
         copies.clear()
-        if all(storage.expired() for storage in storages):
+        if self.first_call_is_typical and all(storage.expired() for storage in storages):
             self.copied = []
         return results
 
     def _widened(self, result: torch.Tensor, traced: torch.dtype) -> torch.Tensor:
         """Tracing gives some results in the type that they are computed in, such as a 16-bit batch
         norm's running statistics. The plan refuses any other difference."""
-        is_exact = torch.promote_types(result.dtype, traced) == traced
+        is_exact = (
+            result.is_floating_point() and torch.promote_types(result.dtype, traced) == traced
+        )
         return result.to(traced) if is_exact and is_pytorchs_own(self.target) else result

@@ -63,7 +63,9 @@ class Symbols:
         readings = [
             (number.node, source)
             for number, source in _readings(arguments)
-            if isinstance(number, torch.SymInt) and number.node.hint is not None
+            if isinstance(number, torch.SymInt)
+            and not number.node.is_nested_int()  # it names a jagged axis, and has no value
+            and number.node.hint is not None
         ]
         for node, source in sorted(readings, key=lambda pair: not pair[0].expr.is_Symbol):
             if not self._knows(node.expr):

@@ -242,6 +242,7 @@ class Translation:
         if not (aliases or host_call.is_pytorchs_own(node.target)):
             computed = tree_leaves([placed[x] for x in placed if _root(x).op == "call_function"])
             call.copied = [x.position for x in computed if isinstance(x, Operand)]
+            call.first_call_is_typical = not host_call.may_branch_to_custom_code(node)
         specs: list[TensorSpec] = []
         results = self._place_results(node, _traced(node), (), call, specs, aliases)
         self._last_reader.update(dict.fromkeys(reads, call))

@@ -218,3 +218,29 @@ def test_a_custom_operation_may_keep_its_operands(device):
 
     inputs = whole(device, 2, 8, 8)
     torch.testing.assert_close(kept_by(compiled(f)), kept_by(f))
+
+
+def test_a_branch_that_the_first_call_skips_may_keep_its_operands(device):
+    def f(x):
+        for _ in range(3):
+            x = torch.cond(x.sum() > 0, lambda t: keep(t), lambda t: t * 2, (x * 2,))
+        return x * 2
+
+    run, ones = compiled(f), torch.ones(8, 8, device=device)
+    run(-ones)
+    KEPT.clear()
+    run(ones)
+    assert [kept.mean().item() for kept in KEPT] == [2, 6, 14]
+
+
+def test_jagged_tensors(device):
+    def f(x, w):
+        return torch.nn.functional.linear(x * 2, w).relu()
+
+    run, w = compiled(f), whole(device, 4, 3).requires_grad_()
+    for lengths in ((2, 3), (4, 1, 2)):
+        x = torch.nested.nested_tensor([whole(device, n, 3) for n in lengths], layout=torch.jagged)
+        got, want = run(x, w), f(x, w)
+        assert got.shape == want.shape
+        torch.testing.assert_close(got.values(), want.values())
+        torch.testing.assert_close(*(torch.autograd.grad(y.values().sum(), w) for y in (got, want)))
