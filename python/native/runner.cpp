@@ -52,6 +52,7 @@ class Runner {
         updated_slots_(nb::cast<std::vector<int>>(frame.attr("updated_slots"))),
         spent_inputs_(nb::cast<std::vector<bool>>(frame.attr("spent_inputs"))),
         output_slots_(nb::cast<std::vector<int>>(frame.attr("output_slots"))),
+        untracked_slots_(nb::cast<std::vector<int>>(frame.attr("untracked_slots"))),
         late_copies_(nb::cast<std::vector<std::pair<int, int>>>(frame.attr("late_copies"))),
         result_slots_(nb::cast<std::vector<int>>(frame.attr("result_slots"))),
         calls_(nb::cast<nb::list>(frame.attr("calls"))),
@@ -72,6 +73,9 @@ class Runner {
     run.execute(call.addresses, host, spent_inputs_, profiler_);
     for (std::size_t i = 0; i < output_slots_.size(); ++i) {
       call.frame[output_slots_[i]] = run.output(i);
+    }
+    for (const int slot : untracked_slots_) {
+      call.frame[slot] = call.frame[slot].attr("data");
     }
     for (const auto& [original, slot] : call.stand_ins) {
       original.attr("copy_")(call.frame[slot]);
@@ -213,7 +217,7 @@ class Runner {
   std::size_t argument_count_;
   std::vector<int> input_slots_, updated_slots_;
   std::vector<bool> spent_inputs_;
-  std::vector<int> output_slots_;
+  std::vector<int> output_slots_, untracked_slots_;
   std::vector<std::pair<int, int>> late_copies_;
   std::vector<int> result_slots_;
   nb::list calls_;

@@ -39,6 +39,7 @@ class FrameLayout:
         self.updated_slots: list[int] = []  # of those among them that it writes to
         self.spent_inputs: list[bool] = []  # if given, whether each may go after its last use
         self.output_slots: list[int] = []  # where the plan's outputs go
+        self.untracked_slots: list[int] = []  # of those among them that count writes on their own
         self.late_copies: list[tuple[int, int]] = []  # destination and source, after the plan
         self.result_slots: list[int] = []  # what the graph returns
         self.calls: list[HostFunction] = []

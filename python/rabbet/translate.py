@@ -25,6 +25,8 @@ from rabbet.tensors import Tensors
 aten = torch.ops.aten
 
 _SIZE_QUERIES = (aten.sym_size.int, aten.sym_stride.int, aten.sym_numel.default)
+# A write to one of their pieces does not count, for autograd, as a write to the others.
+_UNSAFE_SPLITS = (aten.unsafe_split.Tensor, aten.unsafe_split_with_sizes.default)
 
 
 def _traced(node: Node) -> Any:
@@ -373,6 +375,8 @@ class Translation:
             self._outputs[node] = self.frame.variable()
             self.graph.output(bound.value)
             self.frame.output_slots.append(self._outputs[node].slot)
+            if any(view.target in _UNSAFE_SPLITS for view in _view_chain(node)):
+                self.frame.untracked_slots.append(self._outputs[node].slot)
         return self._outputs[node]
 
     def _finish(self, output: Node) -> None:

@@ -1,6 +1,8 @@
 """Forward and backward graphs."""
 
 import copy
+import gc
+import weakref
 
 import pytest
 import torch
@@ -133,6 +135,29 @@ def test_a_write_to_the_base_of_a_saved_view_is_noticed(device):
     x.zero_()
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         result.sum().backward()
+
+
+def test_pieces_of_an_unsafe_split_count_their_own_writes(device):
+    def f(x):
+        return (x * 2).unsafe_chunk(2)
+
+    def then_write(split):
+        def whole_step(x):
+            first, second = split(x)
+            return first.sin() + second.sigmoid_()
+
+        return whole_step
+
+    assert_trains_alike(then_write(f), *normals(device, 8), run=then_write(compiled(f)))
+
+
+def test_the_inputs_that_were_traced_are_not_kept(device):
+    run, (x, w) = compiled(torch.mul), normals(device, 4, 4)
+    run(x, w.requires_grad_()).sum().backward()
+    reference = weakref.ref(x)
+    del x
+    gc.collect()
+    assert reference() is None
 
 
 def test_a_graph_may_be_retained_after_one_that_was_not(device):
