@@ -14,5 +14,7 @@ add_test(NAME random/plan_cpu COMMAND rabbet_random_programs --target cpu --dept
 add_test(NAME random/plan_cuda COMMAND rabbet_random_programs --target cuda:sm_90a --depth plan
                                        --count 100)
 add_test(NAME random/run COMMAND rabbet_random_programs --per-family 1 --count 25)
-set_tests_properties(random/plan_cpu random/plan_cuda random/run
+add_test(NAME random/red_zone COMMAND rabbet_random_programs --target cpu --file
+                                      "${CMAKE_CURRENT_SOURCE_DIR}/red_zone.rabbet")
+set_tests_properties(random/plan_cpu random/plan_cuda random/run random/red_zone
                      PROPERTIES ENVIRONMENT "RABBET_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache")

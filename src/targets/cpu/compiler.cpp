@@ -88,6 +88,10 @@ Compiler::Compiler(const Machine& machine)
              "-",
              "-lm",
              "-lc"} {
+#if defined(__x86_64__)
+  // g++ 12 can misalign a small array of vectors in the red zone, and the kernel then crashes.
+  flags_.emplace_back("-mno-red-zone");
+#endif
   if (!machine.compiler_flag.empty()) {
     flags_.push_back(machine.compiler_flag);
   }
