@@ -14,7 +14,13 @@ add_test(NAME random/plan_cpu COMMAND rabbet_random_programs --target cpu --dept
 add_test(NAME random/plan_cuda COMMAND rabbet_random_programs --target cuda:sm_90a --depth plan
                                        --count 100)
 add_test(NAME random/run COMMAND rabbet_random_programs --per-family 1 --count 25)
-add_test(NAME random/red_zone COMMAND rabbet_random_programs --target cpu --file
-                                      "${CMAKE_CURRENT_SOURCE_DIR}/red_zone.rabbet")
-set_tests_properties(random/plan_cpu random/plan_cuda random/run random/red_zone
-                     PROPERTIES ENVIRONMENT "RABBET_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache")
+set(runs random/plan_cpu random/plan_cuda random/run)
+
+file(GLOB found CONFIGURE_DEPENDS found/*.rabbet)
+foreach(program IN LISTS found)
+  cmake_path(GET program STEM name)
+  add_test(NAME random/${name} COMMAND rabbet_random_programs --file "${program}")
+  list(APPEND runs random/${name})
+endforeach()
+set_tests_properties(${runs} PROPERTIES ENVIRONMENT
+                                        "RABBET_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache")

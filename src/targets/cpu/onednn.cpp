@@ -106,13 +106,14 @@ class OneDnnMatmul final : public Matmul {
     }
   }
 
-  bool is_optimised() const {
+  // oneDNN's name for the code that it picked, such as "gemm:jit". Slow code starts with "ref".
+  std::string_view implementation() const {
     const char* name = "ref";
     if (description_) {
       library_.function<int(void*, int, int, void*)>("dnnl_primitive_desc_query")(
           description_.get(), implementation_query, 0, &name);
     }
-    return !std::string_view(name).starts_with("ref");
+    return name;
   }
 
   std::int64_t workspace_bytes() const override {
@@ -219,9 +220,13 @@ Refusable<std::shared_ptr<Matmul>> describe_matmul(
     return refuse("oneDNN is not installed (on Debian or Ubuntu: apt install libdnnl-dev)");
   }
   auto matmul = std::make_shared<OneDnnMatmul>(*library, problem);
-  if (!matmul->is_optimised()) {
+  if (matmul->implementation().starts_with("ref")) {
     return refuse("oneDNN has no fast code on this CPU for {} operands with these strides",
                   name_of(problem.left.dtype));
+  }
+  if (matmul->implementation().starts_with("gemm") && problem.left.dtype == DType::bf16 &&
+      problem.left.shape[2] % 2 != 0) {
+    return refuse("over an odd depth, oneDNN's bf16 gemm can turn an infinity into NaN");
   }
   return std::shared_ptr<Matmul>(std::move(matmul));
 }
