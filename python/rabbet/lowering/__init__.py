@@ -3,11 +3,13 @@
 from rabbet.lowering import (  # noqa: F401  (each adds to the table)
     activations,
     assembly,
+    channel_norms,
     creation,
     indexing,
     losses,
     normalization,
     pointwise,
+    pooling,
     products,
     reductions,
     shifts,

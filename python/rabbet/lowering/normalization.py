@@ -1,11 +1,11 @@
-"""Softmax and the norms, with their gradients."""
+"""Softmax and the norms over the last axes, with their gradients."""
 
 import math
 from collections.abc import Sequence
 
 import torch
 
-from rabbet._native import MapOp, ReduceKind, Value
+from rabbet._native import ReduceKind, Value
 from rabbet.dtypes import TORCH_DTYPES, compute_type
 from rabbet.lowering.expr import Expr
 from rabbet.lowering.operation import Operation, fixed, lowers
@@ -116,21 +116,3 @@ def rms_norm_backward(
     scaled = dy if weight is None else dy * weight
     dx = (scaled - normal * (scaled * normal).mean(inner)) * rstd
     return [dx, (dy * normal).sum(outer, keep=False)]
-
-
-@lowers(aten._native_batch_norm_legit_no_training.default)
-def batch_norm(
-    op: Operation,
-    x: Expr,
-    weight: Expr | None,
-    bias: Expr | None,
-    mean: Expr,
-    variance: Expr,
-    _momentum: float,
-    epsilon: float,
-) -> list[Expr | None]:
-    scale = (op.wide(variance) + epsilon).map(MapOp.rsqrt)
-    scale = scale if weight is None else scale * weight
-    result = (op.wide(x) - mean.along(1, x.rank)) * scale.along(1, x.rank)
-    # What the other results hold differs from device to device.
-    return [result if bias is None else result + bias.along(1, x.rank), None, None]

@@ -1,0 +1,92 @@
+"""Pooling, and the group, instance and batch norms."""
+
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from comparison import assert_matches_eager, assert_runs_alike, compiled, kinds, report_of
+
+CLOSE = {"atol": 1e-4, "rtol": 1e-4}
+
+
+def channels_last(x):
+    return x.contiguous(memory_format=torch.channels_last)
+
+
+def max_pools(x):
+    return [
+        F.max_pool2d(x, 3, 2, 1, ceil_mode=True, return_indices=True),
+        F.max_pool2d(x, (1, 2), return_indices=True),
+        F.max_pool2d(x, 6, 2, 2, return_indices=True),
+        F.max_pool2d(x, 2, 1, 1, dilation=2),
+        F.adaptive_max_pool2d(x, (5, 4), return_indices=True),
+        F.adaptive_max_pool2d(x, (2, 1), return_indices=True),
+    ]
+
+
+def average_pools(x):
+    return [
+        F.avg_pool2d(x, 3, 2, 1, ceil_mode=True),
+        F.avg_pool2d(x, 3, 2, 1, ceil_mode=True, count_include_pad=False),
+        F.avg_pool2d(x, 6, 5, 2, divisor_override=7),
+        F.adaptive_avg_pool2d(x, (5, 4)),
+        F.adaptive_avg_pool2d(x, (2, 1)),
+    ]
+
+
+def test_max_pools_give_eagers_indices_among_ties_and_nans(device):
+    x = torch.randint(3, (2, 3, 13, 14), device=device).float()
+    x[0, 0] = -math.inf
+    x[1, 1, 4:6, 3:7] = math.nan
+    assert_matches_eager(max_pools, x, strict=True)
+
+
+def test_pools_of_changing_images(device):
+    def pools(x):
+        return average_pools(x), max_pools(x)[0]
+
+    run = compiled(pools, dynamic=True, strict=True)
+    for height, width in ((13, 14), (15, 18)):
+        x = channels_last(torch.randn(2, 3, height, width, device=device))
+        assert_runs_alike(run, pools, x, **CLOSE)
+
+
+@pytest.mark.parametrize("layout", [torch.Tensor.contiguous, channels_last])
+def test_group_norms_of_small_and_large_groups(device, layout):
+    def norms(x, gain, shift):
+        return F.group_norm(x, 2, gain, shift), F.group_norm(x, 12), F.instance_norm(x)
+
+    x = layout(torch.randn(3, 12, 33, 31, device=device) + 20)
+    gain, shift = torch.randn(2, 12, device=device)
+    assert_matches_eager(norms, x, gain, shift, tolerance={"atol": 1e-3, "rtol": 1e-3}, strict=True)
+
+
+def test_batch_and_instance_norms_update_their_running_statistics(device):
+    def norms(x, gain, mean, variance, other_mean, other_variance):
+        return (
+            F.batch_norm(x, mean, variance, gain, training=True, momentum=0.3),
+            F.instance_norm(x, other_mean, other_variance, bias=gain),
+        )
+
+    vectors = [torch.rand(5, device=device) for _ in range(5)]
+    x = torch.randn(4, 5, 7, device=device)
+    assert_matches_eager(norms, x, *vectors, tolerance=CLOSE, strict=True)
+
+
+@pytest.mark.parametrize(
+    "block",
+    [
+        lambda y, gain: F.silu(F.group_norm(y, 8, gain, gain)),
+        lambda y, gain: F.avg_pool1d(y * gain, 16).relu(),
+    ],
+    ids=["group_norm", "pool"],
+)
+def test_groups_join_the_product_before_them(block):
+    def layer(x, weight, gain):
+        return block(F.linear(x, weight, gain), gain)
+
+    args = [torch.randn(shape, dtype=torch.bfloat16) for shape in ((256, 64), (256, 64), (256,))]
+    for target in ("cpu", "cuda:sm_90a"):
+        assert kinds(report_of(layer, *args, target=target, choices="template")) == ["template"]
