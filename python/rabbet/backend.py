@@ -11,6 +11,7 @@ from torch._functorch.aot_autograd import aot_module_simplified
 
 from rabbet._native import Error, Options, Runner
 from rabbet.attention import tune_attention
+from rabbet.convolution import prepare_convolutions
 from rabbet.device import Device, device_of
 from rabbet.forward_ad import keep_tangents
 from rabbet.options import device_type_of, is_for_gpu, options_on, parse_options
@@ -37,6 +38,7 @@ class CompiledGraph:
 def translate(module: torch.fx.GraphModule, parsed: Options) -> CompiledGraph:
     device = device_of(module.graph)
     options = options_on(device, parsed)
+    prepare_convolutions(module.graph, is_for_gpu(options))
     translation = Translation(module, device, is_for_gpu(options))
     runner = Runner(translation.graph, options, translation.frame, Device(device))
     return CompiledGraph(runner, device, options)
