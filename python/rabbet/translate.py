@@ -5,7 +5,7 @@ number, a constant, or a sequence of these.
 """
 
 import operator
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import Any
 
 import torch
@@ -17,7 +17,7 @@ from rabbet import host_call
 from rabbet._native import CallSpec, DType, Error, Graph, TensorSpec
 from rabbet.frame import FrameLayout, Held
 from rabbet.host_call import HostCall, Operand, Path, name_of, readers
-from rabbet.lowering import LOWERINGS, Declined, Expr, Operation, is_view
+from rabbet.lowering import Declined, Expr, Operation, is_view, lower, may_lower, root_of
 from rabbet.origins import origin_of
 from rabbet.repairs import call_of
 from rabbet.sizes import Symbolic, Symbols
@@ -45,13 +45,6 @@ def _is_update(node: Node) -> bool:
     return node.target is aten.copy_.default and _operand(node).op == "placeholder"
 
 
-def _root(node: Node) -> Node:
-    """The node whose memory a chain of lowered views reads."""
-    while is_view(node):
-        node = _operand(node)
-    return node
-
-
 def _view_chain(node: Node) -> Iterator[Node]:
     """The node and all that it is a view of, whoever takes those views."""
     yield node
@@ -64,7 +57,7 @@ def _unaligned_views(nodes: list[Node]) -> set[Node]:
     """Nodes that may be only a name for unaligned memory, such as a clone, which eager aligns."""
     found: set[Node] = set()
     for node in nodes:
-        if node.target in LOWERINGS and len(node.all_input_nodes) == 1:
+        if may_lower(node.target) and len(node.all_input_nodes) == 1:
             (operand,) = node.all_input_nodes
             if operand in found or _is_unaligned(_traced(operand)):
                 found.add(node)
@@ -106,6 +99,7 @@ class Translation:
         self._aliased: set[Node] = set()  # roots whose memory a host call may still refer to
         self._read_by_calls: list[Held] = []  # arguments that the plan does not hand over
         self._last_reader: dict[Held, HostCall] = {}
+        self._decompositions: dict[Hashable, Any] = {}
 
         # A backward graph has the last references to what the forward graph saved.
         self._owns_arguments = any(node.name.startswith("tangents_") for node in arguments)
@@ -114,7 +108,7 @@ class Translation:
         self._unaligned = _unaligned_views(nodes)
         self._updated = {_operand(node) for node in self._updates}
         results = nodes[-1]
-        self._returned_roots = {_root(node) for node in results.all_input_nodes}
+        self._returned_roots = {root_of(node) for node in results.all_input_nodes}
         self._returned = {view for node in results.all_input_nodes for view in _view_chain(node)}
 
         for slot, node in enumerate(arguments):
@@ -170,38 +164,32 @@ class Translation:
                 return results[index]
         if self._in_program_order is not None:
             raise Declined(self._in_program_order)
-        lowering = LOWERINGS.get(node.target)
-        if lowering is None:
-            raise Declined(node.meta.get("host_reason", "Rabbet has no lowering for it"))
-        if node.kwargs.get("pin_memory"):
-            raise Declined("it pins memory")
-        self._check_results(node)
-        operation = Operation(self.graph, self._tensors, node, self._for_gpu, self._memory_under)
-        args, kwargs = map_arg((node.args, node.kwargs), self._argument)
-        if any(isinstance(argument, complex) for argument in args):
-            raise Declined("an argument is complex")
-        return operation.checked(lowering(operation, *args, **kwargs))
+        return lower(
+            Operation(
+                self.graph,
+                self._tensors,
+                node,
+                self._for_gpu,
+                self._memory_under,
+                self._argument,
+                self._number,
+                self._decompositions,
+            )
+        )
 
-    def _check_results(self, node: Node) -> None:
-        value = _traced(node)
-        if value is None:
-            raise Declined("tracing did not record its result")
-        for result in value if isinstance(value, list | tuple) else [value]:
-            if result is not None and (obstacle := self._tensors.obstacle(result)):
-                raise Declined(f"its result is {obstacle}")
-            if self._tensors.on_host(result):
-                operands = map(_traced, node.all_input_nodes)
-                if result is not value or not all(getattr(x, "is_cpu", True) for x in operands):
-                    raise Declined("its result is on the CPU")
+    def _number(self, number: Symbolic) -> Any:
+        if isinstance(number, torch.SymBool) or not self._symbols.determine([number]):
+            raise Declined("an argument depends on data, or is neither a tensor nor a size")
+        if isinstance(number, torch.SymInt):
+            return self._tensors.size(number)
+        spec = TensorSpec(DType.f64, [], [], self._for_gpu)
+        return self._input(self.frame.number_tensor(number), spec)
 
     def _argument(self, node: Node) -> Any:
         """The node as an argument of a lowering."""
         bound, value = self._bound[node], _traced(node)
-        if isinstance(bound, torch.SymInt):
-            return self._tensors.size(bound)
-        if isinstance(bound, torch.SymFloat):
-            spec = TensorSpec(DType.f64, [], [], self._for_gpu)
-            return self._input(self.frame.number_tensor(bound), spec)
+        if isinstance(bound, Symbolic):
+            return self._number(bound)
         if isinstance(bound, Expr | int):
             return bound
         if not isinstance(value, torch.Tensor):
@@ -236,7 +224,7 @@ class Translation:
         return node in self._resident or isinstance(self._bound[node], Held)
 
     def _memory_under(self, view: Node) -> tuple[Expr, Node]:
-        root = _root(view)
+        root = root_of(view)
         self._make_resident(root)
         return self._argument(root), root
 
@@ -263,7 +251,7 @@ class Translation:
         kwargs = tree_map_only(torch.SymInt, self.frame.number, kwargs)
         call = HostCall(target, *map_arg((node.args, kwargs), placed.__getitem__))
         if not (aliases or host_call.is_pytorchs_own(node.target)):
-            computed = tree_leaves([placed[x] for x in placed if _root(x).op == "call_function"])
+            computed = tree_leaves([placed[x] for x in placed if root_of(x).op == "call_function"])
             call.copied = [x.position for x in computed if isinstance(x, Operand)]
             call.first_call_is_typical = not host_call.may_branch_to_custom_code(node)
         specs: list[TensorSpec] = []
@@ -293,8 +281,8 @@ class Translation:
         self._leave_scalar_to_host(node)
         if aliases:
             self._make_resident(node)
-            self._aliased.add(_root(node))
-        elif _root(node) in self._unaligned:
+            self._aliased.add(root_of(node))
+        elif root_of(node) in self._unaligned:
             self._make_resident(node)
         bound = self._bound[node]
         if not (isinstance(bound, Held) and bound.from_start and self._fits(value)):
@@ -339,7 +327,7 @@ class Translation:
             return None
         if (
             self._in_program_order is None
-            and any(user.target in LOWERINGS or user in self._updates for user in users)
+            and any(may_lower(user.target) or user in self._updates for user in users)
             # The plan would align it by copying, and the caller's view would then be of the copy.
             and not (node in self._returned and getattr(node.target, "is_view", False))
             and not host_call.finishes_later(node.target)
@@ -369,7 +357,7 @@ class Translation:
                 self.graph.update(old.value, new.expand(old.shape).value)
                 self.frame.updated_slots.append(self._bound[destination].slot)
                 return
-        if _root(source).op == "placeholder":  # whose own update may come first
+        if root_of(source).op == "placeholder":  # whose own update may come first
             with self._module.graph.inserting_before(node):
                 source = self._module.graph.call_function(aten.clone.default, (source,))
             source.meta["val"] = _traced(_operand(node, 1))

@@ -54,15 +54,23 @@ record.register_fake(lambda x, label: None)
 record.register_effect(torch._library.effects.EffectType.ORDERED)
 
 
+@torch.library.custom_op("rabbet_test::sum_and_order", mutates_args=())
+def sum_and_order(terms: list[torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
+    return sum(terms), terms[-1].argsort(stable=True)
+
+
+sum_and_order.register_fake(lambda terms: (sum(terms), terms[-1].long()))
+
+
 def test_calls_with_several_results_and_lists_of_operands(device):
     def f(x):
-        values, indices = (x * 2).sort(dim=1, stable=True)
-        return values + 1, indices, torch.block_diag(x, values) * 2
+        total, order = sum_and_order([x, x * 2])
+        return total + 1, order
 
     x = whole(device, 3, 7)
     assert_matches_eager(f, x)
     report = report_of(f, x)
-    assert left_to_host(report) == {"aten.sort", "aten.block_diag"}
+    assert left_to_host(report) == {"rabbet_test.sum_and_order"}
     assert all(step["reason"] for step in report["steps"] if step["kind"] == "host")
 
 

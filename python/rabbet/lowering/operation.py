@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
 
 import torch
@@ -12,20 +12,30 @@ from rabbet._native import DType, Graph
 from rabbet.dtypes import DTYPES, TORCH_DTYPES, compute_type, is_float
 from rabbet.host_call import readers
 from rabbet.lowering.expr import Declined, Expr, Operand, Scalar, constant
-from rabbet.sizes import Size, examples
+from rabbet.sizes import Size, Symbolic, examples
 from rabbet.tensors import Tensors
 
 # Takes an Operation, then the ATen operation's own arguments. Gives an Expr for each result,
 # which is then converted to eager's dtype, or None for one that it does not compute.
 Lowering = Callable[..., Expr | Sequence[Expr | None]]
 LOWERINGS: dict[object, Lowering] = {}
+# Written with PyTorch's operations, where its table has no entry or one that differs from eager.
+DECOMPOSITIONS: dict[object, Callable[..., Any]] = {}
 
-_Function = TypeVar("_Function", bound=Lowering)
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 def lowers(*targets: object) -> Callable[[_Function], _Function]:
     def register(function: _Function) -> _Function:
         LOWERINGS.update(dict.fromkeys(targets, function))
+        return function
+
+    return register
+
+
+def decomposes(*targets: object) -> Callable[[_Function], _Function]:
+    def register(function: _Function) -> _Function:
+        DECOMPOSITIONS.update(dict.fromkeys(targets, function))
         return function
 
     return register
@@ -46,6 +56,12 @@ class Operation:
     for_gpu: bool
     # The value with memory of its own that a chain of views reads, and its node.
     memory_under: Callable[[Node], tuple[Expr, Node]]
+    # An operand of the node, and a symbolic number, as a lowering takes them.
+    argument: Callable[[Node], Any]
+    number: Callable[[Symbolic], Any]
+    # By signature: the graph's decompositions so far, and those that the node is a piece of.
+    traced: dict[Hashable, Any]
+    within: tuple[Hashable, ...] = ()
 
     @property
     def results(self) -> Sequence[torch.Tensor]:

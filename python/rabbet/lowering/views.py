@@ -30,6 +30,14 @@ def is_view(node: Node) -> bool:
     return node.target in _VIEWS
 
 
+def root_of(node: Node) -> Node:
+    """The node whose memory a chain of lowered views reads."""
+    while is_view(node):
+        assert isinstance(node.args[0], Node)
+        node = node.args[0]
+    return node
+
+
 def from_start(position: Size, extent: Size) -> Size:
     """A negative position counts from the end. One that varies may have either sign next time."""
     if isinstance(position, int):
