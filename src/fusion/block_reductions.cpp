@@ -134,6 +134,15 @@ class Blocker {
     return value;
   }
 
+  // A narrowing stays, since that is the value to store if it has to reach memory.
+  ValueId without_widening(ValueId value) const {
+    const ir::Node* convert = map_node(value, MapOp::convert);
+    const bool widens = convert != nullptr &&
+                        old_.dtype(convert->operands[0]) != old_.dtype(value) &&
+                        compute_type(old_.dtype(convert->operands[0])) == old_.dtype(value);
+    return widens ? convert->operands[0] : value;
+  }
+
   bool waits_for(ReduceKind kind, ValueId value) const {
     std::vector<bool> seen(old_.value_count());
     for (std::vector<ValueId> pending{value}; !pending.empty();) {
@@ -206,13 +215,13 @@ class Blocker {
     if (reduce.kind == ReduceKind::sum && (exponential != nullptr || is_square)) {
       if (const auto difference = as_difference(old_.producer(operand).operands[0], reduce.axes,
                                                 is_square ? ReduceKind::sum : ReduceKind::max)) {
-        const ValueId x = along_one_axis(without_converts(difference->value), reduce.axes);
+        const ValueId x = along_one_axis(without_widening(difference->value), reduce.axes);
         const ValueId centre = along_one_axis(difference->centre, reduce.axes);
         build_.set_origin(node.origin);
         return is_square ? sum_of_squares(x, centre, axis) : sum_of_exponentials(x, centre, axis);
       }
     }
-    const ValueId x = along_one_axis(operand, reduce.axes);
+    const ValueId x = along_one_axis(without_widening(node.operands[0]), reduce.axes);
     build_.set_origin(node.origin);
     if (!gives_index(reduce.kind)) {
       return finish(reduce.kind, partial(reduce.kind, x, axis), axis);

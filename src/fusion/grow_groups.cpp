@@ -96,27 +96,16 @@ class Grower {
     return group;
   }
 
-  // If one reduction of the product's elements cannot join its epilogue, none does.
   Group grow_product(int task) {
-    const Group seed = seed_product(task);
-    Group group = seed;
+    Group group = seed_product(task);
     if (rule_.epilogue == Epilogue::none) {
       return group;
     }
-    const Rejections rejections = extend(group, rule_.epilogue);
-    bool is_broken = false;
-    for (const auto& [rejected, refusal] : rejections) {
-      const bool reduces = tasks_.computes<ir::Reduce>(rejected) != nullptr;
-      if (!reduces || reduces_elements(group, rejected)) {
+    for (const auto& [rejected, refusal] : extend(group, rule_.epilogue)) {
+      if (tasks_.computes<ir::Reduce>(rejected) == nullptr || reduces_elements(group, rejected)) {
         result_.refusals.push_back(
             {{tasks_.node_of(task).origin, tasks_.node_of(rejected).origin}, refusal.reason});
-        is_broken |= reduces;
       }
-    }
-    if (is_broken && std::any_of(group.parts.begin(), group.parts.end(),
-                                 [](const GroupPart& part) { return part.reduced.has_value(); })) {
-      group = seed;
-      extend(group, Epilogue::pointwise);
     }
     return group;
   }

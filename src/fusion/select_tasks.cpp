@@ -4,6 +4,7 @@
 
 #include "ir/index_growth.h"
 #include "ir/scalar_operations.h"
+#include "ir/view_chain.h"
 
 namespace rabbet::fusion {
 namespace {
@@ -54,30 +55,68 @@ struct Expense {
   int operations = 0;
   int full_loads = 0;  // of tensors as large as the value
   bool follows_product = false;
+  bool follows_reduction = false;
+
+  bool is_dear() const { return operations > cheap_cost; }
+  // Whether several readers had better load the value than each compute it.
+  bool is_worth_sharing() const { return is_dear() || full_loads > 1 || follows_product; }
 };
 
-std::vector<Expense> expenses(const TaskGraph& tasks) {
+// `known` covers the value's operands.
+Expense expense_of(const TaskGraph& tasks, ir::ValueId value, const std::vector<Expense>& known) {
   const ir::Graph& graph = *tasks.graph;
-  std::vector<Expense> all(graph.value_count());
-  for (ir::ValueId value = 0; value < graph.value_count(); ++value) {
-    const ir::Node& node = graph.producer(value);
-    Expense& expense = all[value];
-    if (tasks.is_provided(value)) {
-      expense = {0, 1, node.as<ir::Contract>() != nullptr};
+  const ir::Node& node = graph.producer(value);
+  if (tasks.is_provided(value)) {
+    return {0, 1, node.as<ir::Contract>() != nullptr, node.as<ir::Reduce>() != nullptr};
+  }
+  // A gather's indices cost as much as a load.
+  Expense expense{own_cost(graph, node), node.as<ir::Gather>() != nullptr ? 1 : 0};
+  for (auto operand = node.operands.begin(); operand != node.operands.end(); ++operand) {
+    if (std::find(node.operands.begin(), operand, *operand) != operand) {
       continue;
     }
-    expense.operations = own_cost(graph, node);
-    expense.full_loads = node.as<ir::Gather>() != nullptr ? 1 : 0;  // its indices cost as much
-    for (auto operand = node.operands.begin(); operand != node.operands.end(); ++operand) {
-      if (std::find(node.operands.begin(), operand, *operand) != operand) {
-        continue;
-      }
-      const Expense& part = all[*operand];
-      expense.operations = std::min(expense.operations + part.operations, largest_expression);
-      if (node.as_view<ir::Expand>() == nullptr) {
-        expense.full_loads = std::min(expense.full_loads + part.full_loads, 2);
-        expense.follows_product |= part.follows_product;
-      }
+    const Expense& part = known[*operand];
+    expense.operations = std::min(expense.operations + part.operations, largest_expression);
+    if (node.as_view<ir::Expand>() == nullptr) {
+      expense.full_loads = std::min(expense.full_loads + part.full_loads, 2);
+      expense.follows_product |= part.follows_product;
+      expense.follows_reduction |= part.follows_reduction;
+    }
+  }
+  return expense;
+}
+
+// For each value, whether a reduction reads it as it is, and something else reads it too.
+std::vector<bool> reduced_and_shared(const ir::Graph& graph) {
+  const std::vector<std::vector<ir::NodeId>> users = ir::users_of_values(graph);
+  std::vector<bool> found(graph.value_count());
+  for (const ir::Node& reduction : graph.nodes()) {
+    if (reduction.as<ir::Reduce>() == nullptr) {
+      continue;
+    }
+    ir::ValueId value = reduction.operands[0];
+    bool is_shared = users[value].size() > 1;
+    while (is_rearrangement(graph.producer(value)) || is_widening(graph, graph.producer(value))) {
+      value = graph.producer(value).operands[0];
+      is_shared |= users[value].size() > 1;
+    }
+    found[value] = found[value] || is_shared;
+  }
+  return found;
+}
+
+// Makes tasks of the values that go into a norm, and returns every value's expense given those.
+// What is computed from them is then cheap, so `x` reaches memory and not the wider `x - mean`.
+std::vector<Expense> select_reduced_values(TaskGraph& tasks) {
+  const ir::Graph& graph = *tasks.graph;
+  const std::vector<bool> is_candidate = reduced_and_shared(graph);
+  std::vector<Expense> all(graph.value_count());
+  for (ir::ValueId value = 0; value < graph.value_count(); ++value) {
+    all[value] = expense_of(tasks, value, all);
+    if (is_candidate[value] && !tasks.is_provided(value) && all[value].is_worth_sharing() &&
+        can_be_task(graph, graph.producer(value))) {
+      make_task(tasks, value);
+      all[value] = expense_of(tasks, value, all);
     }
   }
   return all;
@@ -96,9 +135,35 @@ struct Readers {
   }
 };
 
+// Padding costs its readers a comparison, where storing it would cost a pass.
+bool is_padding(const ir::Graph& graph, const ir::Node& node) {
+  const auto is_data = [&](ir::ValueId piece) { return ir::constant_of(graph, piece) == nullptr; };
+  return node.as<ir::Concat>() != nullptr && std::ranges::count_if(node.operands, is_data) == 1;
+}
+
+// Whether a value that follows a reduction had better be computed in the reduction's kernel: once
+// for all the elements that it is broadcast to, or in order to be stored in fewer bytes.
+bool finishes_reduction(const ir::Map& map, bool is_broadcast) {
+  const bool is_narrow = compute_type(map.dtype) != map.dtype;
+  return is_narrow ? map.op == MapOp::cast : is_broadcast;
+}
+
+bool deserves_task(const ir::Graph& graph, const ir::Node& node, const Expense& expense,
+                   const Readers& readers) {
+  const auto* map = node.as<ir::Map>();
+  if (map != nullptr && expense.follows_reduction && finishes_reduction(*map, readers.broadcast)) {
+    return map->dtype == graph.dtype(node.operands[0]) || can_be_task(graph, node);
+  }
+  if (!can_be_task(graph, node) || is_padding(graph, node)) {
+    return false;
+  }
+  return readers.owner == Readers::several ? expense.is_worth_sharing()
+                                           : readers.broadcast && expense.is_dear();
+}
+
 void select_shared_values(TaskGraph& tasks) {
   const ir::Graph& graph = *tasks.graph;
-  const std::vector<Expense> expense = expenses(tasks);
+  const std::vector<Expense> expense = select_reduced_values(tasks);
   std::vector<Readers> readers(graph.value_count());
   int next_owner = static_cast<int>(tasks.tasks.size());
   for (int task = 0; task < next_owner; ++task) {
@@ -113,10 +178,7 @@ void select_shared_values(TaskGraph& tasks) {
     }
     const ir::Node& node = graph.producer(value);
     const bool is_shared = passed.owner == Readers::several;
-    const bool is_dear = expense[value].operations > cheap_cost;
-    const bool moves_more = expense[value].full_loads > 1 || expense[value].follows_product;
-    if (can_be_task(graph, node) &&
-        (is_shared ? is_dear || moves_more : passed.broadcast && is_dear)) {
+    if (deserves_task(graph, node, expense[value], passed)) {
       make_task(tasks, value);
       passed = {next_owner++};
     } else if (node.as_view<ir::Slice>() != nullptr && !is_shared) {
@@ -124,10 +186,11 @@ void select_shared_values(TaskGraph& tasks) {
     }
     passed.broadcast |= node.as_view<ir::Expand>() != nullptr;
     for (const ir::ValueId operand : node.operands) {
+      const bool is_gathered = node.as<ir::Gather>() != nullptr && operand == node.operands[0];
       const bool is_read_again =
-          node.as<ir::Gather>() != nullptr &&
-          element_count(graph.shape(operand)) < element_count(graph.shape(value));
-      readers[operand].add({passed.owner, passed.broadcast || is_read_again});
+          is_gathered && element_count(graph.shape(operand)) < element_count(graph.shape(value));
+      const int owner = is_gathered && passed.owner >= 0 ? next_owner++ : passed.owner;
+      readers[operand].add({owner, passed.broadcast || is_read_again});
     }
   }
 }

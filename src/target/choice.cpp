@@ -54,14 +54,16 @@ std::string commonest_reason(const std::vector<Candidate>& candidates) {
   return commonest;
 }
 
-// Leaving partial results pays only if the product itself then stays out of memory.
-bool stores_product(const Split& split) {
+// A loop kernel reduces a stored row and feeds the result back in one pass, so partial results
+// along rows pay only if the product then stays out of memory. Down a column it takes two passes.
+bool stores_rows(const Split& split) {
   std::int64_t product_elements = 0;
   for (const fusion::SplitKernel& step : split.kernels) {
     const ir::Program& program = step.kernel.parts.front().program;
     const std::int64_t elements = (program.batch * program.rows * program.columns).value();
     if (step.kernel.product) {
-      product_elements = elements;
+      const bool reduces_columns = program.grouping && program.grouping->axis == ir::Axis::row;
+      product_elements = reduces_columns ? 0 : elements;
     } else if (product_elements > 0 && elements >= product_elements) {
       return true;
     }
@@ -169,7 +171,7 @@ class ChoiceLister {
       blocked.family = blocked.name += fmt::format("_blocks{}", block);
       blocked.rule.block = block;
       const Refusable<Split> split = split_for(target_, family.kind, region_, blocked.rule);
-      if (split && !(product_reduces && stores_product(*split))) {
+      if (split && !(product_reduces && stores_rows(*split))) {
         any_legal |= add_choices(blocked, *split);
       }
     }

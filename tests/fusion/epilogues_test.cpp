@@ -59,11 +59,11 @@ void expect_one_kernel(const std::function<Values(Tail&)>& outputs) {
   EXPECT_EQ(planned.schedule.refusals.size(), 0);
 }
 
-void expect_refused_whole(const std::function<Values(Tail&)>& outputs, const std::string& reason) {
+void expect_refusal(const std::function<Values(Tail&)>& outputs, const std::string& reason,
+                    bool product_reduces) {
   const Planned planned = plan_checked(outputs);
-  for (const ir::Kernel& kernel : planned.kernels()) {
-    EXPECT_FALSE(kernel.product && kernel.parts[0].program.grouping);
-  }
+  ASSERT_EQ(planned.kernels().size(), 2);
+  EXPECT_EQ(planned.kernels()[0].parts[0].program.grouping.has_value(), product_reduces);
   ASSERT_FALSE(planned.schedule.refusals.empty());
   EXPECT_NE(planned.schedule.refusals[0].reason.find(reason), std::string::npos)
       << planned.schedule.refusals[0].reason;
@@ -158,19 +158,19 @@ TEST(Epilogues, AMaskIsASecondOutput) {
   });
 }
 
-TEST(Epilogues, MixedGroupsAreRefusedWhole) {
-  expect_refused_whole(
+TEST(Epilogues, OfMixedGroupsTheFirstJoins) {
+  expect_refusal(
       [](Tail& c) {
         return Values{c.sum(c.column_groups(4), {2}), c.sum(c.column_groups(8), {2})};
       },
-      "other groups");
-  expect_refused_whole(
+      "other groups", true);
+  expect_refusal(
       [](Tail& c) {
         return Values{c.sum(c.x, {0}), c.sum(c.x, {1})};
       },
-      "other groups");
-  expect_refused_whole([](Tail& c) { return Values{c.sum(c.column_groups(4), {1})}; },
-                       "not consecutive");
+      "other groups", true);
+  expect_refusal([](Tail& c) { return Values{c.sum(c.column_groups(4), {1})}; }, "not consecutive",
+                 false);
 }
 
 TEST(Epilogues, BothFormsOfRotaryEmbeddingReadAPartner) {

@@ -90,3 +90,35 @@ def test_groups_join_the_product_before_them(block):
     args = [torch.randn(shape, dtype=torch.bfloat16) for shape in ((256, 64), (256, 64), (256,))]
     for target in ("cpu", "cuda:sm_90a"):
         assert kinds(report_of(layer, *args, target=target, choices="template")) == ["template"]
+
+
+def report_on_hopper(function, *shapes):
+    args = [torch.randn(shape, dtype=torch.bfloat16) for shape in shapes]
+    return report_of(function, *args, target="cuda:sm_90a")
+
+
+def test_a_norm_before_another_reduction_stores_only_the_product():
+    def layer(x, weight):
+        y = F.gelu(F.linear(x, weight), approximate="tanh")
+        return F.batch_norm(y, None, None, training=True).amax(1)
+
+    report = report_on_hopper(layer, (512, 64), (256, 64))
+    assert report["arena_bytes"] < 1.5 * 512 * 256 * 2
+
+
+def test_a_pool_stores_no_padding():
+    def layer(x, weight):
+        return F.max_pool2d(F.linear(x, weight).view(-1, 4, 8, 8).relu(), 3, 2, 1)
+
+    report = report_on_hopper(layer, (512, 64), (256, 64))
+    assert "9, 9]" not in str(report)
+
+
+def test_convolution_between_a_norm_and_a_residual(device):
+    def block(x, weight, bias):
+        return x + F.conv2d(F.silu(F.group_norm(x, 2)).contiguous(), weight, bias, padding=1)
+
+    x = channels_last(torch.randn(2, 8, 9, 7, device=device))
+    weight = channels_last(torch.randn(8, 8, 3, 3, device=device))
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        assert_matches_eager(block, x, weight, torch.randn(8, device=device), tolerance=CLOSE)

@@ -69,8 +69,9 @@ def group_norm(
     # Each channel's moments are read in the order of memory, whatever the layout, and then merged.
     by_channel = _moments(wide, range(2, x.rank))
     means, variances = (moment.reshape([samples, groups, width]) for moment in by_channel)
-    mean, spread = _moments(means, [2])
-    rstd = _rstd(variances.mean([2]) + spread, epsilon)
+    mean = means.mean([2])
+    offsets = means - mean
+    rstd = _rstd((variances + offsets * offsets).mean([2]), epsilon)
 
     def for_each_channel(statistic: Expr) -> Expr:
         return statistic.expand([samples, groups, width]).reshape(by_channel[0].shape)

@@ -35,6 +35,7 @@ class _Windows:
     dilation: int = 1
     before: int = 0  # the padding that the windows reach
     after: int = 0
+    shortest: float = math.inf  # no window ends sooner, apart from its padding
 
     @property
     def is_padded(self) -> bool:
@@ -104,15 +105,16 @@ def _adaptive_windows(op: Operation, x: Expr, axis: int) -> _Windows:
     if isinstance(extent, int) and isinstance(count, int):
         if extent % count == 0:
             return _even_windows(op, x, axis, extent // count, extent // count)
-        length: Size = max(
-            -(-(i + 1) * extent // count) - i * extent // count for i in range(count)
-        )
+        lengths = [math.ceil((i + 1) * extent / count) - i * extent // count for i in range(count)]
+        length: Size = max(lengths)
+        shortest = min(lengths)
     else:
         traced = op.node.all_input_nodes[0].meta["val"]
         length = op.tensors.size(traced.shape[axis] // op.results[0].shape[axis] + 2)
+        shortest = 1
     number = op.iota(count)
     ends = ((number + 1) * extent + (count - 1)) / count
-    return _Windows(axis, extent, count, length, number * extent / count, ends)
+    return _Windows(axis, extent, count, length, number * extent / count, ends, shortest=shortest)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -143,15 +145,17 @@ class _Pool:
     def _is_grouped(self) -> bool:
         """Whether the windows are groups of one axis, which a product's epilogue can reduce."""
         is_tiling = all(w.is_tiling and w.count * w.length == w.extent for w in self._windows)
-        return is_tiling and sum(w.length != 1 for w in self._windows) == 1
+        lengths = [w.length for w in self._windows if w.length != 1]
+        return is_tiling and lengths in ([2], [4], [8], [16], [24])
 
     def _read(self, x: Expr, w: _Windows, index: Expr) -> Expr:
-        index = index.at_most(w.extent - 1) if w.stride is None else index
+        # A remainder, unlike a minimum, leaves an index that needs no check.
+        index = index.map(MapOp.rem, w.extent) if w.stride is None else index
         return x.new(self._op.graph.take(x.value, w.axis, index.value))
 
-    def _filled(self, value: Expr, positions: list[Expr]) -> _Tap:
-        for w, position in zip(self._windows, positions, strict=True):
-            if w.stride is None:
+    def _filled(self, value: Expr, positions: list[Expr], may_pass_end: list[bool]) -> _Tap:
+        for w, position, may_pass in zip(self._windows, positions, may_pass_end, strict=True):
+            if may_pass:
                 value = value.where(position < w.ends.along(w.axis, value.rank), self._filling)
         return _Tap(value, positions)
 
@@ -164,7 +168,8 @@ class _Pool:
                 x = self._read(x, w, position)
             else:
                 x = x.slice(w.axis, offset * w.dilation, w.count, w.stride)
-        return self._filled(x, positions)
+        pairs = zip(self._windows, offsets, strict=True)
+        return self._filled(x, positions, [offset >= w.shortest for w, offset in pairs])
 
     def _whole_windows(self, x: Expr) -> _Tap:
         op, rank = self._op, self._rank + len(self._windows)
@@ -181,7 +186,8 @@ class _Pool:
             w.starts.along(w.axis, rank) + (op.iota(w.length) * w.dilation).along(axis, rank)
             for w, axis in zip(self._windows, self._window_axes, strict=True)
         ]
-        return self._filled(x.new(op.graph.permute(x.value, order)), positions)
+        x = x.new(op.graph.permute(x.value, order))
+        return self._filled(x, positions, [w.stride is None for w in self._windows])
 
     def fold(self, kind: ReduceKind, term: Callable[[_Tap], Expr]) -> Expr:
         """Reduces a term of each element over its window."""
@@ -251,7 +257,7 @@ def _adaptive_average_pool(op: Operation, x: Expr, counts: Sequence[Size]) -> Ex
 def _largest(op: Operation, x: Expr, windows: list[_Windows]) -> list[Expr | None]:
     lowest = -math.inf if is_float(x.dtype) else torch.iinfo(TORCH_DTYPES[x.dtype]).min
     pool = _Pool(op, x, windows, lowest)
-    largest = pool.fold(ReduceKind.max, lambda tap: tap.value)
+    largest = pool.fold(ReduceKind.max, lambda tap: tap.value).cast(x.dtype)
     return [largest, pool.position_of(largest) if any(readers(op.node, (1,))) else None]
 
 
