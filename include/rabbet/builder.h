@@ -105,6 +105,11 @@ class BasicBuilder {
   V reduce(ReduceKind kind, V x, Axes axes, bool keep_axes = false);
   V sum(V x, Axes axes, bool keep_axes = false);
 
+  V scan(ScanKind kind, V x, int axis);
+  // The i64 indices that put the axis in order, for `take_along`. Equal elements keep their order,
+  // and NaN counts as the largest. The axis may have 4096 elements, or 2048 of 64 bits.
+  V argsort(V x, int axis, bool descending = false);
+
   // Products. The result has the operands' dtype unless another is given.
   V contract(V left, V right, std::optional<DType> result = {});  // [B, M, K] by [B, K, N]
   V matmul(V left, V right, std::optional<DType> result = {});    // any ranks, as in NumPy

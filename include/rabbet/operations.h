@@ -1,4 +1,4 @@
-// The scalar operations and reductions that graphs are made of.
+// The scalar operations, reductions and scans that graphs are made of.
 #pragma once
 
 #include <cstdint>
@@ -60,11 +60,17 @@ enum class MapOp : std::uint8_t {
 // argmax and argmin give i64, counting row-major over the reduced axes.
 enum class ReduceKind : std::uint8_t { sum, product, max, min, argmax, argmin };
 
+// Running totals along an axis, each of which includes its own element. NaN wins a cummax or a
+// cummin. Narrow floats accumulate in f32. logcumsumexp takes only floats.
+enum class ScanKind : std::uint8_t { cumsum, cumprod, cummax, cummin, logcumsumexp };
+
 // The enumerator's own spelling, which is also the name in IR text and in kernels.
 std::string_view name_of(MapOp op);
 std::string_view name_of(ReduceKind kind);
+std::string_view name_of(ScanKind kind);
 std::optional<MapOp> map_op_named(std::string_view name);
 std::optional<ReduceKind> reduce_kind_named(std::string_view name);
+std::optional<ScanKind> scan_kind_named(std::string_view name);
 
 int operand_count(MapOp op);
 bool is_comparison(MapOp op);

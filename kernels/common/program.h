@@ -80,6 +80,17 @@
 //   accumulate(site, total, lanes)     and (site, total, lanes, i64 position lanes) for an index
 //   result(total)
 //
+// A target that runs scans and sorts also supplies these. Their states are mutable members of
+// Shared. A skeleton calls `run` on a group's runs in ascending order, and the threads of a team
+// make each call together.
+//
+//   RunningTotal<kind, T, width, axis>  of the runs so far; starts as the identity
+//   scan(site, total, lanes)           the running totals at the run, which it takes into `total`
+//   Sorter<Key, descending>            the keys of one row
+//   enter(site, sorter, lanes)         hands over the run's keys
+//   sort(site, sorter)                 in the `finish` of that sweep
+//   sorted_column(site, sorter)        i64 Lanes: where the elements that belong at the run are
+//
 // A target that runs operand programs, chains or block masks also supplies
 //
 //   masked_load<A>(site, mask, indices...)  like load, but 0 where the mask is false, and no memory
@@ -152,7 +163,12 @@ using TotalsOf = decltype(Program::totals(Sweep<sweep>{}));
 
 enum class Axis { none, row, column };
 enum class Reduction { sum, product, max, min, argmax, argmin };
+enum class Scan { cumsum, cumprod, cummax, cummin, logcumsumexp };
 enum class Fault { none, index_out_of_range, division_by_zero };
+
+// A sort orders integers that hold an element's key above its column, which takes this many bits.
+// So no two are equal, and equal keys keep their order.
+inline constexpr int sorted_column_bits = 12;
 
 // How an offset moves over a run. An aligned run is contiguous and starts at a multiple of its own
 // size in bytes, or of 16 if it is longer.

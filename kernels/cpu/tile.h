@@ -4,7 +4,9 @@
 #pragma once
 
 #include "cpu/computed_weights.h"
+#include "cpu/scan.h"
 #include "cpu/site.h"
+#include "cpu/sort.h"
 
 namespace rabbet::cpu {
 

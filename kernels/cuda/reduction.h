@@ -1,4 +1,4 @@
-// The skeleton of a loop kernel with reductions.
+// The skeleton of a loop kernel with reductions, scans or a sort.
 //
 // A *team* of threads takes each group, and they take the group's runs in turn. Along columns a
 // team's threads are neighbours; along rows, neighbours belong to the teams of neighbouring runs.
@@ -10,10 +10,14 @@
 //   runs     how many a thread loads at a time
 //   held     whether those are all of its runs, so that it can keep their Carry
 //   ragged   whether the last run of a row may be short
+//   in_step  whether all threads of a CTA must take equally many runs, as a scan's barriers need
+//   keys     how many entries each thread holds in a sort
 #pragma once
 
 #include "cuda/cluster.h"
 #include "cuda/fetch_ahead.h"
+#include "cuda/scan.h"
+#include "cuda/sort.h"
 
 namespace rabbet::reduction {
 
@@ -57,13 +61,6 @@ RABBET_FUNCTION void merge_neighbours(int sweep, Totals& totals) {
   }
 }
 
-// Room for each thread to leave one Total of up to `bytes`.
-template <int threads, int bytes>
-RABBET_FUNCTION void* exchange_memory() {
-  __shared__ alignas(16) char memory[threads * bytes];
-  return memory;
-}
-
 // Merges the totals of a team whose threads lie `spacing` apart.
 template <class Config, int width, class Totals>
 RABBET_FUNCTION void merge_spaced(Totals& totals) {
@@ -89,6 +86,14 @@ RABBET_FUNCTION void merge_spaced(Totals& totals) {
     });
   }
 }
+
+// A site that tells scans and sorts which team it belongs to.
+template <class Config, class Program, class Base>
+struct TeamSite : Base {
+  using Team = Config;
+
+  RABBET_FUNCTION auto columns() const { return Program::columns(this->arguments); }
+};
 
 // One thread of a team, which takes its share of a group through every sweep.
 template <class Config, class Program, class Arguments>
@@ -123,8 +128,10 @@ class TeamThread {
     if constexpr (Config::held) {
       run_batch<sweep>(in_team_, totals);
     } else {
+      const Index end =
+          Config::in_step ? Program::group_size(arguments_) + in_team_ * step : length_;
 #pragma unroll 1
-      for (Index run = in_team_; run * step < length_; run += Config::team * Config::runs) {
+      for (Index run = in_team_; run * step < end; run += Config::team * Config::runs) {
         run_batch<sweep>(run, totals);
       }
     }
@@ -136,7 +143,7 @@ class TeamThread {
     } else if constexpr (decltype(totals)::count > 0) {
       merge_neighbours<Config, Ctas>(sweep, totals);
     }
-    auto first = direct_site(0);
+    TeamSite<Config, Program, typename Site::Direct> first{direct_site(0)};
     Program::finish(Sweep<sweep>{}, first, totals, shared_);
     if constexpr (sweep + 1 < Program::sweeps) {
       run_sweeps<sweep + 1>();
@@ -146,7 +153,7 @@ class TeamThread {
  private:
   using Index = typename Program::Index;
   using Count = typename Choose<sizeof(Index) == 8, u64, u32>::Type;  // divides faster
-  using Site = AheadSite<Program, Arguments, Config::ragged>;
+  using Site = TeamSite<Config, Program, AheadSite<Program, Arguments, Config::ragged>>;
   static constexpr bool along_rows = Program::axis == Axis::row;
   static constexpr int width = Program::width;
   static constexpr int step = along_rows ? 1 : width;  // from one run of a group to the next
@@ -165,7 +172,7 @@ class TeamThread {
 
   template <int sweep, class Totals>
   RABBET_FUNCTION void run_batch(Index first_run, Totals& totals) {
-    const auto site_of = [&](int i) { return Site{direct_site(first_run + i * Config::team)}; };
+    const auto site_of = [&](int i) { return Site{{direct_site(first_run + i * Config::team)}}; };
     with_sites<Config::runs>(site_of, [&](auto& sites) {
 #pragma unroll
       for (int i = 0; i < Config::runs; ++i) {

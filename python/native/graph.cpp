@@ -108,6 +108,8 @@ void bind_primitives(nb::class_<Graph>& graph) {
       .def("pad", &Graph::pad)
       .def("slice_scatter", &Graph::slice_scatter)
       .def("reduce", &Graph::reduce)
+      .def("scan", &Graph::scan)
+      .def("argsort", &Graph::argsort)
       .def("matmul", &Graph::matmul)
       .def("gather", &Graph::gather)
       .def("scatter", &Graph::scatter)
@@ -149,6 +151,7 @@ void bind_graph(nb::module_& module) {
   bind_enum<DType>(module, "DType", [](DType dtype) { return dtype <= DType::f64; });
   bind_enum<MapOp>(module, "MapOp", has_name);
   bind_enum<ReduceKind>(module, "ReduceKind", has_name);
+  bind_enum<ScanKind>(module, "ScanKind", has_name);
   bind_sizes(module);
   bind_specs(module);
 

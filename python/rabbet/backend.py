@@ -39,7 +39,7 @@ def translate(module: torch.fx.GraphModule, parsed: Options) -> CompiledGraph:
     device = device_of(module.graph)
     options = options_on(device, parsed)
     prepare_convolutions(module.graph, is_for_gpu(options))
-    translation = Translation(module, device, is_for_gpu(options))
+    translation = Translation(module, device, options)
     runner = Runner(translation.graph, options, translation.frame, Device(device))
     return CompiledGraph(runner, device, options)
 

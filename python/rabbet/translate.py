@@ -14,10 +14,11 @@ from torch.fx.node import map_arg
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from rabbet import host_call
-from rabbet._native import CallSpec, DType, Error, Graph, TensorSpec
+from rabbet._native import CallSpec, DType, Error, Graph, Options, TensorSpec
 from rabbet.frame import FrameLayout, Held
 from rabbet.host_call import HostCall, Operand, Path, name_of, readers
 from rabbet.lowering import Declined, Expr, Operation, is_view, lower, may_lower, root_of
+from rabbet.options import is_for_gpu
 from rabbet.origins import origin_of
 from rabbet.repairs import call_of
 from rabbet.sizes import Symbolic, Symbols
@@ -82,9 +83,12 @@ def _reason_for_program_order(nodes: list[Node]) -> str | None:
 
 
 class Translation:
-    def __init__(self, module: torch.fx.GraphModule, device: torch.device, for_gpu: bool) -> None:
+    def __init__(
+        self, module: torch.fx.GraphModule, device: torch.device, options: Options
+    ) -> None:
         self._module = module
-        self._for_gpu = for_gpu
+        self._for_gpu = is_for_gpu(options)
+        self._for_sycl = options.target.startswith("sycl")
         nodes = list(module.graph.nodes)
         arguments = module.graph.find_nodes(op="placeholder")
         self._symbols = Symbols([_traced(node) for node in arguments])
@@ -170,6 +174,7 @@ class Translation:
                 self._tensors,
                 node,
                 self._for_gpu,
+                self._for_sycl,
                 self._memory_under,
                 self._argument,
                 self._number,

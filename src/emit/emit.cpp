@@ -218,8 +218,23 @@ class ProgramPrinter {
       for (const int i : sweep.published) {
         line("    {} v{};", type_of(i), i);
       }
+      print_ordering_state(sweep);
     }
     line("  }};");
+  }
+
+  // Each sweep that computes a scan starts it afresh, and so has a running total of its own.
+  void print_ordering_state(const Sweep& sweep) {
+    for (const auto& [i, source] : sweep.run) {
+      if (const auto* scan = at(i).as<Scan>(); scan && source == Line::Source::computed) {
+        line("    mutable op::RunningTotal<Scan::{}, {}, width, axis> s{}_{};", name_of(scan->kind),
+             name_of(at(i).dtype), i, &sweep - sweep_plan_.sweeps.data());
+      }
+    }
+    for (const int i : sweep.sorts) {
+      const Argsort& sort = *at(i).as<Argsort>();
+      line("    mutable op::Sorter<{}, {}> s{};", name_of(sort.key), sort.descending, i);
+    }
   }
 
   void print_totals(std::size_t number) {
@@ -246,7 +261,7 @@ class ProgramPrinter {
         "  RABBET_FUNCTION static void run(Sweep<{0}>, Site& site, Carry& carry, "
         "const Carry& partner, const Shared& shared, Totals{0}& totals) {{",
         number);
-    print_lines(sweep.run);
+    print_lines(sweep.run, number);
     for (const int i : sweep.carried) {
       line("    carry.c{} = v{};", sweep_plan_.carry_field[i], i);
     }
@@ -254,6 +269,9 @@ class ProgramPrinter {
       const std::vector<int>& operands = at(i).operands;
       line("    op::accumulate(site, totals.v{}, {}{});", i, as_lanes(operands[0]),
            operands.size() > 1 ? ", " + as_lanes(operands[1]) : "");
+    }
+    for (const int i : sweep.sorts) {
+      line("    op::enter(site, shared.s{}, {});", i, as_lanes(at(i).operands[0]));
     }
     for (const int i : sweep.stores) {
       line("    {};", expression(i));
@@ -268,19 +286,25 @@ class ProgramPrinter {
         "  RABBET_FUNCTION static void finish(Sweep<{0}>, Site& site, const Totals{0}& totals, "
         "Shared& shared) {{",
         number);
-    print_lines(sweep.finish);
+    for (const int i : sweep.sorts) {
+      line("    op::sort(site, shared.s{});", i);
+    }
+    print_lines(sweep.finish, number);
     for (const int i : sweep.published) {
       line("    shared.v{0} = v{0};", i);
     }
     line("  }}");
   }
 
-  void print_lines(const std::vector<Line>& lines) {
+  void print_lines(const std::vector<Line>& lines, std::size_t sweep) {
     for (const auto& [i, source] : lines) {
       if (source == Line::Source::carry) {
         line("    auto v{} = carry.c{};", i, sweep_plan_.carry_field[i]);
       } else if (source == Line::Source::shared) {
         line("    auto v{0} = shared.v{0};", i);
+      } else if (at(i).as<Scan>() != nullptr) {
+        line("    auto v{0} = op::scan(site, shared.s{0}_{1}, {2});", i, sweep,
+             as_lanes(at(i).operands[0]));
       } else if (at(i).as<Store>() != nullptr || at(i).as<Require>() != nullptr) {
         line("    {};", expression(i));
       } else {
@@ -379,6 +403,7 @@ class ProgramPrinter {
             },
             [&](const Apply& apply) { return apply_text(i, apply.op); },
             [&](const Reduce&) { return fmt::format("op::result(totals.v{})", i); },
+            [&](const Argsort&) { return fmt::format("op::sorted_column(site, shared.s{})", i); },
             [&](const Partner&) {
               const int field = sweep_plan_.carry_field[operands[0]];
               return runs_.in_lanes[i]

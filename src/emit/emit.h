@@ -62,8 +62,8 @@ enum class Run { uniform, contiguous, aligned, scattered };
 // How each access of the program moves over a run of this width, as it will be printed.
 std::vector<Run> access_runs(const ir::Kernel& kernel, const ir::Program& program, int width);
 
-// How many passes over its values the program needs: each reduction or partner that feeds later
-// instructions ends one.
+// How many passes over its values the program needs: each reduction, sort or partner that feeds
+// later instructions ends one.
 int sweep_count(const ir::Program& program);
 
 // The first sweep that makes each access, with `carry` on.

@@ -78,6 +78,8 @@ Runs analyse_runs(const ir::Kernel& kernel, const ir::Program& program, int widt
             },
             [](const Accumulator&) { return true; },
             [](const Yield&) { return true; },
+            [](const Scan&) { return true; },
+            [](const Argsort&) { return true; },
             [&](const Reduce&) { return groups_span_lanes; },
             [&](const auto&) {
               return std::any_of(instruction.operands.begin(), instruction.operands.end(),

@@ -16,6 +16,11 @@ bool is_apply(const ir::Instruction& instruction, MapOp op) {
   return apply != nullptr && apply->op == op;
 }
 
+// Whether the instruction gives what an earlier sweep left, at other elements than its own.
+bool reads_other_runs(const ir::Instruction& instruction) {
+  return instruction.as<Partner>() != nullptr || instruction.as<Argsort>() != nullptr;
+}
+
 class Planner {
  public:
   Planner(const ir::Program& program, const std::vector<bool>& in_lanes, bool carry)
@@ -58,14 +63,15 @@ class Planner {
       facts.is_bulk |= facts_[operand].is_bulk;
     }
     const bool reduces = at(i).as<Reduce>() != nullptr;
-    facts.ready += reduces || at(i).as<Partner>() != nullptr ? 1 : 0;
+    facts.ready += reduces || reads_other_runs(at(i)) ? 1 : 0;
     facts.finished = per_group && (facts.finished || reduces);
     if (const auto* load = at(i).as<Load>()) {
       const ir::Index& offset = program_.accesses[load->access].offset;
       const bool by_row = offset.depends_on(ir::row_variable) || !at(i).operands.empty();
       facts.is_bulk |= offset.depends_on(ir::column_variable) && (by_row || program_.rows == 1);
     }
-    facts.is_bulk = !per_group && (facts.is_bulk || at(i).as<Accumulator>() != nullptr);
+    facts.is_bulk = !per_group && (facts.is_bulk || at(i).as<Accumulator>() != nullptr ||
+                                   at(i).as<Scan>() != nullptr);
     sweep_plan_.operands.push_back(at(i).operands);
   }
 
@@ -130,6 +136,10 @@ class Planner {
         need_in_run(at(i).operands[0], number, in_run);
         facts_[at(i).operands[0]].is_partner = true;
       }
+      if (at(i).as<Argsort>() != nullptr && facts_[i].ready == number + 1) {
+        need_in_run(at(i).operands[0], number, in_run);
+        sweep_plan_.sweeps.back().sorts.push_back(i);
+      }
       if (sweep_of(i) != number) {
         continue;
       }
@@ -181,11 +191,12 @@ class Planner {
     Line line{i, Line::Source::computed};
     if (facts.finished) {
       line = read_shared(i);
-    } else if (facts.computed_in >= 0 && (facts.is_partner || (carry_ && facts.is_bulk))) {
+    } else if (facts.computed_in >= 0 &&
+               (facts.is_partner || (carry_ && facts.is_bulk && !at(i).as<Argsort>()))) {
       facts.last_carried = number;
       line.source = Line::Source::carry;
     } else {
-      if (at(i).as<Partner>() == nullptr) {
+      if (!reads_other_runs(at(i))) {
         for (const int operand : sweep_plan_.operands[i]) {
           need_in_run(operand, number, present);
         }

@@ -19,6 +19,7 @@ struct Sweep {
   std::vector<Line> run;       // for each run, operands first
   std::vector<int> carried;    // then written to the Carry
   std::vector<int> totals;     // the reductions that it feeds
+  std::vector<int> sorts;      // the argsorts that it feeds, which its `finish` carries out
   std::vector<int> stores;     // and last of all, its stores and its yield
   std::vector<Line> finish;    // for each group, its stores included
   std::vector<int> published;  // then written to Shared

@@ -163,7 +163,8 @@ class BufferAssigner {
       }
       if (writer_.has_many_pieces(value) || node.as<ir::Scatter>() != nullptr) {
         writer_.write(value, writer_.new_scratch(value), "");
-      } else if (node.as<ir::Reduce>() != nullptr || node.as<ir::Contract>() != nullptr) {
+      } else if (node.as<ir::Reduce>() != nullptr || node.as<ir::Contract>() != nullptr ||
+                 ordered_axis(node)) {
         tasks_.add_compute_task(value, writer_.new_scratch(value));
       }
     }

@@ -1,6 +1,7 @@
 #include "fusion/block_reductions.h"
 
 #include <algorithm>
+#include <array>
 #include <limits>
 #include <map>
 #include <numeric>
@@ -49,6 +50,11 @@ class Blocker {
       const ValueId total = reduce_in_blocks(*reduce, node);
       return copies_[value] =
                  build_.convert(build_.reshape(total, old_.shape(value)), old_.dtype(value));
+    }
+    if (const auto* scan = node.as<ir::Scan>();
+        scan != nullptr && scan->block == 0 && old_.shape(value)[scan->axis] > block_) {
+      const ValueId totals = scan_in_blocks(*scan, node);
+      return copies_[value] = build_.convert(totals, old_.dtype(value));
     }
     std::vector<ValueId> operands;
     for (const ValueId operand : node.operands) {
@@ -180,15 +186,22 @@ class Blocker {
                                                : std::nullopt;
   }
 
-  ValueId sum_of_exponentials(ValueId x, ValueId centre, int axis) {
+  // For each block, the sum of exp(x - m), where m is the block's maximum or 0 if that is infinite.
+  ValueId partial_exponentials(ValueId x, int axis) {
     const ValueId highest = partial(ReduceKind::max, x, axis);
     const ValueId infinity = build_.constant_like(highest, std::numeric_limits<double>::infinity());
     const ValueId is_infinite =
         build_.map(MapOp::eq, {build_.map(MapOp::abs, {highest}), infinity});
     const ValueId shift = build_.select(is_infinite, build_.constant_like(highest, 0.0), highest);
     const ValueId terms = build_.map(MapOp::exp, {build_.sub(x, spread(shift, x, axis))});
+    return partial(ReduceKind::sum, terms, axis);
+  }
+
+  ValueId sum_of_exponentials(ValueId x, ValueId centre, int axis) {
+    const ValueId sums = partial_exponentials(x, axis);
+    const ValueId highest = partial(ReduceKind::max, x, axis);
     const ValueId scale = build_.map(MapOp::exp, {build_.sub(highest, centre)});
-    return finish(ReduceKind::sum, build_.mul(partial(ReduceKind::sum, terms, axis), scale), axis);
+    return finish(ReduceKind::sum, build_.mul(sums, scale), axis);
   }
 
   ValueId sum_of_squares(ValueId x, ValueId centre, int axis) {
@@ -230,6 +243,46 @@ class Blocker {
         reduce.kind == ReduceKind::argmax ? ReduceKind::max : ReduceKind::min;
     const ValueId best_block = finish(reduce.kind, partial(extreme, x, axis), axis);
     return build_.take_along(partial(reduce.kind, x, axis), axis, best_block);
+  }
+
+  ValueId log_add_exp(ValueId a, ValueId b) {
+    const ValueId larger = build_.map(MapOp::max, {a, b});
+    const ValueId difference = build_.sub(build_.map(MapOp::min, {a, b}), larger);
+    // Equal infinities have no difference.
+    const ValueId exponent =
+        build_.select(build_.map(MapOp::eq, {a, b}), build_.constant_like(a, 0.0), difference);
+    return build_.add(larger, build_.map(MapOp::log1p, {build_.map(MapOp::exp, {exponent})}));
+  }
+
+  ValueId scan_in_blocks(const ir::Scan& scan, const ir::Node& node) {
+    constexpr std::array reductions{ReduceKind::sum, ReduceKind::product, ReduceKind::max,
+                                    ReduceKind::min};
+    constexpr std::array maps{MapOp::add, MapOp::mul, MapOp::max, MapOp::min};
+    const auto kind = static_cast<std::size_t>(scan.kind);
+    const bool in_logs = scan.kind == ScanKind::logcumsumexp;
+    const int axis = scan.axis;
+    const ValueId x = along_one_axis(without_converts(node.operands[0]), {axis});
+    build_.set_origin(node.origin);
+
+    ValueId totals = in_logs ? partial_exponentials(x, axis) : partial(reductions[kind], x, axis);
+    if (in_logs) {
+      totals = build_.add(build_.map(MapOp::log, {totals}), partial(ReduceKind::max, x, axis));
+    }
+    const ValueId position = along(build_.iota(build_.extent(x, axis)), axis, build_.rank(x));
+    // The first block reads the last block's entry, and does not use it.
+    const ValueId block = build_.div(position, integer(block_));
+    const Size count = build_.extent(totals, axis);
+    const ValueId previous =
+        build_.map(MapOp::rem, {build_.add(block, integer(count - 1)), integer(count)});
+    const ValueId before = build_.take_along(build_.scan(scan.kind, totals, axis), axis,
+                                             build_.expand(previous, build_.shape(x)));
+    const ValueId continued =
+        in_logs ? log_add_exp(before, x) : build_.map(maps[kind], {before, x});
+    const ValueId starts_later_block = build_.map(
+        MapOp::eq,
+        {position, build_.mul(build_.map(MapOp::max, {block, integer(1)}), integer(block_))});
+    return build_.node(ir::Scan{scan.kind, axis, block_},
+                       {build_.select(starts_later_block, continued, x)});
   }
 
   const ir::Graph& old_;

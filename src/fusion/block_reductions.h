@@ -8,6 +8,9 @@
 //   sum((x - c)^2)  = the sum over blocks of  sum((x - u)^2) + n * (u - c)^2
 //
 // That covers softmax, log-sum-exp and variance, however the user wrote them.
+//
+// A long scan becomes a reduction of each block, a scan of those results, and a scan within each
+// block, whose first element takes in the total of the blocks before it.
 #pragma once
 
 #include "ir/graph.h"
@@ -15,7 +18,7 @@
 
 namespace rabbet::fusion {
 
-// Refuses a graph with no reduction wider than a block.
+// Refuses a graph with no reduction or scan wider than a block.
 Refusable<ir::Graph> block_reductions(const ir::Graph& graph, std::int64_t block);
 
 }  // namespace rabbet::fusion

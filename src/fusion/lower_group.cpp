@@ -100,6 +100,10 @@ std::string kernel_name(const ir::Kernel& kernel) {
     for (const ir::Instruction& instruction : program->instructions) {
       if (const auto* reduce = instruction.as<ir::scalar::Reduce>()) {
         telling.push_back(name_of(reduce->kind));
+      } else if (const auto* scan = instruction.as<ir::scalar::Scan>()) {
+        telling.push_back(name_of(scan->kind));
+      } else if (instruction.as<ir::scalar::Argsort>() != nullptr) {
+        telling.emplace_back("argsort");
       } else if (const auto* apply = instruction.as<ir::scalar::Apply>()) {
         using enum ir::Signature;
         const ir::Signature signature = ir::describe(apply->op).signature;

@@ -120,6 +120,13 @@ class PartLowerer {
       }
       return builder_.reduce(reduce->kind, std::move(operands));
     }
+    if (const auto* scan = node.as<ir::Scan>()) {
+      return builder_.scan(scan->kind, pull(node.operands[0], member.at));
+    }
+    if (const auto* sort = node.as<ir::Argsort>()) {
+      return builder_.argsort(pull(node.operands[0], member.at), graph_.dtype(node.operands[0]),
+                              sort->descending);
+    }
     const auto* map = node.as<ir::Map>();
     if (map != nullptr && (map->op == MapOp::cast || map->op == MapOp::convert) &&
         context_.is_stored(member.task)) {

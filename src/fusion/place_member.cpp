@@ -17,13 +17,34 @@ ir::ValueId walked_value(const TaskGraph& tasks, int task) {
                                                      : tasks.tasks[task].value;
 }
 
+// The axes that make up the groups of a reduction, a scan or a sort.
+struct GroupedAxes {
+  std::string_view operation;
+  std::vector<int> axes;  // ascending
+  std::int64_t block;
+  bool in_order;  // the kernel must meet a group's elements in the order of the one axis
+};
+
+std::optional<GroupedAxes> grouped_axes(const TaskGraph& tasks, int task) {
+  if (const auto* reduce = tasks.computes<ir::Reduce>(task)) {
+    return GroupedAxes{name_of(reduce->kind), reduce->axes, reduce->block, reduce->block > 0};
+  }
+  if (const auto* scan = tasks.computes<ir::Scan>(task)) {
+    return GroupedAxes{name_of(scan->kind), {scan->axis}, scan->block, true};
+  }
+  if (const auto* sort = tasks.computes<ir::Argsort>(task)) {
+    return GroupedAxes{"argsort", {sort->axis}, 0, true};
+  }
+  return std::nullopt;
+}
+
 ir::Coordinates reshaped(const ir::Coordinates& at, const Shape& from, const Shape& to) {
   return ir::operand_coordinates({ir::Reshape{from}}, to, at);
 }
 
 // Whether a node's result has one element for each element of this operand.
 bool keeps_elements_of(const ir::Node& node, std::size_t operand) {
-  return node.as<ir::Map>() != nullptr || node.as<ir::Store>() != nullptr ||
+  return node.as<ir::Map>() != nullptr || node.as<ir::Store>() != nullptr || ordered_axis(node) ||
          is_rearrangement(node) || (node.as<ir::Gather>() != nullptr && operand > 0);
 }
 
@@ -101,10 +122,10 @@ class Tracer {
 };
 
 // The reduced axes must be one digit of one variable: then the other axes do not change with it.
-Refusable<ReducedDigit> find_reduced_digit(const ir::Reduce& reduce, const Shape& shape,
+Refusable<ReducedDigit> find_reduced_digit(const GroupedAxes& reduce, const Shape& shape,
                                            const ir::Coordinates& at, const GroupPart& part) {
   const Refused scattered =
-      refuse("{} over axes that are not neighbours in the kernel's order", name_of(reduce.kind));
+      refuse("{} over axes that are not neighbours in the kernel's order", reduce.operation);
   std::optional<ir::Digit> lowest;
   Size extent = 1;
   ir::Coordinates kept = at;
@@ -131,20 +152,40 @@ Refusable<ReducedDigit> find_reduced_digit(const ir::Reduce& reduce, const Shape
       return scattered;
     }
   }
-  if (reduce.block > 0 && at[reduce.axes[0]] != variable / lowest->divisor % extent) {
+  if (reduce.in_order && at[reduce.axes[0]] != variable / lowest->divisor % extent) {
     return scattered;
   }
   if (!part.products.empty() &&
       (lowest->variable == ir::batch_variable || lowest->divisor != 1 ||
        (reduce.block > 0 && extent != lowest->range && !divides(reduce.block, extent)))) {
     return refuse("{} over elements that are not consecutive rows or columns of the product",
-                  name_of(reduce.kind));
+                  reduce.operation);
   }
   return ReducedDigit{lowest->variable, lowest->divisor, extent, reduce.block};
 }
 
+std::optional<Refused> check_sort(const TaskGraph& tasks, const GroupPart& part,
+                                  const ReducedDigit& digit) {
+  if (digit.inner != 1) {
+    return refuse("argsort along an axis that is not the kernel's last");
+  }
+  if (std::ranges::any_of(part.members, [&](const Member& member) {
+        return tasks.computes<ir::Argsort>(member.task) != nullptr;
+      })) {
+    return refuse("the kernel sorts already");
+  }
+  return std::nullopt;
+}
+
 std::optional<Refused> add_member(const TaskGraph& tasks, GroupPart& part, Member member) {
-  if (const auto* reduce = tasks.computes<ir::Reduce>(member.task)) {
+  if (const std::optional<GroupedAxes> reduce = grouped_axes(tasks, member.task)) {
+    const bool reduces = tasks.computes<ir::Reduce>(member.task) != nullptr;
+    if (!reduces && !part.products.empty()) {
+      return refuse("{} runs only in loop kernels", reduce->operation);
+    }
+    if (!reduces && member.per_group) {
+      return refuse("it does not go over the same elements");
+    }
     const Shape& shape = tasks.graph->shape(walked_value(tasks, member.task));
     const Refusable<ReducedDigit> digit = find_reduced_digit(*reduce, shape, member.at, part);
     if (!digit) {
@@ -152,18 +193,23 @@ std::optional<Refused> add_member(const TaskGraph& tasks, GroupPart& part, Membe
     }
     if (part.reduced && *part.reduced != *digit) {
       return refuse("{} over groups of {} beside a reduction over other groups, of {}",
-                    name_of(reduce->kind), ir::outline_of(digit->extent),
+                    reduce->operation, ir::outline_of(digit->extent),
                     ir::outline_of(part.reduced->extent));
     }
+    if (tasks.computes<ir::Argsort>(member.task) != nullptr) {
+      if (auto refusal = check_sort(tasks, part, *digit)) {
+        return refusal;
+      }
+    }
     part.reduced = *digit;
-    member.per_group = true;
+    member.per_group = reduces;
   }
   part.members.push_back(std::move(member));
   return std::nullopt;
 }
 
 // The order in which a loop goes over the task's axes, outermost first: that of memory, with any
-// reduced axes moved together.
+// reduced axes moved together. A sorted axis comes last.
 std::vector<int> walking_order(const TaskGraph& tasks, int task) {
   const auto* reduce = tasks.computes<ir::Reduce>(task);
   const ir::ValueId value = walked_value(tasks, task);
@@ -179,6 +225,9 @@ std::vector<int> walking_order(const TaskGraph& tasks, int task) {
   std::stable_partition(axes.begin(), axes.end(), [&](int axis) {
     return layout.shape[axis] == 1 || layout.strides[axis] == 0;
   });
+  if (const auto* sort = tasks.computes<ir::Argsort>(task)) {
+    std::stable_partition(axes.begin(), axes.end(), [&](int axis) { return axis != sort->axis; });
+  }
   if (reduce != nullptr) {
     const auto is_kept = [&](int axis) {
       return !std::binary_search(reduce->axes.begin(), reduce->axes.end(), axis);
@@ -196,7 +245,7 @@ void walk_back(const TaskGraph& tasks, ir::ValueId value, const ir::Coordinates&
   if (!look_inside && (!is_new || tasks.is_provided(value))) {
     return;
   }
-  if (node.as<ir::Map>() != nullptr || node.as<ir::Store>() != nullptr) {
+  if (node.as<ir::Map>() != nullptr || node.as<ir::Store>() != nullptr || ordered_axis(node)) {
     for (const ir::ValueId operand : node.operands) {
       walk_back(tasks, operand, at, false, known);
     }

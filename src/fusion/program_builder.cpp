@@ -36,6 +36,7 @@ bool same_instruction(const ir::Instruction& a, const ir::Instruction& b) {
           [&](const Accumulator& x) { return x.member == b.as<Accumulator>()->member; },
           [&](const Apply& x) { return x.op == b.as<Apply>()->op; },
           [&](const Reduce& x) { return x.kind == b.as<Reduce>()->kind; },
+          [&](const Scan& x) { return x.kind == b.as<Scan>()->kind; },
           [&](const Partner& x) { return x.distance == b.as<Partner>()->distance; },
           [&](const Require& x) { return x.fault == b.as<Require>()->fault; },
           [](const auto&) { return false; },
@@ -162,6 +163,14 @@ int ProgramBuilder::partner(int operand, std::int64_t distance) {
 int ProgramBuilder::reduce(ReduceKind kind, std::vector<int> operands) {
   const DType dtype = gives_index(kind) ? DType::i64 : type_of(operands[0]);
   return append({Reduce{kind}, dtype, std::move(operands)});
+}
+
+int ProgramBuilder::scan(ScanKind kind, int operand) {
+  return append({Scan{kind}, type_of(operand), {operand}});
+}
+
+int ProgramBuilder::argsort(int operand, DType key, bool descending) {
+  return append({Argsort{key, descending}, DType::i64, {cast(operand, key)}});
 }
 
 void ProgramBuilder::store(int buffer, DType dtype, const ir::Index& offset, int value, Store how) {

@@ -19,6 +19,8 @@ class ProgramBuilder {
   int accumulator(int member, DType dtype);
   int partner(int operand, std::int64_t distance);
   int reduce(ReduceKind kind, std::vector<int> operands);
+  int scan(ScanKind kind, int operand);
+  int argsort(int operand, DType key, bool descending);  // rounds the operand to `key`
   void store(int buffer, DType dtype, const ir::Index& offset, int value, ir::scalar::Store how);
   void yield(int value, DType dtype);
 

@@ -61,6 +61,14 @@ bool is_rearrangement(const ir::Node& node) {
   return node.as_view<ir::Reshape>() != nullptr || node.as_view<ir::Permute>() != nullptr;
 }
 
+std::optional<int> ordered_axis(const ir::Node& node) {
+  if (const auto* scan = node.as<ir::Scan>()) {
+    return scan->axis;
+  }
+  const auto* sort = node.as<ir::Argsort>();
+  return sort != nullptr ? std::optional(sort->axis) : std::nullopt;
+}
+
 std::vector<ir::Layout> natural_layouts(const ir::Graph& graph) {
   std::vector<ir::Layout> layouts;
   layouts.reserve(graph.value_count());

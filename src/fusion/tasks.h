@@ -14,7 +14,7 @@ namespace rabbet::fusion {
 
 struct Task {
   enum class Kind {
-    compute,  // a pointwise value, a reduction or one result of a product
+    compute,  // a pointwise value, a reduction, a scan, a sort or one result of a product
     copy,     // writes a value that another task provides, or that has no need of one
     scatter,  // into a placement that already holds the base
     call,
@@ -92,6 +92,9 @@ struct TaskGraph {
 
 // Whether the node is a view that keeps every element, each once: a reshape or a permute.
 bool is_rearrangement(const ir::Node& node);
+
+// The axis that a scan or a sort goes along; none for any other node.
+std::optional<int> ordered_axis(const ir::Node& node);
 
 std::vector<ir::Layout> natural_layouts(const ir::Graph& graph);
 

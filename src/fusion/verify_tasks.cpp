@@ -158,6 +158,8 @@ void check_links_and_inlined(const Partition& partition, const Group& group,
   for (const int number : group.inlined) {
     if (tasks.computes<ir::Contract>(number) != nullptr ||
         tasks.computes<ir::Reduce>(number) != nullptr ||
+        tasks.computes<ir::Scan>(number) != nullptr ||
+        tasks.computes<ir::Argsort>(number) != nullptr ||
         tasks.tasks[number].kind == Task::Kind::scatter) {
       reject(number, "a {} cannot be inlined", name_of(tasks.node_of(number).operation));
     }

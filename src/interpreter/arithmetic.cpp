@@ -1,8 +1,11 @@
 #include "interpreter/arithmetic.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <functional>
 #include <limits>
+#include <numeric>
 
 #include "interpreter/scalars.h"
 #include "ir/scalar_operations.h"
@@ -81,6 +84,17 @@ Groups groups_of(const ir::Reduce& reduce, const Tensor& operand, const Tensor& 
   return groups;
 }
 
+// The distance between neighbours along an axis.
+std::int64_t stride_of(const Tensor& tensor, int axis) {
+  return std::accumulate(tensor.shape.begin() + axis + 1, tensor.shape.end(), std::int64_t{1},
+                         std::multiplies<>());
+}
+
+double log_add_exp(double a, double b) {
+  const double distance = a == b ? 0 : std::abs(a - b);  // equal infinities have no difference
+  return std::max(a, b) + std::log1p(std::exp(-distance));
+}
+
 }  // namespace
 
 void combine_element(MapOp op, Tensor& target, std::int64_t to, const Tensor& source,
@@ -140,6 +154,46 @@ void evaluate_reduce(const ir::Reduce& reduce, const Tensor& operand, Tensor& re
       result.integers[group] = groups.index[winners[group]];
     } else {
       result.copy_element(group, operand, winners[group]);
+    }
+  }
+}
+
+void evaluate_scan(const ir::Scan& scan, const Tensor& operand, Tensor& result) {
+  constexpr std::array combining{MapOp::add, MapOp::mul, MapOp::max, MapOp::min};
+  const std::int64_t stride = stride_of(operand, scan.axis);
+  result = operand;
+  for (std::int64_t i = 0; i < result.count(); ++i) {
+    const std::int64_t along = i / stride % result.shape[scan.axis];
+    if ((scan.block > 0 ? along % scan.block : along) == 0) {
+      continue;
+    }
+    if (scan.kind == ScanKind::logcumsumexp) {
+      result.floats[i] = log_add_exp(result.floats[i], result.floats[i - stride]);
+    } else {
+      combine_element(combining[static_cast<std::size_t>(scan.kind)], result, i, result,
+                      i - stride);
+    }
+  }
+}
+
+void evaluate_argsort(const ir::Argsort& sort, const Tensor& operand, Tensor& result) {
+  Tensor keys = operand;
+  for (double& key : keys.floats) {
+    key = round_to(keys.dtype, key);
+  }
+  const std::int64_t stride = stride_of(keys, sort.axis);
+  std::vector<std::int64_t> order(keys.shape[sort.axis]);
+  for (std::int64_t first = 0; first < keys.count(); ++first) {
+    if (first / stride % std::ssize(order) != 0) {
+      continue;
+    }
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::stable_sort(order, [&](std::int64_t a, std::int64_t b) {
+      return beats(ReduceKind::max, keys, first + (sort.descending ? a : b) * stride,
+                   first + (sort.descending ? b : a) * stride);
+    });
+    for (std::int64_t i = 0; i < std::ssize(order); ++i) {
+      result.integers[first + i * stride] = order[i];
     }
   }
 }

@@ -12,6 +12,8 @@ Tensor evaluate_map(const ir::Map& map, const std::vector<const Tensor*>& operan
 
 // These fill a result that arrives as zeros of the right type.
 void evaluate_reduce(const ir::Reduce& reduce, const Tensor& operand, Tensor& result);
+void evaluate_scan(const ir::Scan& scan, const Tensor& operand, Tensor& result);
+void evaluate_argsort(const ir::Argsort& sort, const Tensor& operand, Tensor& result);
 void evaluate_product(const Tensor& left, const Tensor& right, Tensor& result);
 
 // Sets target[to] to `op` of itself and source[from].

@@ -91,6 +91,10 @@ class NodeEvaluator {
 
   void operator()(const ir::Reduce& reduce) const { evaluate_reduce(reduce, operand(0), result()); }
 
+  void operator()(const ir::Scan& scan) const { evaluate_scan(scan, operand(0), result()); }
+
+  void operator()(const ir::Argsort& sort) const { evaluate_argsort(sort, operand(0), result()); }
+
   void operator()(const ir::Contract& /*contract*/) const {
     for (std::size_t i = 0; i < node_.results.size(); ++i) {
       evaluate_product(operand(0), operand(i + 1), result(i));

@@ -73,6 +73,8 @@ std::string_view name_of(const Operation& operation) {
                         [](const Gather&) -> Name { return "gather"; },
                         [](const Scatter&) -> Name { return "scatter"; },
                         [](const Call&) -> Name { return "call"; },
+                        [](const Scan& scan) { return name_of(scan.kind); },
+                        [](const Argsort&) -> Name { return "argsort"; },
                     },
                     operation);
 }

@@ -108,6 +108,25 @@ struct Reduce {
   std::int64_t block = 0;
 };
 
+// Running totals along an axis. The result has the operand's type.
+struct Scan {
+  ScanKind kind;
+  int axis;
+  std::int64_t block = 0;  // if positive, the totals start afresh every so many elements
+};
+
+// The i64 indices that put an axis in order. Equal elements keep their order, NaN counts as the
+// largest, and narrow floats are compared as they would be stored.
+struct Argsort {
+  int axis;
+  bool descending = false;
+};
+
+// The longest axis that can be sorted: a kernel holds all its keys in a GPU's shared memory.
+inline std::int64_t longest_sort(DType dtype) {
+  return byte_size(dtype) == 8 ? 2048 : 4096;
+}
+
 // left [B, M, K] times each right operand [B, K, N_i] gives result i, [B, M, N_i]. The operands
 // share one float dtype of 16 bits or more. Other index maps are views around this form.
 struct Contract {
@@ -144,7 +163,7 @@ struct Call {
 };
 
 using Operation = std::variant<Input, Constant, Iota, Map, View, Store, Concat, Reduce, Contract,
-                               Gather, Scatter, Call>;
+                               Gather, Scatter, Call, Scan, Argsort>;
 
 // Where in the user's program a node came from.
 struct Origin {

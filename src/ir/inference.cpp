@@ -130,6 +130,33 @@ class Inference {
     return {std::move(result)};
   }
 
+  Types operator()(const Scan& scan) const {
+    expect_operands(1);
+    check_axis(scan.axis, type(0).shape);
+    const DType dtype = type(0).dtype;
+    if (scan.kind == ScanKind::logcumsumexp && !is_float(dtype)) {
+      fail("the operand must be a float, but is {}", name_of(dtype));
+    }
+    if (scan.kind != ScanKind::cummax && scan.kind != ScanKind::cummin && dtype == DType::boolean) {
+      fail("the operand must be a number, but is boolean");
+    }
+    if (scan.block < 0) {
+      fail("a block must be positive, but is {}", scan.block);
+    }
+    return {type(0)};
+  }
+
+  Types operator()(const Argsort& sort) const {
+    expect_operands(1);
+    const auto& [dtype, shape] = type(0);
+    check_axis(sort.axis, shape);
+    if (shape[sort.axis] > longest_sort(dtype)) {
+      fail("axis {} of {} is too long: at most {} elements of {} can be sorted", sort.axis,
+           to_string(shape), longest_sort(dtype), name_of(dtype));
+    }
+    return {{DType::i64, shape}};
+  }
+
   Types operator()(const Contract& contract) const {
     expect_at_least(2);
     expect_one_dtype(0, operands_.size());

@@ -9,13 +9,6 @@
 namespace rabbet::ir {
 namespace {
 
-template <class Operation>
-bool has(const Program& program) {
-  return std::ranges::any_of(program.instructions, [](const Instruction& instruction) {
-    return instruction.as<Operation>() != nullptr;
-  });
-}
-
 // Serves both a kernel that is const and one that is not.
 template <class ProgramType, class KernelType>
 std::vector<ProgramType*> collect_programs(KernelType& kernel) {
@@ -74,15 +67,20 @@ std::vector<Form> forms_of(const Kernel& kernel) {
   note(Form::block_mask, kernel.product && kernel.product->visited_k);
   for (const Part& part : kernel.parts) {
     note(Form::block_mask, part.visited_tiles.has_value());
+    note(Form::scan, has<scalar::Scan>(part.program));
+    note(Form::sort, has<scalar::Argsort>(part.program));
   }
   return forms;
 }
 
 std::string_view name_of(Form form) {
-  constexpr std::array<std::string_view, 5> names{
-      "an operand that is computed inside the product", "a chain of products",
-      "a reduction between the products of a chain", "an online softmax",
-      "tiles that are chosen on the device"};
+  constexpr std::array<std::string_view, 7> names{"an operand that is computed inside the product",
+                                                  "a chain of products",
+                                                  "a reduction between the products of a chain",
+                                                  "an online softmax",
+                                                  "tiles that are chosen on the device",
+                                                  "a scan",
+                                                  "a sort"};
   return names[static_cast<std::size_t>(form)];
 }
 
@@ -149,6 +147,8 @@ std::vector<bool> same_across_group(const Program& program) {
                        },
                        [](const scalar::Accumulator&) { return false; },
                        [](const scalar::Partner&) { return false; },
+                       [](const scalar::Scan&) { return false; },
+                       [](const scalar::Argsort&) { return false; },
                        [](const scalar::Store& store) { return store.per_group; },
                        [](const auto&) { return true; },
                    },

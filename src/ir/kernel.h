@@ -5,6 +5,7 @@
 // and the left one may instead come from an earlier product, which makes the kernel a chain.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -32,9 +33,9 @@ struct Access {
 
 enum class Axis { row, column };
 
-// A program's *reduction groups*, which all its `Reduce`s run over: `size` consecutive columns of
-// one row, or `size` consecutive rows of one column. Groups start at multiples of `size`; the last
-// may be short.
+// A program's *reduction groups*, which all its reductions, scans and sorts run over: `size`
+// consecutive columns of one row, or `size` consecutive rows of one column. Groups start at
+// multiples of `size`; the last may be short.
 struct Grouping {
   Axis axis;
   Size size;
@@ -76,6 +77,20 @@ struct Apply {
 // position as a second operand.
 struct Reduce {
   ReduceKind kind;
+};
+
+// The running total of its operand over the element's reduction group, from the group's first
+// element up to this one. Only loop kernels have these.
+struct Scan {
+  ScanKind kind;
+};
+
+// The column of the element that comes to this column when the row is sorted by the operand, as a
+// graph's `Argsort` orders it. The operand holds values of the dtype `key` exactly. Only a loop
+// kernel whose groups are whole rows may sort, and only once.
+struct Argsort {
+  DType key;
+  bool descending;
 };
 
 // The operand at the element `distance` columns away, in the other half of the aligned block of
@@ -125,7 +140,7 @@ struct Carried {
 struct Instruction {
   std::variant<scalar::Constant, scalar::Position, scalar::Load, scalar::Accumulator, scalar::Apply,
                scalar::Reduce, scalar::Partner, scalar::Require, scalar::Store, scalar::Yield,
-               scalar::Running, scalar::Carried>
+               scalar::Running, scalar::Carried, scalar::Scan, scalar::Argsort>
       operation;
   DType dtype;
   std::vector<int> operands;  // earlier instructions; for an access, its data variables come last
@@ -234,6 +249,8 @@ enum class Form {
   reducing_link,   // a link with reduction groups or partners
   online_softmax,  // `Running` and `Carried`
   block_mask,
+  scan,
+  sort,
 };
 
 // The forms that the kernel has, each once.
@@ -251,6 +268,14 @@ std::vector<const Operand*> operands_of(const Kernel& kernel);
 
 // The right operands of a part whose operands are all stored.
 std::vector<Matrix> right_matrices(const Part& part);
+
+// Whether the program has an instruction of this kind.
+template <class Operation>
+bool has(const Program& program) {
+  return std::ranges::any_of(program.instructions, [](const Instruction& instruction) {
+    return instruction.as<Operation>() != nullptr;
+  });
+}
 
 // The distance of the program's `Partner` reads, or 0 if it has none.
 std::int64_t partner_distance(const Program& program);

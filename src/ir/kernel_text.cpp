@@ -33,6 +33,11 @@ std::string operation_text(const Program& program, const Instruction& instructio
           [](const scalar::Accumulator& op) { return fmt::format("accumulator {}", op.member); },
           [](const scalar::Apply& op) { return Text(name_of(op.op)); },
           [](const scalar::Reduce& op) { return fmt::format("reduce_{}", name_of(op.kind)); },
+          [](const scalar::Scan& op) { return Text(name_of(op.kind)); },
+          [](const scalar::Argsort& op) {
+            return fmt::format("argsort key={}{}", name_of(op.key),
+                               op.descending ? " descending" : "");
+          },
           [](const scalar::Partner& op) { return fmt::format("partner distance={}", op.distance); },
           [](const scalar::Require& op) -> Text {
             return op.fault == Fault::division_by_zero ? "require_divisor" : "require_index";

@@ -43,6 +43,8 @@ struct SizeFinder {
   void operator()(Permute&) const {}
   void operator()(Concat&) const {}
   void operator()(Reduce&) const {}
+  void operator()(Scan&) const {}
+  void operator()(Argsort&) const {}
   void operator()(Contract&) const {}
   void operator()(Gather&) const {}
   void operator()(Scatter&) const {}

@@ -229,6 +229,30 @@ class ProgramVerifier {
     expect_dtype(is_index ? DType::i64 : compute_type(instruction().dtype));
   }
 
+  void check(const scalar::Scan& /*scan*/) const {
+    if (role_.kind != Kind::loop || !program_.grouping) {
+      reject("only a loop kernel with reduction groups may scan");
+    }
+    expect_operand_count(1);
+    expect_compute_type();
+    expect_operand_type(0, instruction().dtype);
+  }
+
+  void check(const scalar::Argsort& sort) {
+    if (role_.kind != Kind::loop || program_.grouping != Grouping{Axis::column, program_.columns}) {
+      reject("only a loop kernel whose reduction groups are whole rows may sort");
+    }
+    if (std::exchange(has_sorted_, true)) {
+      reject("the program sorts already");
+    }
+    if (program_.columns > longest_sort(sort.key)) {
+      reject("rows of {} are too long to sort", size_text(program_.columns));
+    }
+    expect_operand_count(1);
+    expect_operand_type(0, sort.key);
+    expect_dtype(DType::i64);
+  }
+
   void check(const scalar::Partner& partner) const {
     if (!follows_product()) {
       reject("only a program that follows a product may read a partner");
@@ -328,6 +352,7 @@ class ProgramVerifier {
   bool has_stored_ = false;
   bool has_yielded_ = false;
   bool has_running_max_ = false;
+  bool has_sorted_ = false;
 };
 
 }  // namespace

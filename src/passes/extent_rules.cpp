@@ -68,6 +68,18 @@ Rewritten reduce_one(Editor& editor, ValueId value) {
   return gives_index(reduce->kind) ? filled_like(editor, value, 0) : operand;
 }
 
+Rewritten order_one(Editor& editor, ValueId value) {
+  const ir::Node& node = editor.graph().producer(value);
+  const Shape& shape = editor.graph().shape(value);
+  if (const auto* scan = node.as<ir::Scan>(); scan != nullptr && shape[scan->axis] == 1) {
+    return node.operands[0];
+  }
+  if (const auto* sort = node.as<ir::Argsort>(); sort != nullptr && shape[sort->axis] == 1) {
+    return filled_like(editor, value, 0);
+  }
+  return std::nullopt;
+}
+
 Rewritten product_with_k_zero(Editor& editor, ValueId value) {
   if (!has_k(editor.graph(), value, 0)) {
     return std::nullopt;

@@ -51,6 +51,8 @@ struct KeyWriter {
   void operator()(const ir::AsStrided& view) { write(view.shape, view.strides, view.offset); }
   void operator()(const ir::Concat& concat) { write(concat.axis); }
   void operator()(const ir::Reduce& reduce) { write(reduce.kind, reduce.axes, reduce.block); }
+  void operator()(const ir::Scan& scan) { write(scan.kind, scan.axis, scan.block); }
+  void operator()(const ir::Argsort& sort) { write(sort.axis, sort.descending); }
   void operator()(const ir::Contract& contract) { write(contract.dtypes); }
   void operator()(const ir::Gather& gather) { write(gather.follows); }
   void operator()(const ir::Scatter& scatter) { write(scatter.follows, scatter.accumulate); }

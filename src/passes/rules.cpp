@@ -8,6 +8,7 @@ std::span<const Rule> rules() {
       {"empty_value", empty_value},
       {"reduce_nothing", reduce_nothing},
       {"reduce_one", reduce_one},
+      {"order_one", order_one},
       {"product_with_k_zero", product_with_k_zero},
       {"product_with_k_one", product_with_k_one},
       {"concat_without_empty_pieces", concat_without_empty_pieces},

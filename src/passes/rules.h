@@ -24,8 +24,8 @@ struct Rule {
 std::span<const Rule> rules();
 
 // Extents of 0 and 1, in extent_rules.cpp.
-RuleFunction empty_value, reduce_nothing, reduce_one, product_with_k_zero, product_with_k_one,
-    concat_without_empty_pieces, scatter_nothing, gather_from_nothing;
+RuleFunction empty_value, reduce_nothing, reduce_one, order_one, product_with_k_zero,
+    product_with_k_one, concat_without_empty_pieces, scatter_nothing, gather_from_nothing;
 
 // Views, in view_rules.cpp. An expand moves to the end of a chain wherever it can.
 RuleFunction identity_view, reshape_of_reshape, permute_of_permute, permute_of_unit_axes,

@@ -72,6 +72,11 @@ bool stores_rows(const Split& split) {
 }
 
 std::vector<Candidate> catalogue(const Target& target, const KernelPtr& kernel, StepKind kind) {
+  for (const ir::Form form : ir::forms_of(*kernel)) {
+    if (!target.runs(form)) {
+      return {{.name = "loop", .kind = kind, .rejected = fusion::check_forms({form}, {})->reason}};
+    }
+  }
   const bool from_library = kernel->product && kind == StepKind::library;
   return from_library ? target.library_candidates(kernel) : target.own_candidates(kernel);
 }
@@ -109,7 +114,7 @@ class ChoiceLister {
              std::pair(!b.rejected.empty(), b.estimated_microseconds);
     });
     if (choices.empty() || !choices.front().rejected.empty()) {
-      fail("no kernel can run a product here: {}", last_refusal_);
+      fail("no kernel can run {} here: {}", has_product_ ? "a product" : "a loop", last_refusal_);
     }
     return std::move(result_);
   }

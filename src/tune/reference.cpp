@@ -4,6 +4,7 @@
 #include <cmath>
 #include <optional>
 
+#include "ir/builder.h"
 #include "ir/view_chain.h"
 #include "support/fail.h"
 #include "support/overloaded.h"
@@ -36,6 +37,13 @@ double product_error(DType operands, std::int64_t k, bool allow_tf32) {
     return 4 * summing + 16 * unit_roundoff(DType::f16);
   }
   return byte_size(operands) == 2 ? 4 * summing : summing;
+}
+
+// Another order of summing or multiplying `count` terms is as if each were off by this much.
+double reordering_error(DType dtype, double count) {
+  // In steps, so that neighbouring sizes share a kernel.
+  const double root = std::exp2(std::ceil(std::log2(count) / 4) * 2);
+  return unit_roundoff(compute_type(dtype)) * (16 + 8 * root);
 }
 
 // Whether a 16-bit constant is the same rounded or not.
@@ -84,6 +92,8 @@ class ReferenceWriter {
             [&](const ir::Map& map) { return intervals_.apply(map, widened_operands(node)); },
             [&](const ir::Concat& concat) { return at_both_ends(concat, widened_operands(node)); },
             [&](const ir::Reduce& reduce) { return reduction(node, reduce); },
+            [&](const ir::Scan& scan) { return running_totals(node, scan); },
+            [&](const ir::Argsort& sort) { return order(node, sort); },
             [&](const ir::Gather&) { return gather(node); },
             [&](const ir::Scatter& scatter) {
               const DType dtype = region_.dtype(node.results.front());
@@ -222,15 +232,11 @@ class ReferenceWriter {
       return at_both_ends(reduce, {terms});
     }
 
-    // Another order of the operations is as if each term were a little off.
     double count = 1;
     for (const int axis : reduce.axes) {
       count *= static_cast<double>(region_.shape(node.operands.front())[axis].value());
     }
-    // In steps, so that neighbouring sizes share a kernel.
-    const double root = std::exp2(std::ceil(std::log2(count) / 4) * 2);
-    const Interval loose =
-        intervals_.loosened(terms, unit_roundoff(compute_type(dtype)) * (16 + 8 * root));
+    const Interval loose = intervals_.loosened(terms, reordering_error(dtype, count));
     const bool increases = reduce.kind == ReduceKind::sum || loose.exact();
     return intervals_.maybe_rounded(
         increases ? at_both_ends(reduce, {loose}) : product_of_terms(reduce, loose), dtype);
@@ -238,7 +244,7 @@ class ReferenceWriter {
 
   // No product of terms from these intervals is further from another than twice the distance
   // between the least and the greatest magnitude.
-  Interval product_of_terms(const ir::Reduce& reduce, Interval terms) {
+  Interval product_of_terms(const ir::Operation& reduce, Interval terms) {
     const ValueId one_product = graph_.add_value(reduce, {terms.low});
     const Interval magnitude = at_both_ends(reduce, {intervals_.magnitude(terms)});
     const ValueId distance = write_.map(MapOp::sub, {magnitude.high, magnitude.low});
@@ -264,6 +270,60 @@ class ReferenceWriter {
       return graph_.add_value(ir::Reduce{kind, reduce.axes}, {marked});
     };
     return {outermost(ReduceKind::min, 0x1p62), outermost(ReduceKind::max, 0)};
+  }
+
+  Interval running_totals(const ir::Node& node, const ir::Scan& scan) {
+    const Interval terms = widened_operands(node).front();
+    const auto& [dtype, shape] = region_.type(node.results.front());
+    if (scan.kind == ScanKind::cummax || scan.kind == ScanKind::cummin) {
+      return intervals_.maybe_rounded(at_both_ends(scan, {terms}), dtype);
+    }
+    const double error = reordering_error(dtype, static_cast<double>(shape[scan.axis].value()));
+    if (scan.kind == ScanKind::logcumsumexp) {
+      return intervals_.maybe_rounded(
+          intervals_.loosened(at_both_ends(scan, {terms}), 4 * error, 4 * error), dtype);
+    }
+    const Interval loose = intervals_.loosened(terms, error);
+    const bool increases = scan.kind == ScanKind::cumsum || loose.exact();
+    return intervals_.maybe_rounded(
+        increases ? at_both_ends(scan, {loose}) : product_of_terms(scan, loose), dtype);
+  }
+
+  // An element's place is certain if its interval meets no other's. In the order of the bounds that
+  // come first, that is if it starts after all those before it end, and ends before the next
+  // starts.
+  Interval order(const ir::Node& node, const ir::Argsort& sort) {
+    const DType dtype = region_.dtype(node.operands.front());
+    Interval keys = widened_operands(node).front();
+    if (keys.exact()) {
+      const ValueId indices = graph_.add_value(sort, {write_.cast(keys.low, dtype)});
+      return {indices, indices};
+    }
+    const auto as_stored = [&](ValueId end) { return write_.widened(write_.cast(end, dtype)); };
+    keys = {as_stored(sort.descending ? keys.high : keys.low),
+            as_stored(sort.descending ? keys.low : keys.high)};
+    const auto precedes = [&](ValueId a, ValueId b) {
+      return sort.descending ? write_.map(MapOp::lt, {b, a}) : write_.map(MapOp::lt, {a, b});
+    };
+    ir::Builder build(graph_);
+    const int axis = sort.axis;
+    const ValueId indices = graph_.add_value(sort, {keys.low});
+    const ValueId starts = build.take_along(keys.low, axis, indices);
+    const ValueId ends = build.scan(sort.descending ? ScanKind::cummin : ScanKind::cummax,
+                                    build.take_along(keys.high, axis, indices), axis);
+    const Size gaps = build.extent(indices, axis) - 1;
+    const ValueId apart =
+        precedes(build.slice(ends, axis, 0, gaps), build.slice(starts, axis, 1, gaps));
+    // Nothing is known of an element with a NaN bound, so it may displace any other.
+    const ValueId unknown = build.reduce(
+        ReduceKind::max, write_.either(write_.is_nan(keys.low), write_.is_nan(keys.high)), {axis},
+        true);
+    const ValueId certain =
+        build.map(MapOp::bit_and,
+                  {write_.both(build.pad(apart, axis, 1, 0, 1), build.pad(apart, axis, 0, 1, 1)),
+                   write_.negation(unknown)});
+    return {write_.select(certain, indices, write_.constant(indices, 0)),
+            write_.select(certain, indices, write_.constant(graph_.type(indices), gaps))};
   }
 
   const ir::Graph& region_;

@@ -94,7 +94,16 @@ class RandomGraph {
   ValueId reduce(ValueId x) {
     std::vector<int> axes = shuffled_axes(build_.rank(x));
     axes.resize(below(3) == 0 ? 1 + below(std::ssize(axes)) : 1);
-    switch (below(6)) {
+    switch (below(8)) {
+      case 6:
+        return build_.scan(
+            pick<ScanKind>({ScanKind::cumsum, ScanKind::cummin, ScanKind::logcumsumexp}), x,
+            axes[0]);
+      case 7: {
+        const ValueId whole =
+            build_.map(MapOp::floor, {build_.add(x, build_.constant_like(x, 0.37))});
+        return build_.take_along(x, axes[0], build_.argsort(whole, axes[0], below(2) == 0));
+      }
       case 0:
         return build_.logsumexp(x, axes, true);
       case 1:

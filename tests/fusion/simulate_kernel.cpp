@@ -204,6 +204,29 @@ class ProgramSimulator {
     }
   }
 
+  // Scans or sorts a whole group when its first point is reached.
+  void order(const ir::Instruction& instruction, std::int64_t point, Tensor& result) {
+    const std::vector<std::int64_t> group = group_of(point);
+    if (group.front() != point) {
+      return;
+    }
+    const Tensor& operand = values_[instruction.operands[0]];
+    Tensor gathered = Tensor::zeros(operand.dtype, {std::ssize(group)});
+    for (std::int64_t i = 0; i < gathered.count(); ++i) {
+      gathered.copy_element(i, operand, group[i]);
+    }
+    Tensor ordered = Tensor::zeros(result.dtype, gathered.shape);
+    if (const auto* scan = instruction.as<Scan>()) {
+      interpreter::evaluate_scan({scan->kind, 0}, gathered, ordered);
+    } else {
+      gathered.dtype = instruction.as<Argsort>()->key;
+      interpreter::evaluate_argsort({0, instruction.as<Argsort>()->descending}, gathered, ordered);
+    }
+    for (std::int64_t i = 0; i < ordered.count(); ++i) {
+      result.copy_element(group[i], ordered, i);
+    }
+  }
+
   void store(const Store& how, const ir::Instruction& instruction, std::int64_t point) {
     if (how.per_group && group_of(point).back() != point) {
       return;
@@ -252,6 +275,8 @@ class ProgramSimulator {
                   surroundings_.carried.at(carried.instruction)[point / columns_];
             },
             [&](const Reduce& how) { reduce(how.kind, instruction.operands, point, result); },
+            [&](const Scan&) { order(instruction, point, result); },
+            [&](const Argsort&) { order(instruction, point, result); },
             [&](const Partner& partner) {
               const bool in_first = point % columns_ / partner.distance % 2 == 0;
               result.copy_element(point, values_[instruction.operands[0]],

@@ -30,6 +30,8 @@ const std::multimap<std::string_view, Example>& examples() {
       {"reduce_one", {row, "e = exp x\n y = max e axes=[0]", "y = exp x"}},
       {"reduce_one", {row, "y = argmax x axes=[0]", "y = constant i64 0 [1, 6]"}},
       {"reduce_one", {row, "y = argmin x axes=[0, 1]", "y = argmin x axes=[1]"}},
+      {"order_one", {row, "e = exp x\n y = cumsum e axis=0", "y = exp x"}},
+      {"order_one", {row, "y = argsort x axis=0 descending", "y = constant i64 0 [1, 6]"}},
       {"narrow_extreme",
        {"x = input bf16[4, 6]\n", "y = min x axes=[1]",
         "w = convert x f32\n m = min w axes=[1]\n y = convert m bf16"}},

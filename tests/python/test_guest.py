@@ -15,7 +15,8 @@ from rabbet.device import Device
 
 
 def block(x, w):
-    return ((x @ w).relu().cumsum(1) @ w).t()
+    y = (x @ w).relu()
+    return ((y - y.mode(1, keepdim=True).values) @ w).t()
 
 
 def operands(device):

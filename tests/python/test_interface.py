@@ -61,7 +61,7 @@ def test_a_report_covers_every_graph_however_often_it_is_asked_for():
     def f(x):
         y = x * 2
         torch._dynamo.graph_break()
-        return y.cumsum(0)
+        return y.mode(0)
 
     for _ in range(10):
         assert kinds(report_of(f, whole("cpu", 3, 5))) == ["loop", "host"]
@@ -98,8 +98,8 @@ def test_bad_options_say_what_is_known(arguments, message):
 
 
 def test_strict_names_what_is_left_to_the_host():
-    with pytest.raises(RuntimeError, match=r"aten\.cumsum"):
-        compiled(lambda x: x.cumsum(0), strict=True)(whole("cpu", 3))
+    with pytest.raises(RuntimeError, match=r"aten\.mode"):
+        compiled(lambda x: x.mode(0), strict=True)(whole("cpu", 3))
 
 
 def test_mismatched_shapes_are_named():

@@ -9,9 +9,6 @@ import transformers as hf
 import small_models
 from comparison import assert_as_accurate, compiled, left_to_host, report_of
 
-# Transformers finds where packed sequences start with a running count.
-MASK_BOOKKEEPING = {"aten.cumsum"}
-
 
 @pytest.fixture(autouse=True)
 def inference():
@@ -25,7 +22,7 @@ def check(model, **inputs):
 
     result = compiled(first_output)(model)
     assert_as_accurate(result, first_output(model), first_output(copy.deepcopy(model).double()))
-    left = left_to_host(report_of(first_output, model)) - MASK_BOOKKEEPING
+    left = left_to_host(report_of(first_output, model))
     assert all("scaled_dot_product" in op for op in left), left
 
 

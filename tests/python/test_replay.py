@@ -29,7 +29,7 @@ def test_outputs_survive_and_new_weights_are_seen(device, replays):
     layer = torch.nn.Linear(16, 16, device=device)
 
     def function(x):
-        y = layer(x).sort().values
+        y = layer(x).repeat(1, 300).sort().values  # too long for a kernel of Rabbet's
         return y, y[1:], x.t()
 
     run, calls = replayed(function), []

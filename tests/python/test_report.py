@@ -45,12 +45,12 @@ def test_the_lines_are_the_users_and_not_pytorchs():
 def test_a_constant_that_two_kernels_share_brings_no_line_of_the_other():
     def f(x):
         y = x * 3
-        y = y.cumsum(0)
+        y = y.mode(0).values
         return y * 3
 
     steps = report_of(f, whole("cpu", 4, 16))["steps"]
     code = [[line.partition(": ")[2] for line in step["lines"]] for step in steps]
-    assert code == [["y = x * 3"], ["y = y.cumsum(0)"], ["return y * 3"]]
+    assert code == [["y = x * 3"], ["y = y.mode(0).values"], ["return y * 3"]]
 
 
 def test_a_model_with_no_lines_of_the_users_names_its_modules():

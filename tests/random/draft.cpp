@@ -26,7 +26,10 @@ Profile profile_for(std::string_view target) {
   if (target.starts_with("cuda")) {
     return {{DType::bf16, DType::bf16, DType::bf16, DType::f16}, true, 300};
   }
-  return {{DType::f32, DType::f32, DType::f32, DType::bf16, DType::f16, DType::f64}, false, 150};
+  return {{DType::f32, DType::f32, DType::f32, DType::bf16, DType::f16, DType::f64},
+          false,
+          150,
+          !target.starts_with("sycl")};
 }
 
 Draft::Draft(std::uint64_t seed, const Profile& profile) : profile(profile), bits_(seed) {

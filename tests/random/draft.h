@@ -19,6 +19,7 @@ struct Profile {
   std::vector<DType> dtypes;  // a program's floats start as one of these
   bool aligned = false;       // rows of matrices start at multiples of 16 bytes, as TMA needs
   std::int64_t longest_axis = 150;
+  bool orders = true;  // the target runs scans and sorts
 };
 
 // Programs that the target's own product can mostly run.

@@ -16,7 +16,7 @@ using ir::ValueId;
 
 bool rounds(const ir::Graph& graph, const ir::Node& node, ValueId result) {
   const bool computes = node.as<ir::Map>() || node.as<ir::Reduce>() || node.as<ir::Contract>() ||
-                        node.as<ir::Scatter>();
+                        node.as<ir::Scatter>() || node.as<ir::Scan>();
   return computes && is_float(graph.dtype(result));
 }
 

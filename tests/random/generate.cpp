@@ -300,6 +300,38 @@ void normalize(Draft& d) {
   d.keep(like(x, d.b.reshape(x.id, shape)));
 }
 
+void running_total(Draft& d) {
+  const Value x = d.operand();
+  const int axis = d.axis_of(x.id);
+  const std::int64_t kind = d.between(0, 4);
+  if (kind == 0 && x.exact) {
+    return d.keep({d.b.scan(ScanKind::cumprod, d.clamped(x, 1).id, axis), 1, true});
+  }
+  if (kind == 1) {
+    return d.keep({d.b.scan(ScanKind::logcumsumexp, x.id, axis), x.bound + 12, false});
+  }
+  if (kind == 2) {
+    return d.keep(like(x, d.b.scan(d.one_of({ScanKind::cummax, ScanKind::cummin}), x.id, axis)));
+  }
+  const double bound = x.bound * static_cast<double>(d.b.extent(x.id, axis).value());
+  d.keep(d.describe(d.b.scan(ScanKind::cumsum, d.b.widen(x.id), axis), bound, x.exact));
+}
+
+void sort(Draft& d) {
+  const Value x = d.operand();
+  const int axis = d.axis_of(x.id);
+  const std::int64_t extent = d.b.extent(x.id, axis).value();
+  if (!x.exact || extent > ir::longest_sort(d.b.dtype(x.id))) {
+    return d.keep(x);
+  }
+  const ValueId order = d.b.argsort(x.id, axis, d.one_in(2));
+  if (d.one_in(2)) {
+    d.keep(d.describe(d.b.convert(order, DType::f32), static_cast<double>(extent), true));
+  }
+  const Size taken = d.one_in(3) ? d.between(1, extent) : extent;
+  d.keep(like(x, d.b.take_along(x.id, axis, d.b.slice(order, axis, 0, taken))));
+}
+
 // A rotary embedding: half-split, or interleaved where the block is 2.
 void rotate(Draft& d) {
   const Value x = d.clamped(d.operand(), 60);
@@ -415,6 +447,9 @@ ir::Graph generate(std::uint64_t seed, const Profile& profile) {
     d.one_of({products, products, products, chain})(d);
   }
   for (std::int64_t steps = d.between(1, 5); steps > 0; --steps) {
+    if (profile.orders && d.one_in(8)) {
+      d.one_of({running_total, running_total, sort})(d);
+    }
     d.one_of({products, plain_map, plain_map, plain_map, smooth_map, change_dtype, view, view, view,
               reduction, normalize, normalize, normalize, rotate, concat, gather, scatter,
               update})(d);

@@ -12,7 +12,9 @@ from rabbet.lowering import (  # noqa: F401  (each adds to the table)
     pooling,
     products,
     reductions,
+    scans,
     shifts,
+    sorting,
     views,
 )
 from rabbet.lowering.decomposition import lower, may_lower

@@ -22,7 +22,6 @@ _NAMES = {
         linalg_ldl_* linalg_lstsq linalg_lu* linalg_matrix_exp linalg_pinv linalg_qr
         linalg_solve_triangular cholesky* geqrf lu_unpack ormqr triangular_solve
     """,
-    "its decomposition takes time in the square of the length": "cumsum cumprod",
 }
 _REASONS = {name: reason for reason, names in _NAMES.items() for name in names.split()}
 _PREFIXES = {name[:-1]: reason for name, reason in _REASONS.items() if name.endswith("*")}

@@ -54,6 +54,7 @@ class Operation:
     tensors: Tensors
     node: Node
     for_gpu: bool
+    for_sycl: bool  # which has no scans and no sorts
     # The value with memory of its own that a chain of views reads, and its node.
     memory_under: Callable[[Node], tuple[Expr, Node]]
     # An operand of the node, and a symbolic number, as a lowering takes them.

@@ -225,6 +225,17 @@ V BasicBuilder<V>::sum(V x, Axes axes, bool keep_axes) {
 }
 
 template <class V>
+V BasicBuilder<V>::scan(ScanKind kind, V x, int axis) {
+  return ir::append(*this, ir::Scan{kind, ir::resolve_axis(name_of(kind), axis, rank(x))}, {x});
+}
+
+template <class V>
+V BasicBuilder<V>::argsort(V x, int axis, bool descending) {
+  const ir::Argsort sort{ir::resolve_axis("argsort", axis, rank(x)), descending};
+  return ir::append(*this, sort, {x});
+}
+
+template <class V>
 V BasicBuilder<V>::contract(V left, V right, std::optional<DType> result) {
   return ir::append(*this, ir::Contract{{result.value_or(dtype(left))}}, {left, right});
 }

@@ -210,14 +210,27 @@ class Parser {
       reduce.block = block.value();
       return reduce;
     }
+    if (const std::optional<ScanKind> running = scan_kind_named(name)) {
+      Scan scan{*running, 0};
+      Size block;
+      attributes({{"axis", &scan.axis, required}, {"block", &block}});
+      scan.block = block.value();
+      return scan;
+    }
+    if (name == "argsort") {
+      Argsort sort{};
+      attributes({{"axis", &sort.axis, required}, {"descending", &sort.descending}});
+      return sort;
+    }
     return op ? map(*op, operands) : movement(name, operands);
   }
 
   static bool takes_operands(std::string_view name) {
     static constexpr std::string_view others[] = {"reshape",    "permute", "expand", "slice",
                                                   "as_strided", "store",   "concat", "contract",
-                                                  "gather",     "scatter"};
-    return map_op_named(name) || reduce_kind_named(name) || std::ranges::count(others, name) > 0;
+                                                  "gather",     "scatter", "argsort"};
+    return map_op_named(name) || reduce_kind_named(name) || scan_kind_named(name) ||
+           std::ranges::count(others, name) > 0;
   }
 
   Operation map(MapOp op, const std::vector<ValueId>& operands) {

@@ -280,6 +280,17 @@ class Printer {
     }
   }
 
+  void attributes(const Scan& scan, const Node& /*node*/) {
+    write(" axis=", scan.axis);
+    if (scan.block > 0) {
+      write(" block=", Size(scan.block));
+    }
+  }
+
+  void attributes(const Argsort& sort, const Node& /*node*/) {
+    write(" axis=", sort.axis, sort.descending ? " descending" : "");
+  }
+
   void attributes(const Contract& contract, const Node& node) {
     const DType operands = graph_.dtype(node.operands.front());
     if (std::ranges::count(contract.dtypes, operands) != std::ssize(contract.dtypes)) {

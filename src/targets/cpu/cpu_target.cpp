@@ -21,7 +21,7 @@ class CpuTarget final : public target::Target {
 
   bool runs(ir::Form form) const override {
     return form == ir::Form::operand_program || form == ir::Form::chain ||
-           form == ir::Form::reducing_link;
+           form == ir::Form::reducing_link || form == ir::Form::scan || form == ir::Form::sort;
   }
 
   std::vector<target::Candidate> own_candidates(const target::KernelPtr& kernel) const override {

@@ -1,6 +1,7 @@
 #include "targets/cpu/tile_code.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "emit/runs.h"
@@ -160,6 +161,10 @@ double run_cycles(const ir::Kernel& kernel, const ir::Program& program, int widt
       cycles += operation_cycles(apply->op, instruction.dtype, width);
     } else if (instruction.as<ir::scalar::Reduce>() != nullptr) {
       cycles += 3 + cycles_per_total / runs_per_group;
+    } else if (const auto* scan = instruction.as<ir::scalar::Scan>()) {
+      cycles += (1 + std::log2(width)) * (scan->kind == ScanKind::logcumsumexp ? 60 : 2);
+    } else if (instruction.as<ir::scalar::Argsort>() != nullptr) {
+      cycles += std::pow(std::log2(program.columns.value()), 2);
     }
   }
   for (std::size_t i = 0; i < runs.accesses.size(); ++i) {

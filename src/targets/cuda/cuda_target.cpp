@@ -86,6 +86,10 @@ class CudaTarget final : public target::Target {
     }
   }
 
+  bool runs(ir::Form form) const override {
+    return form == ir::Form::scan || form == ir::Form::sort;
+  }
+
   std::vector<Candidate> own_candidates(const KernelPtr& kernel) const override {
     if (!kernel->product) {
       return loop_candidates(kernel, gpu_);

@@ -1,6 +1,7 @@
 #include "targets/cuda/loops/reductions.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace rabbet::cuda {
 namespace {
@@ -29,6 +30,8 @@ class Planner {
         gpu_(gpu),
         facts_(describe_loop(kernel)),
         along_rows_(program_.grouping->axis == ir::Axis::row),
+        scans_(ir::has<ir::scalar::Scan>(program_)),
+        sorts_(ir::has<ir::scalar::Argsort>(program_)),
         sweeps_(emit::sweep_count(program_)) {
     const Size& size = program_.grouping->size;
     const Size teams =
@@ -39,6 +42,9 @@ class Planner {
   }
 
   std::vector<LoopPlan> plans() const {
+    if (sorts_) {
+      return sorting_plans();
+    }
     std::vector<LoopPlan> plans{streamed()};
     if (sweeps_ > 1 && !along_rows_) {
       const int carried = std::max(emit::carried_bytes(program_) * facts_.width / 4, 1);
@@ -62,7 +68,7 @@ class Planner {
     while (block * 4 * pieces <= planned(runs_) && pieces > 1) {
       block *= 4;
     }
-    if (pieces < 4 || block * 4 > runs_.value()) {
+    if (sorts_ || pieces < 4 || block * 4 > runs_.value()) {
       return {};
     }
     if (!along_rows_) {
@@ -73,6 +79,43 @@ class Planner {
   }
 
  private:
+  // Scans and sorts go through the shared memory of one CTA.
+  bool uses_clusters() const { return gpu_.has_clusters() && !scans_ && !sorts_; }
+
+  // The entries that a team sorts. A row that varies has a kernel for each power of two.
+  std::int64_t sorted_entries() const { return power_of_two_from(program_.columns.value()); }
+
+  // More keys in each thread make fewer shuffles, and fewer keys make more threads.
+  std::vector<LoopPlan> sorting_plans() const {
+    const std::int64_t entries = sorted_entries();
+    const std::int64_t planned_runs =
+        divide_up(program_.columns.varies() ? entries : program_.columns.value(), facts_.width);
+    const int carried = std::max(emit::carried_bytes(program_) * facts_.width / 4, 1);
+    const int words = std::max(carried, facts_.fetched_words);
+    const bool has_wide_keys = std::ranges::any_of(program_.instructions, [](const auto& step) {
+      const auto* sort = step.template as<ir::scalar::Argsort>();
+      return sort != nullptr && byte_size(sort->key) == 8;
+    });
+    std::vector<LoopPlan> plans;
+    for (const std::int64_t keys : {2, 8, 16}) {
+      const std::int64_t team = std::max<std::int64_t>(entries / keys, 1);
+      // Shared memory has room for 4096 entries, or 2048 wide ones, and a spare for each thread.
+      if (team > (has_wide_keys ? usual_threads : most_threads / 2) ||
+          (entries <= keys / 2 && !plans.empty()) || (keys == 16 && has_wide_keys)) {
+        continue;
+      }
+      const int each = static_cast<int>(divide_up(planned_runs, team));
+      const bool is_held = each * words <= 48;
+      LoopPlan plan = make_plan(fmt::format("sorting_{}", keys), static_cast<int>(team),
+                                is_held ? each : 1, is_held);
+      // A step between threads waits for a shuffle, and takes about twice one within a thread.
+      const double steps = std::pow(std::log2(entries), 2) + std::pow(std::log2(team), 2);
+      plan.round_trips = 2 + steps * static_cast<double>(keys + 2) / 400;
+      plans.push_back(std::move(plan));
+    }
+    return plans;
+  }
+
   // The team that gives every SM its fill of threads, if the groups allow.
   std::int64_t filling_team() const {
     const std::int64_t threads = std::int64_t{most_threads} * gpu_.multiprocessors;
@@ -107,7 +150,7 @@ class Planner {
     const std::int64_t coalesced = std::min<std::int64_t>(runs, facts_.width == 1 ? warp : 8);
     const std::int64_t team =
         power_of_two_from(std::max({divide_up(runs, most_runs), spread, coalesced}));
-    const int ctas = gpu_.has_clusters() ? largest_cluster : 2;
+    const int ctas = uses_clusters() ? largest_cluster : 2;
     if (team > std::int64_t{usual_threads} * ctas || words_per_run > 48) {
       return std::nullopt;
     }
@@ -121,13 +164,15 @@ class Planner {
   }
 
   LoopPlan make_plan(const std::string& name, int team, int runs, bool is_held) const {
-    const bool in_cluster = is_held && gpu_.has_clusters() && team > usual_threads;
+    const bool in_cluster = is_held && uses_clusters() && team > usual_threads;
     const int cluster = in_cluster ? team / usual_threads : 1;
     const int threads = along_rows_ ? usual_threads : std::max(team / cluster, usual_threads / 2);
     return {.name = (along_rows_ ? "columns_" : "rows_") + name,
             .use = {.name = "reduction",
                     .config = config_line("team", team) + config_line("runs", runs) +
-                              config_flag("held", is_held) + config_flag("ragged", facts_.ragged),
+                              config_flag("held", is_held) + config_flag("ragged", facts_.ragged) +
+                              config_flag("in_step", scans_) +
+                              (sorts_ ? config_line("keys", sorted_entries() / team) : ""),
                     .emit = {.width = facts_.width, .carry = is_held},
                     .shape = {.threads = threads, .cluster = cluster},
                     .blocks = cluster * divide_up(teams_.value(), threads * cluster / team)}};
@@ -137,6 +182,7 @@ class Planner {
   const Gpu& gpu_;
   LoopFacts facts_;
   bool along_rows_;
+  bool scans_, sorts_;
   int sweeps_;
   Size teams_;
   Size runs_;  // in a whole group

@@ -1,0 +1,133 @@
+"""Sorting, and picking by rank. Of equal elements, the one with the lowest index comes first."""
+
+import functools
+import math
+
+import torch
+
+from rabbet._native import DType, ReduceKind
+from rabbet.dtypes import TORCH_DTYPES, is_float
+from rabbet.lowering.expr import Declined, Expr
+from rabbet.lowering.operation import Operation, lowers
+from rabbet.sizes import Size
+
+aten = torch.ops.aten
+
+_LONGEST_SORT = 4096  # as the builder's argsort takes them; half as many of 64 bits
+_LONGEST_SORT_FOR_TOP = 1024  # beyond this, eager's selection beats sorting the whole row
+_MOST_ROUNDS = 4
+
+
+def _as_stored(x: Expr) -> Expr:
+    """Eager orders narrow floats that have been rounded."""
+    return x.cast(x.dtype).with_an_axis()
+
+
+def _order(op: Operation, x: Expr, axis: int, descending: bool = False) -> Expr:
+    if op.for_sycl:
+        raise Declined("the SYCL target has no kernel for sorting")
+    length = x.shape[axis]
+    longest = _LONGEST_SORT // 2 if x.dtype in (DType.i64, DType.f64) else _LONGEST_SORT
+    if not isinstance(length, int):
+        raise Declined("the length of its rows changes, and only short rows are sorted")
+    if length > longest:
+        raise Declined(f"a kernel sorts rows of at most {longest} elements")
+    return x.new(op.graph.argsort(x.value, axis, descending))
+
+
+def _with_values(op: Operation, x: Expr, axis: int, indices: Expr) -> list[Expr]:
+    values = x.new(op.graph.take_along(x.value, axis, indices.value))
+    return [values.reshape(op.shape), indices.reshape(op.shape)]
+
+
+@lowers(aten.sort.default, aten.sort.stable)
+def sort(
+    op: Operation, x: Expr, dim: int = -1, descending: bool = False, **_stable: bool
+) -> list[Expr]:
+    x, axis = _as_stored(x), x.axis(dim)
+    return _with_values(op, x, axis, _order(op, x, axis, descending))
+
+
+def _top_by_rounds(op: Operation, x: Expr, k: int, axis: int, largest: bool) -> list[Expr]:
+    """Each round takes the best element, and leaves the worst possible value in its place."""
+    best, best_index = (
+        (ReduceKind.max, ReduceKind.argmax) if largest else (ReduceKind.min, ReduceKind.argmin)
+    )
+    if is_float(x.dtype):
+        worst = -math.inf if largest else math.inf
+    else:
+        limits = torch.iinfo(TORCH_DTYPES[x.dtype])
+        worst = limits.min if largest else limits.max
+    keys, length = x.widen(), x.shape[axis]
+    position = op.iota(length).along(axis, x.rank)
+    # An element that has been taken ties with those that had the worst value from the start. When
+    # only those are left, the lowest `turn` wins. Among the smallest, NaNs have the last turns.
+    is_short = isinstance(length, int) and length < 2**30
+    turn = position.to(DType.i32 if is_short else DType.i64).expand(x.shape)
+    defers_nan = is_float(x.dtype) and not largest
+    if defers_nan:
+        is_nan = keys.ne(keys)
+        keys, turn = keys.unless(is_nan, worst), turn.unless(is_nan, turn + length)
+    values: list[Expr] = []
+    indices: list[Expr] = []
+    for _ in range(k):
+        value, index = keys.reduce(best, [axis]), keys.reduce(best_index, [axis])
+        if indices or defers_nan:
+            is_worst, first = value.eq(worst), turn.reduce(ReduceKind.min, [axis])
+            if defers_nan:
+                value = value.unless(is_worst & (first >= length), math.nan)
+                first = first.unless(first >= length, first - length)
+            index = index.unless(is_worst, first)
+        is_taken = position.eq(index)
+        keys, turn = keys.unless(is_taken, worst), turn.unless(is_taken, 2 * length)
+        values.append(value)
+        indices.append(index)
+    return [op.concat(values, axis).reshape(op.shape), op.concat(indices, axis).reshape(op.shape)]
+
+
+@lowers(aten.topk.default)
+def topk(
+    op: Operation, x: Expr, k: Size, dim: int = -1, largest: bool = True, _sorted: bool = True
+) -> list[Expr]:
+    if x.dtype == DType.boolean:
+        raise Declined("eager takes only numbers")
+    x, axis = _as_stored(x), x.axis(dim)
+    length = x.shape[axis]
+    if isinstance(k, int) and 1 <= k <= _MOST_ROUNDS:
+        return _top_by_rounds(op, x, k, axis, largest)
+    if isinstance(length, int) and length > _LONGEST_SORT_FOR_TOP:
+        raise Declined(
+            f"it takes more than {_MOST_ROUNDS} of more than {_LONGEST_SORT_FOR_TOP} elements"
+        )
+    return _with_values(op, x, axis, _order(op, x, axis, largest).slice(axis, 0, k))
+
+
+@lowers(aten.kthvalue.default)
+def kthvalue(op: Operation, x: Expr, k: Size, dim: int = -1, _keep: bool = False) -> list[Expr]:
+    x, axis = _as_stored(x), x.axis(dim)
+    return _with_values(op, x, axis, _order(op, x, axis).slice(axis, k - 1, 1))
+
+
+def _median(skips_nan: bool, op: Operation, x: Expr, dim: int, _keep: bool = False) -> list[Expr]:
+    """The lower of the two middle elements. Unless NaNs are skipped, the first one wins."""
+    if x.dtype == DType.boolean or 0 in x.shape:
+        raise Declined("eager takes only numbers, and at least one")
+    x, axis = _as_stored(x), x.axis(dim)
+    order = _order(op, x, axis)
+    length = x.shape[axis]
+    numbers = x.eq(x).to(DType.i32).sum([axis]).to(DType.i64)
+    middle = (numbers.like(length) - 1) / 2
+    if skips_nan:
+        rank = ((numbers - 1) / 2).unless(numbers.eq(0), middle)
+    else:
+        rank = numbers.unless(numbers.eq(length), middle)
+    return _with_values(op, x, axis, x.new(op.graph.take_along(order.value, axis, rank.value)))
+
+
+def _median_of_all(skips_nan: bool, op: Operation, x: Expr) -> Expr:
+    return _median(skips_nan, op, x.reshape([math.prod(x.shape)]), 0)[0]
+
+
+for _packet, _skips_nan in ((aten.median, False), (aten.nanmedian, True)):
+    lowers(_packet.dim)(functools.partial(_median, _skips_nan))
+    lowers(_packet.default)(functools.partial(_median_of_all, _skips_nan))
