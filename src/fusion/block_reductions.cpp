@@ -261,7 +261,7 @@ class Blocker {
     const auto kind = static_cast<std::size_t>(scan.kind);
     const bool in_logs = scan.kind == ScanKind::logcumsumexp;
     const int axis = scan.axis;
-    const ValueId x = along_one_axis(without_converts(node.operands[0]), {axis});
+    const ValueId x = along_one_axis(without_widening(node.operands[0]), {axis});
     build_.set_origin(node.origin);
 
     ValueId totals = in_logs ? partial_exponentials(x, axis) : partial(reductions[kind], x, axis);

@@ -15,7 +15,7 @@ constexpr std::size_t most_pieces_in_a_row = 4;
 // A kernel that picks among pieces reads all of them at every element.
 constexpr std::size_t most_pieces_picked = 8;
 constexpr int most_nested_pieces_picked = 16;
-// A piece this near to a product is taken to be computed in that product's epilogue.
+// A piece this near to a product or a reduction is taken to be computed in the same kernel.
 constexpr int longest_epilogue = 12;
 // Each reader of a concatenation depends on each task that its provider lists.
 constexpr std::size_t most_writers_listed = 64;
@@ -51,22 +51,22 @@ ValueWriter::ValueWriter(TaskGraph& tasks, bool assemble_concats)
       assemble_concats_(assemble_concats),
       use_counts_(graph_.value_count()),
       nested_pieces_(graph_.value_count(), 1),
-      product_distance_(graph_.value_count(), longest_epilogue + 1) {
+      kernel_distance_(graph_.value_count(), longest_epilogue + 1) {
   for (const ir::Node& node : graph_.nodes()) {
     int pieces = 0;
     int distance = longest_epilogue + 1;
     for (const ir::ValueId operand : node.operands) {
       ++use_counts_[operand];
       pieces = std::min(pieces + nested_pieces_[operand], most_nested_pieces_picked + 1);
-      distance = std::min(distance, product_distance_[operand] + 1);
+      distance = std::min(distance, kernel_distance_[operand] + 1);
     }
     for (const ir::ValueId result : node.results) {
       if (node.as<ir::Concat>() != nullptr) {
         nested_pieces_[result] = pieces;
-      } else if (node.as<ir::Contract>() != nullptr) {
-        product_distance_[result] = 0;
+      } else if (node.as<ir::Contract>() != nullptr || node.as<ir::Reduce>() != nullptr) {
+        kernel_distance_[result] = 0;
       } else if (node.as<ir::Map>() != nullptr || is_rearrangement(node)) {
-        product_distance_[result] = distance;
+        kernel_distance_[result] = distance;
       }
     }
   }
@@ -233,7 +233,7 @@ bool ValueWriter::is_worth_assembling(ir::ValueId concat, const Placement& place
   const bool updates_input = tasks_.buffers[placement.buffer].kind == Buffer::Kind::input;
   return !cuts_rows || updates_input || node.operands.size() > most_pieces_in_a_row ||
          has_many_pieces(concat) || std::ranges::any_of(node.operands, [&](ir::ValueId piece) {
-           return product_distance_[piece] <= longest_epilogue;
+           return kernel_distance_[piece] <= longest_epilogue;
          });
 }
 

@@ -67,8 +67,9 @@ class ValueWriter {
   bool assemble_concats_;
   // For each value.
   std::vector<int> use_counts_;
-  std::vector<int> nested_pieces_;     // through concatenations of concatenations; it saturates
-  std::vector<int> product_distance_;  // in maps and rearrangements; it saturates
+  std::vector<int> nested_pieces_;  // through concatenations of concatenations; it saturates
+  // From a product or a reduction, in maps and rearrangements; it saturates.
+  std::vector<int> kernel_distance_;
   // The open assemblies, innermost last. They nest as deep as the graph is long, so recursion would
   // not do.
   std::vector<Assembly> assemblies_;

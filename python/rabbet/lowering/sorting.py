@@ -9,13 +9,14 @@ from rabbet._native import DType, ReduceKind
 from rabbet.dtypes import TORCH_DTYPES, is_float
 from rabbet.lowering.expr import Declined, Expr
 from rabbet.lowering.operation import Operation, lowers
-from rabbet.sizes import Size
+from rabbet.sizes import Size, example
 
 aten = torch.ops.aten
 
 _LONGEST_SORT = 4096  # as the builder's argsort takes them; half as many of 64 bits
-_LONGEST_SORT_FOR_TOP = 1024  # beyond this, eager's selection beats sorting the whole row
+_LONGEST_SORT_FOR_TOP = 1024  # on a GPU, eager's selection beats sorting a longer row
 _MOST_ROUNDS = 4
+_SHARE_FOR_HEAP = 64  # on the CPU, eager takes up to one element in this many with a heap
 
 
 def _as_stored(x: Expr) -> Expr:
@@ -93,13 +94,17 @@ def topk(
         raise Declined("eager takes only numbers")
     x, axis = _as_stored(x), x.axis(dim)
     length = x.shape[axis]
+    if not op.for_gpu and k != 1 and example(k) * _SHARE_FOR_HEAP <= example(length):
+        raise Declined("eager's heap is faster at taking a few of many elements")
     if isinstance(k, int) and 1 <= k <= _MOST_ROUNDS:
         return _top_by_rounds(op, x, k, axis, largest)
-    if isinstance(length, int) and length > _LONGEST_SORT_FOR_TOP:
+    if op.for_gpu and isinstance(length, int) and length > _LONGEST_SORT_FOR_TOP:
         raise Declined(
             f"it takes more than {_MOST_ROUNDS} of more than {_LONGEST_SORT_FOR_TOP} elements"
         )
-    return _with_values(op, x, axis, _order(op, x, axis, largest).slice(axis, 0, k))
+    # As a gather, unlike a slice, the indices are computed in the kernel that reads the values.
+    first = op.graph.take(_order(op, x, axis, largest).value, axis, op.iota(k).value)
+    return _with_values(op, x, axis, x.new(first))
 
 
 @lowers(aten.kthvalue.default)
