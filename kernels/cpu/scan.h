@@ -7,12 +7,13 @@
 
 namespace rabbet::cpu {
 
+// How far log(exp(a) + exp(b)) lies above the larger of the two.
 template <class V>
-RABBET_FUNCTION V log_add_exp(V a, V b) {
+RABBET_FUNCTION V log_sum_excess(V a, V b) {
   const V term = exp(a == b ? V{} : -magnitude(a - b));  // equal infinities have no difference
   // log1p(term), from the logarithm of the rounded sum and what the rounding lost.
   const V sum = 1 + term;
-  return larger(a, b) + (in_f64<wide_log>(sum) + (term - (sum - 1)) / sum);
+  return in_f64<wide_log>(sum) + (term - (sum - 1)) / sum;
 }
 
 // The reduction that has the same identity, and but for logcumsumexp the same operation.
@@ -32,7 +33,7 @@ constexpr Reduction reduction_of(Scan kind) {
 template <Scan kind, class V>
 RABBET_FUNCTION V extend(V earlier, V later) {
   if constexpr (kind == Scan::logcumsumexp) {
-    return log_add_exp(earlier, later);
+    return larger(earlier, later) + log_sum_excess(earlier, later);
   } else {
     return combine<reduction_of(kind)>(earlier, later);
   }
@@ -62,6 +63,20 @@ template <Scan kind, class T, int width, Axis axis>
 struct RunningTotal {
   using V = cpu::Vector<cpu::Held<T>, width>;
   V value = cpu::splat<V>(cpu::identity<cpu::reduction_of(kind), T>());
+  // What rounding took from a logcumsumexp, whose late terms each add only a few last places.
+  V lost = {};
+
+  RABBET_FUNCTION void add(V later) {
+    if constexpr (kind == Scan::logcumsumexp) {
+      const V larger = cpu::larger(value, later);
+      const V excess = cpu::log_sum_excess(value, later) + (later < value ? lost : V{});
+      value = larger + excess;
+      lost = excess - (value - larger);
+      lost = lost == lost ? lost : V{};  // it is NaN after an infinity
+    } else {
+      value = cpu::extend<kind>(value, later);
+    }
+  }
 };
 
 // Lanes outside the space come after all others of their group, and so need no mask.
@@ -69,19 +84,20 @@ template <class Site, Scan kind, class T, int width, Axis axis>
 RABBET_FUNCTION Lanes<T, width> scan(const Site&, RunningTotal<kind, T, width, axis>& total,
                                      Lanes<T, width> run) {
   if constexpr (axis == Axis::row) {
-    total.value = cpu::extend<kind>(total.value, run.vector);
+    total.add(run.vector);
     return {total.value};
   } else {
     constexpr cpu::AllLanes<width> lanes;
     const auto nothing = RunningTotal<kind, T, width, axis>{}.value;
     const auto within = cpu::scan_lanes<kind, 1>(run.vector, nothing, lanes);
-    const auto totals = cpu::extend<kind>(total.value, within);
+    auto each = total;
+    each.add(within);
     if constexpr (kind == Scan::logcumsumexp) {
-      total.value = cpu::spread_last_lane(totals, lanes);
+      total = {cpu::spread_last_lane(each.value, lanes), cpu::spread_last_lane(each.lost, lanes)};
     } else {
-      total.value = cpu::extend<kind>(total.value, cpu::spread_last_lane(within, lanes));
+      total.add(cpu::spread_last_lane(within, lanes));
     }
-    return {totals};
+    return {each.value};
   }
 }
 

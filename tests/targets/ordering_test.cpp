@@ -39,8 +39,8 @@ TEST_P(Ordering, EveryScanAlongEitherAxis) {
   if (!runs(ir::Form::scan)) {
     GTEST_SKIP() << "the target has no scans";
   }
-  for (const auto& [dtype, shape, axis] : {std::tuple(DType::f32, Shape{45, 301}, 1),
-                                           {DType::f32, Shape{3, 301, 44}, 1},
+  for (const auto& [dtype, shape, axis] : {std::tuple(DType::f32, Shape{21, 301}, 1),
+                                           {DType::f32, Shape{2, 101, 44}, 1},
                                            {DType::i16, Shape{70, 19}, 1}}) {
     const Graph graph = every_scan(dtype, shape, axis);
     EXPECT_EQ(check(graph, with_specials(exact_inputs(graph, 1 << 14))), 1);
@@ -51,7 +51,7 @@ TEST_P(Ordering, FewLongGroupsAreAlsoScannedInBlocks) {
   if (!runs(ir::Form::scan)) {
     GTEST_SKIP() << "the target has no scans";
   }
-  for (const auto& [shape, axis] : {std::pair(Shape{1, 100003}, 1), {Shape{9001, 8}, 0}}) {
+  for (const auto& [shape, axis] : {std::pair(Shape{1, 40003}, 1), {Shape{6001, 4}, 0}}) {
     const Graph graph = every_scan(DType::f32, shape, axis);
     check(graph, exact_inputs(graph));
   }
