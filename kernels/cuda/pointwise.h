@@ -11,7 +11,7 @@
 namespace rabbet::pointwise {
 
 template <class Config, class Program, class Arguments>
-RABBET_FUNCTION void run(List<Program>, const Arguments& arguments) {
+RABBET_FUNCTION void run(List<Program>, const Arguments& arguments, u32 block = blockIdx.x) {
   using Index = typename Program::Index;
   using Count = typename Choose<sizeof(Index) == 8, u64, u32>::Type;  // divides faster
   using Site = AheadSite<Program, Arguments, Config::ragged>;
@@ -22,7 +22,7 @@ RABBET_FUNCTION void run(List<Program>, const Arguments& arguments) {
   const Index columns = Program::columns(arguments);
   const Count runs_per_row = divide_up<Count>(columns, width);
   const auto site_of = [&](int i) -> Site {
-    const Count run = (Count{blockIdx.x} * Config::runs + i) * Config::threads + threadIdx.x;
+    const Count run = (Count{block} * Config::runs + i) * Config::threads + threadIdx.x;
     const Count line = rows * batches == 1 ? 0 : run / runs_per_row;
     const Count batch = batches == 1 ? 0 : line / rows;
     const Index column = (run - line * runs_per_row) * width;

@@ -101,11 +101,11 @@ class TeamThread {
  public:
   using Ctas = Cluster<Config::cluster, Program::sweeps>;
 
-  RABBET_FUNCTION explicit TeamThread(const Arguments& arguments) : arguments_(arguments) {
+  RABBET_FUNCTION TeamThread(const Arguments& arguments, u32 block) : arguments_(arguments) {
     constexpr int teams = Config::cluster * Config::threads / Config::team;
     const int thread = Ctas::rank() * Config::threads + threadIdx.x;
     in_team_ = along_rows ? thread / teams : thread % Config::team;
-    const Count team = Count{blockIdx.x / Config::cluster} * teams +
+    const Count team = Count{block / Config::cluster} * teams +
                        (along_rows ? thread % teams : thread / Config::team);
 
     const Index size = Program::group_size(arguments);
@@ -194,8 +194,8 @@ class TeamThread {
 };
 
 template <class Config, class Program, class Arguments>
-RABBET_FUNCTION void run(List<Program>, const Arguments& arguments) {
-  TeamThread<Config, Program, Arguments> thread(arguments);
+RABBET_FUNCTION void run(List<Program>, const Arguments& arguments, u32 block = blockIdx.x) {
+  TeamThread<Config, Program, Arguments> thread(arguments, block);
   decltype(thread)::Ctas::open();
   wait_for_previous_kernel();
   let_next_kernel_start();

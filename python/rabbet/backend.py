@@ -11,6 +11,7 @@ from torch._functorch.aot_autograd import aot_module_simplified
 
 from rabbet._native import Error, Options, Runner
 from rabbet.attention import tune_attention
+from rabbet.changing_floats import decompositions_for_floats
 from rabbet.convolution import prepare_convolutions
 from rabbet.device import Device, device_of
 from rabbet.forward_ad import keep_tangents
@@ -112,7 +113,7 @@ def trace(
             bw_compiler=torch.compiler.disable(backward),
             inference_compiler=inference,
             partition_fn=partition,
-            decompositions=decompositions_for(inputs) | watched,
+            decompositions=decompositions_for(inputs) | decompositions_for_floats(module) | watched,
             keep_inference_input_mutations=True,
         )
     except WritesThroughWindows:

@@ -87,7 +87,7 @@ class Describer {
       if (!node.operands.empty() || node.as<ir::Iota>()) {
         const bool is_constant =
             !node.results.empty() && ir::constant_of(region, node.results.front()) != nullptr;
-        add_once(is_constant ? origins_of_constants : origins, node.origin);
+        (is_constant ? origins_of_constants : origins).push_back(node.origin);
       }
       if (graph_.origins.empty() && !node.operands.empty()) {
         add_once(primitives, std::string(name_of(node.operation)));

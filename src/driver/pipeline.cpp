@@ -60,13 +60,17 @@ struct Request {
 // For the graphs that the tuner checks choices with: nothing is measured or fused with a product.
 constexpr Request plain_request{{.sibling_limit = 1}, {Tune::off, tune::Preference::unfused}};
 
-// Only our own kernels have operand programs and chains, so a request for others forms none.
+// Only our own products have operand programs and chains, so a request for the library's has none.
 std::vector<ir::Form> forms_for(const Request& request, const tune::Compilation& compilation) {
   const tune::Preference preference = request.tuning.preference;
-  if (preference == tune::Preference::library || preference == tune::Preference::unfused) {
+  if (preference == tune::Preference::unfused) {
     return {};
   }
-  return target::usable_forms(compilation.target_context().target());
+  std::vector<ir::Form> forms = target::usable_forms(compilation.target_context().target());
+  if (preference == tune::Preference::library) {
+    std::erase_if(forms, [](ir::Form form) { return form != ir::Form::loop_parts; });
+  }
+  return forms;
 }
 
 // One graph on its way to a plan. The work stops where kernels are needed and goes on in `finish`,

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 
 #include "emit/runs.h"
@@ -93,6 +94,7 @@ class ProgramPrinter {
         program_(program),
         width_(width),
         one_plus_(options.one_plus),
+        is_argument_(options.is_argument),
         arguments_(arguments),
         runs_(analyse_runs(kernel, program, width)),
         sweep_plan_(plan_sweeps(program, runs_.in_lanes, options.carry)) {}
@@ -120,8 +122,12 @@ class ProgramPrinter {
 
   const ir::Instruction& at(int i) const { return program_.instructions[i]; }
 
+  bool is_argument(const Size& size) const {
+    return is_argument_ ? is_argument_({size.value(), false, size.varies()}) : size.varies();
+  }
+
   std::string size_text(const Size& size) {
-    return size.varies()
+    return is_argument(size)
                ? fmt::format("Index(arguments.word[{}])", arguments_.add_size(size.value()))
                : std::to_string(size.value());
   }
@@ -345,10 +351,17 @@ class ProgramPrinter {
       if (std::isinf(*number)) {
         return fmt::format("{}op::infinity<{}>()", *number < 0 ? "-" : "", type);
       }
+      const std::int64_t bits = dtype == DType::f64
+                                    ? std::bit_cast<std::int64_t>(*number)
+                                    : std::bit_cast<std::uint32_t>(static_cast<float>(*number));
+      if (is_argument_ && is_argument_({bits, true, false})) {
+        return fmt::format("op::argument<{}>(site.arguments.word[{}])", type,
+                           arguments_.add_size(bits));
+      }
       return fmt::format("{}({:#})", type, *number);
     }
     const Size& size = std::get<Size>(value);
-    if (size.varies()) {
+    if (is_argument(size)) {
       return fmt::format("{}(site.arguments.word[{}])", type, arguments_.add_size(size.value()));
     }
     // The most negative integer has no literal.
@@ -427,6 +440,7 @@ class ProgramPrinter {
   const ir::Program& program_;
   int width_;
   bool one_plus_;
+  std::function<bool(const Number&)> is_argument_;
   ArgumentWords& arguments_;
   Runs runs_;
   SweepPlan sweep_plan_;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <string>
 #include <vector>
@@ -11,6 +12,13 @@
 #include "support/fields.h"
 
 namespace rabbet::emit {
+
+// A size or a finite constant that a program prints.
+struct Number {
+  std::int64_t bits;  // as an argument word holds it
+  bool is_float;
+  bool varies;
+};
 
 struct EmitOptions {
   // Columns in a run, a power of two. It must pass `is_legal_width` for each program.
@@ -23,13 +31,15 @@ struct EmitOptions {
   bool one_plus = false;
   // If not empty, the width of each of ir::programs_of(kernel), in place of `width`.
   std::vector<int> widths;
+  // Is asked about each number in turn. If it is not set, only the sizes that vary are arguments.
+  std::function<bool(const Number&)> is_argument;
 };
 
 // The 64-bit words that a kernel takes: the fault address, one word for each buffer, then the sizes
 // that vary.
 struct ArgumentWords {
   std::vector<int> value_bytes;     // for each buffer; 0 unless it goes by value
-  std::vector<std::int64_t> sizes;  // those that vary
+  std::vector<std::int64_t> sizes;  // and any other numbers that are arguments
 
   static ArgumentWords of(const ir::Kernel& kernel);
 

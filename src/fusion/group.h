@@ -44,6 +44,8 @@ struct Group {
   std::vector<int> inlined;      // tasks whose values are computed wherever the kernel reads them
 
   bool has_product() const { return !parts.front().products.empty(); }
+  // Whether it is loops that `bundle_loops` has put together. None of them reads another.
+  bool is_bundle() const { return !has_product() && parts.size() > 1; }
   // The tasks of the parts' accumulators.
   std::vector<int> products() const;
   // The members of the parts, which are all that the kernel may store.

@@ -198,9 +198,12 @@ class Grower {
   // Whether the dependencies let the task run in the same kernel as the group.
   bool is_orderly(const Group& group, int task) const {
     std::vector<int> members = group.tasks();
+    const auto must_follow = [&](int later, int earlier) {
+      return contains(tasks_.tasks[later].after, earlier) &&
+             (group.has_product() || !tasks_.overwrites_source(later, earlier));
+    };
     for (const int member : members) {
-      if (contains(tasks_.tasks[task].after, member) ||
-          contains(tasks_.tasks[member].after, task)) {
+      if (must_follow(task, member) || must_follow(member, task)) {
         return false;
       }
     }

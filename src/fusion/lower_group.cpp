@@ -5,6 +5,7 @@
 #include "fusion/fold_space.h"
 #include "fusion/lower_part.h"
 #include "ir/index_growth.h"
+#include "ir/loop_parts.h"
 #include "ir/scalar_operations.h"
 #include "support/contains.h"
 #include "support/overloaded.h"
@@ -299,7 +300,19 @@ bool is_stored(const TaskGraph& tasks, int task, const std::vector<int>& group_t
 
 Refusable<LoweredGroup> lower_group(const TaskGraph& tasks, const Group& group,
                                     const std::vector<std::vector<int>>& readers) {
-  return GroupLowerer(tasks, group, readers).lower();
+  if (!group.is_bundle()) {
+    return GroupLowerer(tasks, group, readers).lower();
+  }
+  std::vector<ir::BoundLoop> loops;
+  for (const GroupPart& part : group.parts) {
+    Refusable<LoweredGroup> lowered = lower_group(tasks, {{part}}, readers);
+    if (!lowered) {
+      return lowered.refusal();
+    }
+    loops.push_back({std::move(lowered->kernel), std::move(lowered->buffers)});
+  }
+  ir::BoundLoop joined = ir::join_loops(std::move(loops));
+  return LoweredGroup{std::move(joined.kernel), std::move(joined.buffers)};
 }
 
 }  // namespace rabbet::fusion

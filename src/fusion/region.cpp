@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include "fusion/bundle_loops.h"
 #include "fusion/lower_group.h"
 #include "fusion/partition.h"
 #include "ir/inference.h"
@@ -20,6 +21,7 @@ class RegionExtractor {
 
   RegionStep extract(const Group& group, const std::vector<std::vector<int>>& readers) && {
     members_ = group.tasks();
+    std::ranges::sort(members_);
     for (const GroupPart& link : group.links) {
       copy_product(link.products);
     }
@@ -29,9 +31,14 @@ class RegionExtractor {
       if (task.kind == Task::Kind::scatter) {
         copy_scatter(task);
       } else if (is_stored(tasks_, member, members_, readers)) {
+        if (overwrites_source_of_member(member)) {
+          overwriting_outputs_[task.placement.buffer].push_back(output_count());
+        }
         add_output(copy(task.value), task.placement, graph_.node(task.node).origin);
       }
     }
+    note_overwrites();
+    step_.region.is_bundle = group.is_bundle();
     step_.copy_reason = copy_reason(tasks_, group);
     return finish();
   }
@@ -80,7 +87,24 @@ class RegionExtractor {
   }
 
   bool has_member(const std::vector<int>& tasks) const {
-    return std::ranges::find_first_of(tasks, members_) != tasks.end();
+    return std::ranges::any_of(
+        tasks, [&](int task) { return std::ranges::binary_search(members_, task); });
+  }
+
+  int output_count() const { return static_cast<int>(output_placements_.size()); }
+
+  bool overwrites_source_of_member(int task) const {
+    return std::ranges::any_of(tasks_.tasks[task].after, [&](int earlier) {
+      return has_member({earlier}) && tasks_.overwrites_source(task, earlier);
+    });
+  }
+
+  void note_overwrites() {
+    for (int input = 0; input < std::ssize(step_.bindings); ++input) {
+      for (const int output : overwriting_outputs_[step_.bindings[input].buffer]) {
+        step_.region.overwrites.push_back({output, input});
+      }
+    }
   }
 
   ir::ValueId copy_operand(int product, Side side) {
@@ -134,7 +158,8 @@ class RegionExtractor {
 
   const TaskGraph& tasks_;
   const ir::Graph& graph_;
-  std::vector<int> members_;
+  std::vector<int> members_;                             // ascending
+  std::map<int, std::vector<int>> overwriting_outputs_;  // by buffer
   std::map<ir::ValueId, ir::ValueId> copies_;
   std::vector<Placement> output_placements_;
   RegionStep step_;
@@ -218,7 +243,9 @@ Schedule form_regions(const ir::Graph& graph, bool inputs_overlap,
 
 Partition partition_graph(const ir::Graph& graph, bool inputs_overlap,
                           const std::vector<ir::Form>& forms) {
-  return partition(graph, placement_rules(graph, inputs_overlap), {.forms = forms});
+  Partition cut = partition(graph, placement_rules(graph, inputs_overlap), {.forms = forms});
+  bundle_loops(cut, Bundling::worthwhile, forms);
+  return cut;
 }
 
 Schedule extract_regions(const Partition& cut) {

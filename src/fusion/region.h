@@ -37,13 +37,22 @@ struct Refusal {
   std::string reason;
 };
 
-// A connected piece of the graph as a graph of its own. Its inputs carry their layouts, and its
-// outputs are stores, which are the output spec. It updates an input only by scattering into it.
+// An output of a region that is written over one of its inputs. Both start at the same address.
+struct Overwrite {
+  int output, input;
+};
+
+// A piece of the graph as a graph of its own. Its inputs carry their layouts, and its outputs are
+// stores, which are the output spec. It updates an input only by scattering into it.
 // Names and origins aside, equal regions print as equal text; nodes keep their origin numbers, but
 // the table stays with the whole graph.
 struct Region {
   ir::Graph graph;
   std::vector<int> output_alignments;  // in bytes, counted up to 16
+  // Those whose input is read for other outputs too, so that the order of kernels matters.
+  std::vector<Overwrite> overwrites;
+  // Whether it is many independent loops (bundle_loops.h). Any other region is connected.
+  bool is_bundle = false;
 };
 
 struct RegionStep {

@@ -2,9 +2,12 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "fusion/block_reductions.h"
+#include "fusion/bundle_loops.h"
 #include "fusion/lower_group.h"
+#include "fusion/overwrites.h"
 #include "fusion/partition.h"
 #include "support/contains.h"
 #include "support/fail.h"
@@ -14,10 +17,10 @@ namespace {
 
 std::vector<int> origins_of(const TaskGraph& tasks, const Group& group) {
   std::vector<int> origins;
+  std::set<int> seen{ir::no_origin};
   for (const ir::NodeId id : nodes_of(tasks, group)) {
     const int origin = tasks.graph->node(id).origin;
-    if (origin != ir::no_origin &&
-        std::find(origins.begin(), origins.end(), origin) == origins.end()) {
+    if (seen.insert(origin).second) {
       origins.push_back(origin);
     }
   }
@@ -28,6 +31,9 @@ Split split_graph(const ir::Graph& graph, const Region& region, const SplitRule&
                   const LibraryAccepts& accepts) {
   // Concatenations were assembled, where that pays, when the regions were formed.
   Partition cut = partition(graph, {false, rule.operands}, rule, accepts);
+  if (region.is_bundle) {
+    bundle_loops(cut, Bundling::all, rule.forms);
+  }
   TaskGraph& tasks = cut.tasks;
   expect(tasks.write_backs.empty(), "a region scatters in place");
 
@@ -58,6 +64,7 @@ Split split_graph(const ir::Graph& graph, const Region& region, const SplitRule&
     split.kernels.push_back({std::move(lowered->kernel), std::move(lowered->buffers),
                              origins_of(tasks, group), copy_reason(tasks, group)});
   }
+  protect_overwritten_inputs(region, split);
   return split;
 }
 

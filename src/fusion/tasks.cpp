@@ -170,6 +170,24 @@ void TaskGraph::link() {
   }
 }
 
+bool TaskGraph::stands_for_piece(int task, int earlier) const {
+  const Task& last = tasks[task];
+  return (last.kind == Task::Kind::compute || last.kind == Task::Kind::copy) &&
+         tasks[earlier].kind != Task::Kind::call &&
+         tasks[earlier].placement.buffer == last.placement.buffer &&
+         buffers[last.placement.buffer].kind != Buffer::Kind::input;
+}
+
+bool TaskGraph::overwrites_source(int task, int earlier) const {
+  const Task& writer = tasks[task];
+  const Size& offset = writer.placement.layout.offset;
+  return (writer.kind == Task::Kind::compute || writer.kind == Task::Kind::copy) &&
+         tasks[earlier].kind != Task::Kind::call &&
+         tasks[earlier].placement.buffer != writer.placement.buffer &&
+         buffers[writer.placement.buffer].kind == Buffer::Kind::input && !offset.varies() &&
+         offset == 0;
+}
+
 int TaskGraph::alignment_of(const Placement& placement) const {
   const Buffer& buffer = buffers[placement.buffer];
   const std::int64_t bits =

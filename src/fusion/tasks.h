@@ -87,6 +87,13 @@ struct TaskGraph {
   // Fills in `sources` and `reads`, and orders readers of an input before those that update it.
   void link();
 
+  // These say why `task` has `earlier` in its `after`, where the two may share a kernel all the
+  // same. Both write pieces of one concatenation, whose readers wait only for `task`.
+  bool stands_for_piece(int task, int earlier) const;
+  // `task` updates an input from its first element on, and `earlier` reads the old value. One loop
+  // may do both if it reads each element where it writes it.
+  bool overwrites_source(int task, int earlier) const;
+
   int alignment_of(const Placement& placement) const;
 };
 

@@ -135,8 +135,15 @@ std::string group_text(const Group& group) {
 
 std::string region_text(const Region& region, std::size_t number) {
   const auto alignment_text = [](int alignment) { return std::to_string(alignment); };
-  std::string text = fmt::format("\nregion {} output_alignments=[{}]\n", number,
+  const auto overwrite_text = [](const Overwrite& overwrite) {
+    return fmt::format("output {} over in{}", overwrite.output, overwrite.input);
+  };
+  std::string text = fmt::format("\nregion {} output_alignments=[{}]", number,
                                  joined(region.output_alignments, alignment_text));
+  if (!region.overwrites.empty()) {
+    text += fmt::format(" overwrites=[{}]", joined(region.overwrites, overwrite_text));
+  }
+  text += region.is_bundle ? " bundle\n" : "\n";
   std::istringstream lines(ir::to_text(region.graph));
   for (std::string line; std::getline(lines, line);) {
     text += "  " + line + "\n";

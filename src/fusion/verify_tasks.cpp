@@ -1,5 +1,6 @@
 // The verifier of a graph's tasks and of the steps that they are grouped into.
 #include <algorithm>
+#include <map>
 #include <span>
 
 #include "fusion/placement_checks.h"
@@ -120,7 +121,8 @@ std::vector<int> steps_of_tasks(const Partition& partition) {
   return step_of;
 }
 
-void check_order(const Task& task, int number, const std::vector<int>& step_of) {
+void check_order(const TaskGraph& tasks, int number, const std::vector<int>& step_of) {
+  const Task& task = tasks.tasks[number];
   for (const int read : task.reads) {
     if (step_of[read] > step_of[number]) {
       reject(number, "it is in step {}, but reads t{} of step {}", step_of[number], read,
@@ -128,7 +130,10 @@ void check_order(const Task& task, int number, const std::vector<int>& step_of) 
     }
   }
   for (const int earlier : task.after) {
-    if (step_of[earlier] >= step_of[number]) {
+    const bool may_share_step =
+        tasks.stands_for_piece(number, earlier) || tasks.overwrites_source(number, earlier);
+    if (step_of[earlier] > step_of[number] ||
+        (step_of[earlier] == step_of[number] && !may_share_step)) {
       reject(number, "it is in step {}, but must come after t{} of step {}", step_of[number],
              earlier, step_of[earlier]);
     }
@@ -184,6 +189,33 @@ void check_chain(const TaskGraph& tasks, const Group& group) {
   }
 }
 
+void check_bundle(const TaskGraph& tasks, const Group& group) {
+  if (!group.is_bundle()) {
+    return;
+  }
+  std::map<int, const GroupPart*> part_of;
+  for (const GroupPart& part : group.parts) {
+    for (const Member& member : part.members) {
+      part_of[member.task] = &part;
+    }
+  }
+  for (const auto& [number, part] : part_of) {
+    const Task& task = tasks.tasks[number];
+    std::vector<int> needed = task.reads;
+    for (const int earlier : task.after) {
+      if (!tasks.stands_for_piece(number, earlier)) {
+        needed.push_back(earlier);
+      }
+    }
+    for (const int earlier : needed) {
+      if (const auto other = part_of.find(earlier);
+          other != part_of.end() && other->second != part) {
+        reject(number, "it depends on t{}, which is in another part of its loop kernel", earlier);
+      }
+    }
+  }
+}
+
 }  // namespace
 
 void verify(const Partition& partition) {
@@ -193,12 +225,13 @@ void verify(const Partition& partition) {
   for (int task = 0; task < std::ssize(tasks.tasks); ++task) {
     check_work(tasks, task);
     check_reads(partition, task);
-    check_order(tasks.tasks[task], task, step_of);
+    check_order(tasks, task, step_of);
   }
   for (const auto& step : partition.steps) {
     if (const auto* group = std::get_if<Group>(&step)) {
       check_links_and_inlined(partition, *group, step_of);
       check_chain(tasks, *group);
+      check_bundle(tasks, *group);
     }
   }
 }

@@ -70,17 +70,19 @@ std::vector<Form> forms_of(const Kernel& kernel) {
     note(Form::scan, has<scalar::Scan>(part.program));
     note(Form::sort, has<scalar::Argsort>(part.program));
   }
+  note(Form::loop_parts, !kernel.product && kernel.parts.size() > 1);
   return forms;
 }
 
 std::string_view name_of(Form form) {
-  constexpr std::array<std::string_view, 7> names{"an operand that is computed inside the product",
+  constexpr std::array<std::string_view, 8> names{"an operand that is computed inside the product",
                                                   "a chain of products",
                                                   "a reduction between the products of a chain",
                                                   "an online softmax",
                                                   "tiles that are chosen on the device",
                                                   "a scan",
-                                                  "a sort"};
+                                                  "a sort",
+                                                  "several loops in one launch"};
   return names[static_cast<std::size_t>(form)];
 }
 

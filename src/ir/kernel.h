@@ -229,7 +229,8 @@ struct Link {
   Part part;
 };
 
-// A loop kernel has no product and one part. A product's parts stand *side by side*: they share
+// A loop kernel has no product. Its parts have spaces of their own and may run in any order, so
+// none touches an element that another writes. A product's parts stand *side by side*: they share
 // the batch and the rows, and each has columns of its own. No operand program or link reads memory
 // that the kernel writes.
 struct Kernel {
@@ -251,6 +252,7 @@ enum class Form {
   block_mask,
   scan,
   sort,
+  loop_parts,  // a loop kernel with several parts
 };
 
 // The forms that the kernel has, each once.

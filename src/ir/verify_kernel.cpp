@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "ir/loop_parts.h"
 #include "ir/size_text.h"
 #include "ir/verify_program.h"
 #include "support/fail.h"
@@ -22,17 +23,14 @@ class KernelVerifier {
 
   void verify() && {
     check_buffers();
-    if (kernel_.product ? kernel_.parts.empty() : kernel_.parts.size() != 1) {
-      reject("parts", "a {} kernel cannot have {}", kernel_.product ? "product" : "loop",
-             kernel_.parts.size());
+    if (kernel_.parts.empty()) {
+      reject("parts", "a {} kernel cannot have 0", kernel_.product ? "product" : "loop");
     }
     find_stores();
     if (kernel_.product) {
       check_products();
-    } else if (!kernel_.links.empty() || !kernel_.parts.front().rights.empty()) {
-      reject("part 0", "a loop kernel has neither links nor right operands");
     } else {
-      check_part(kernel_.parts.front(), {Kind::loop, "part 0"});
+      check_loops();
     }
   }
 
@@ -149,6 +147,20 @@ class KernelVerifier {
              "a link, or a part with reduction groups or partners, visits all its tiles");
     }
     check_mask(*part.visited_tiles, space_of(part.program), role.place + ", visited tiles");
+  }
+
+  void check_loops() const {
+    for (std::size_t number = 0; number < kernel_.parts.size(); ++number) {
+      const Part& part = kernel_.parts[number];
+      const std::string place = fmt::format("part {}", number);
+      if (!kernel_.links.empty() || !part.rights.empty()) {
+        reject(place, "a loop kernel has neither links nor right operands");
+      }
+      check_part(part, {Kind::loop, place});
+      if (kernel_.parts.size() > 1 && !can_be_loop_part(part.program)) {
+        reject(place, "one of several parts may only be pointwise, or reduce a single row");
+      }
+    }
   }
 
   // `prefix` starts each place in a message, and `link` is the program just before the product.

@@ -24,7 +24,7 @@ std::vector<Family> make_table() {
   constexpr Conditions siblings_fallback{.siblings = true, .fallback = true};
 
   return {
-      {"loop", StepKind::loop, {reductions, together, strided}},
+      {"loop", StepKind::loop, {reductions, together, strided, {loop_parts}}},
 
       {"fused", own, {reductions, together, strided, both}},
       {"stored_operands", own, {reductions, together, strided, chains}, forms},

@@ -15,7 +15,9 @@ namespace {
 constexpr std::size_t longest_reason = 2000;
 
 fusion::Region with_node_numbers_as_origins(const fusion::Region& region) {
-  fusion::Region numbered{.output_alignments = region.output_alignments};
+  fusion::Region numbered{.output_alignments = region.output_alignments,
+                          .overwrites = region.overwrites,
+                          .is_bundle = region.is_bundle};
   for (const ir::Node& node : region.graph.nodes()) {
     numbered.graph.add(node.operation, node.operands, numbered.graph.node_count());
   }
@@ -70,7 +72,8 @@ RegionTuner::RegionTuner(const fusion::Region& region, const Settings& settings,
     : settings_(settings),
       compilation_(compilation),
       region_(with_node_numbers_as_origins(region)) {
-  if (settings.tune != Tune::off && compilation.device()) {
+  // A trial of a bundle would need a copy of all its tensors, which may be a whole model.
+  if (settings.tune != Tune::off && compilation.device() && !region.is_bundle) {
     bucket_ = bucket_of(region_, settings.preference);
   }
   if (!follow_precedent()) {

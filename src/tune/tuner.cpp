@@ -13,6 +13,9 @@ std::string region_key(const fusion::Region& region) {
   for (const int alignment : region.output_alignments) {
     spec += ' ' + std::to_string(alignment);
   }
+  for (const auto& [output, input] : region.overwrites) {
+    spec += fmt::format(" {} over {}", output, input);
+  }
   return content_hash({ir::to_text(region.graph, ir::TextMode::key), spec});
 }
 

@@ -18,7 +18,7 @@ namespace {
 using Memory = TensorPlace::Memory;
 using testing::HasSubstr;
 
-// Two equal layers around a host call, then a loop. `{0}` is the dtype.
+// Two equal layers around a host call, then a loop of two parts. `{0}` is the dtype.
 constexpr std::string_view layers = R"(
   size n = 200
   x = input {0}[1, n, 128]
@@ -30,7 +30,11 @@ constexpr std::string_view layers = R"(
   e = cast d {0}
   f = call "test.identity"(e) results=[{0}[1, n, 128]]
   g = cast f f32
-  h = sin g
+  top = slice g axis=1 start=0 extent=8
+  rest = slice g axis=1 start=8 extent=n-8
+  s = sin top
+  r = cos rest
+  h = concat s, r axis=1
   output h)";
 
 std::int64_t bytes_of(const TensorPlace& place) {
@@ -132,6 +136,7 @@ TEST_P(SavedPlan, RunsToTheSameBits) {
     EXPECT_EQ(run(*loaded), expected);
     EXPECT_EQ(to_text(loaded->data()), to_text(made->data()));
     EXPECT_THAT(to_text(loaded->data()), HasSubstr("call test.identity("));
+    EXPECT_THAT(to_text(loaded->data()), HasSubstr(GetParam() + "_parts"));
     EXPECT_EQ(loaded->report().to_json(), made->report().to_json());
     EXPECT_EQ(save(*loaded), bytes);
 

@@ -22,7 +22,7 @@ struct Planned {
 
 // The forms that the planner can make.
 inline const std::vector<ir::Form> all_forms{ir::Form::operand_program, ir::Form::chain,
-                                             ir::Form::reducing_link};
+                                             ir::Form::reducing_link, ir::Form::loop_parts};
 
 Planned plan(const ir::Graph& graph, const std::vector<ir::Form>& forms = {});
 Planned plan(std::string_view text);

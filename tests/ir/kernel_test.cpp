@@ -245,7 +245,9 @@ TEST_F(VerifyKernel, RejectsBadChainsAndMasks) {
   chain.links[0].part.visited_tiles = chain.product->visited_k;
   EXPECT_THAT(verdict(), HasSubstr("link 0: a link, or a part with"));
   loop.parts.push_back(loop.parts[0]);
-  EXPECT_THAT(verdict(), HasSubstr("parts: a loop kernel cannot have 2"));
+  EXPECT_THAT(verdict(), HasSubstr("part 0: one of several parts may only be pointwise, or"));
+  loop.parts.clear();
+  EXPECT_THAT(verdict(), HasSubstr("parts: a loop kernel cannot have 0"));
 }
 
 }  // namespace

@@ -5,6 +5,7 @@ from rabbet.lowering import (  # noqa: F401  (each adds to the table)
     assembly,
     channel_norms,
     creation,
+    foreach,
     indexing,
     losses,
     normalization,

@@ -5,6 +5,7 @@
 #include "targets/cpu/cpu_device.h"
 #include "targets/cpu/library_product.h"
 #include "targets/cpu/loop_kernel.h"
+#include "targets/cpu/loop_parts.h"
 #include "targets/cpu/product_kernel.h"
 #include "targets/cpu/product_plan.h"
 
@@ -21,14 +22,16 @@ class CpuTarget final : public target::Target {
 
   bool runs(ir::Form form) const override {
     return form == ir::Form::operand_program || form == ir::Form::chain ||
-           form == ir::Form::reducing_link || form == ir::Form::scan || form == ir::Form::sort;
+           form == ir::Form::reducing_link || form == ir::Form::scan || form == ir::Form::sort ||
+           form == ir::Form::loop_parts;
   }
 
   std::vector<target::Candidate> own_candidates(const target::KernelPtr& kernel) const override {
     if (kernel->product) {
       return product_candidates(kernel, machine_);
     }
-    return {loop_candidate(kernel, machine_)};
+    return {kernel->parts.size() > 1 ? parts_candidate(kernel, machine_)
+                                     : loop_candidate(kernel, machine_)};
   }
 
   std::vector<target::Candidate> library_candidates(
@@ -41,7 +44,11 @@ class CpuTarget final : public target::Target {
   }
 
   std::vector<std::int64_t> partial_blocks(const ir::Kernel& kernel) const override {
-    return kernel.product ? product_partial_blocks(kernel) : loop_partial_blocks(kernel, machine_);
+    if (kernel.product) {
+      return product_partial_blocks(kernel);
+    }
+    return kernel.parts.size() > 1 ? parts_partial_blocks(kernel, machine_)
+                                   : loop_partial_blocks(kernel, machine_);
   }
 
   std::vector<Refusable<std::shared_ptr<target::Binary>>> compile(
@@ -54,6 +61,9 @@ class CpuTarget final : public target::Target {
                                         target::Binaries binaries) const override {
     if (launch.kind == loop_launch_kind) {
       return load_loop(launch.parameters, binaries);
+    }
+    if (launch.kind == parts_launch_kind) {
+      return load_parts(launch.parameters, binaries);
     }
     if (launch.kind == product_launch_kind) {
       return load_product(launch.parameters, binaries);

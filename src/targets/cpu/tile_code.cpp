@@ -52,13 +52,6 @@ bool may_be_ragged(const Size& extent, int width) {
   return width > 1 && (extent.varies() || extent.value() % width != 0);
 }
 
-bool should_carry(const ir::Program& program) {
-  if (has_groups_along(program, ir::Axis::column)) {
-    return emit::carried_bytes(program) * program.grouping->size.value() <= most_carried_bytes;
-  }
-  return !program.grouping;
-}
-
 // How many rows ahead a program prefetches. The processor's own prefetching misses the short rows
 // of a product's tile, and rests while a sweep works on what it has carried.
 int rows_ahead(const ir::Kernel& kernel, const ir::Program& program) {
@@ -181,6 +174,22 @@ double program_cycles(const ir::Kernel& kernel, const ir::Program& program, int 
                              divide_up(program.columns.value(), width));
 }
 
+bool should_carry(const ir::Program& program) {
+  if (has_groups_along(program, ir::Axis::column)) {
+    return emit::carried_bytes(program) * program.grouping->size.value() <= most_carried_bytes;
+  }
+  return !program.grouping;
+}
+
+std::string program_configuration(const ir::Kernel& kernel, const ir::Program& program, int width,
+                                  Destination destination) {
+  const std::uint64_t transposed = transposed_accesses(program, width);
+  const bool ragged = may_be_ragged(program.columns, width) ||
+                      (transposed != 0 && may_be_ragged(program.rows, width));
+  return fmt::format("{{.rows_ahead = {}, .ragged = {}, .transposed = {:#b}{}}}",
+                     rows_ahead(kernel, program), ragged, transposed, field_for(destination));
+}
+
 TileCode generate_tile_code(const ir::Kernel& kernel, const std::vector<int>& widths,
                             const std::vector<Destination>& destinations) {
   const std::vector<const ir::Program*> all = ir::programs_of(kernel);
@@ -188,12 +197,8 @@ TileCode generate_tile_code(const ir::Kernel& kernel, const std::vector<int>& wi
   std::string configurations;
   for (std::size_t i = 0; i < all.size(); ++i) {
     const ir::Program& program = *all[i];
-    const std::uint64_t transposed = transposed_accesses(program, widths[i]);
-    const bool ragged = may_be_ragged(program.columns, widths[i]) ||
-                        (transposed != 0 && may_be_ragged(program.rows, widths[i]));
-    configurations +=
-        fmt::format("    {{.rows_ahead = {}, .ragged = {}, .transposed = {:#b}{}}},\n",
-                    rows_ahead(kernel, program), ragged, transposed, field_for(destinations[i]));
+    configurations += fmt::format(
+        "    {},\n", program_configuration(kernel, program, widths[i], destinations[i]));
     carry &= should_carry(program);
   }
   emit::EmittedPrograms programs = emit::emit_programs(kernel, {.carry = carry, .widths = widths});

@@ -32,6 +32,13 @@ std::int64_t column_unit(const ir::Program& program, int width);
 double run_cycles(const ir::Kernel& kernel, const ir::Program& program, int width);
 double program_cycles(const ir::Kernel& kernel, const ir::Program& program, int width);
 
+// Whether the program's sweeps should keep the values that later ones need, as EmitOptions::carry.
+bool should_carry(const ir::Program& program);
+
+// The initialiser of the program's ProgramConfiguration (kernels/cpu/tile.h).
+std::string program_configuration(const ir::Kernel& kernel, const ir::Program& program, int width,
+                                  Destination destination);
+
 struct TileCode {
   target::Source source;
   emit::ArgumentWords arguments;

@@ -13,6 +13,7 @@
 #include "targets/cuda/hopper/candidates.h"
 #include "targets/cuda/hopper/launch.h"
 #include "targets/cuda/library/candidates.h"
+#include "targets/cuda/loops/parts.h"
 #include "targets/cuda/loops/pointwise.h"
 #include "targets/cuda/loops/reductions.h"
 #include "targets/cuda/skeleton.h"
@@ -24,6 +25,9 @@ using target::Candidate;
 using target::KernelPtr;
 
 std::vector<Candidate> loop_candidates(const KernelPtr& kernel, const Gpu& gpu) {
+  if (kernel->parts.size() > 1) {
+    return {parts_candidate(kernel, gpu)};
+  }
   std::vector<LoopPlan> plans;
   if (kernel->parts.front().program.grouping) {
     plans = plan_reductions(*kernel, gpu);
@@ -87,7 +91,7 @@ class CudaTarget final : public target::Target {
   }
 
   bool runs(ir::Form form) const override {
-    return form == ir::Form::scan || form == ir::Form::sort;
+    return form == ir::Form::scan || form == ir::Form::sort || form == ir::Form::loop_parts;
   }
 
   std::vector<Candidate> own_candidates(const KernelPtr& kernel) const override {
@@ -109,7 +113,8 @@ class CudaTarget final : public target::Target {
 
   std::vector<std::int64_t> partial_blocks(const ir::Kernel& kernel) const override {
     if (!kernel.product) {
-      return loop_partial_blocks(kernel, gpu_);
+      return kernel.parts.size() > 1 ? parts_partial_blocks(kernel)
+                                     : loop_partial_blocks(kernel, gpu_);
     }
     std::vector<std::int64_t> blocks = hopper_partial_blocks(kernel, gpu_);
     std::ranges::copy(few_rows_partial_blocks(kernel), std::back_inserter(blocks));
@@ -135,6 +140,9 @@ class CudaTarget final : public target::Target {
                                         target::Binaries binaries) const override {
     if (launch.kind == skeleton_launch_kind) {
       return load_skeleton(launch.parameters, *binaries.front(), gpu_);
+    }
+    if (launch.kind == parts_launch_kind) {
+      return load_parts(launch.parameters, *binaries.front(), gpu_);
     }
     if (launch.kind == hopper::gemm_launch_kind) {
       return hopper::load_gemm(launch.parameters, *binaries.front(), gpu_);

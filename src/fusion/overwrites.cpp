@@ -1,0 +1,81 @@
+#include "fusion/overwrites.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+namespace rabbet::fusion {
+namespace {
+
+// An access, with the kernel and the program that make it.
+struct Use {
+  std::size_t kernel;
+  const ir::Program* program;
+  const ir::Access* access;
+};
+
+// By the split's numbers for buffers.
+std::map<int, std::vector<Use>> uses_of_buffers(const Split& split) {
+  std::map<int, std::vector<Use>> uses;
+  for (std::size_t kernel = 0; kernel < split.kernels.size(); ++kernel) {
+    for (const ir::Program* program : ir::programs_of(split.kernels[kernel].kernel)) {
+      for (const ir::Access& access : program->accesses) {
+        uses[split.kernels[kernel].buffers[access.buffer]].push_back({kernel, program, &access});
+      }
+    }
+  }
+  return uses;
+}
+
+bool comes_first(const Use& load, const Use& store) {
+  return load.kernel < store.kernel || (load.program == store.program && !load.program->grouping &&
+                                        load.access->offset == store.access->offset);
+}
+
+// `number` is the output's among the split's buffers.
+void write_through_temporary(const Region& region, int output, int number, Split& split) {
+  const ir::ValueId stored = region.graph.outputs[output];
+  const ir::HostTensor tensor{region.graph.type(stored),
+                              region.graph.producer(stored).as<ir::Store>()->strides};
+  const int temporary = static_cast<int>(
+      region.graph.inputs().size() + region.graph.outputs.size() + split.temporary_bytes.size());
+  split.temporary_bytes.push_back(ir::span({tensor.type.shape, tensor.strides, 0}).value() *
+                                  byte_size(tensor.type.dtype));
+  for (SplitKernel& kernel : split.kernels) {
+    std::ranges::replace(kernel.buffers, number, temporary);
+  }
+
+  Region copy{.output_alignments = {region.output_alignments[output]}};
+  const ir::ValueId source = copy.graph.add_value(ir::Input{"in0", tensor}, {});
+  copy.graph.outputs.push_back(copy.graph.add_value(ir::Store{tensor.strides}, {source}));
+  SplitKernel kernel = split_region(copy, {})->kernels.front();
+  for (int& buffer : kernel.buffers) {
+    buffer = buffer == 0 ? temporary : number;
+  }
+  kernel.copy_reason = "an input is still read after its new value is";
+  split.kernels.push_back(std::move(kernel));
+}
+
+}  // namespace
+
+void protect_overwritten_inputs(const Region& region, Split& split) {
+  if (region.overwrites.empty()) {
+    return;
+  }
+  const int first_output = static_cast<int>(region.graph.inputs().size());
+  std::map<int, std::vector<Use>> uses = uses_of_buffers(split);
+  std::set<int> unsafe;
+  for (const auto& [output, input] : region.overwrites) {
+    for (const Use& store : uses[first_output + output]) {
+      const auto is_safe = [&](const Use& load) { return comes_first(load, store); };
+      if (store.access->is_store && !std::ranges::all_of(uses[input], is_safe)) {
+        unsafe.insert(output);
+      }
+    }
+  }
+  for (const int output : unsafe) {
+    write_through_temporary(region, output, first_output + output, split);
+  }
+}
+
+}  // namespace rabbet::fusion
