@@ -16,6 +16,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from rabbet import host_call
 from rabbet._native import CallSpec, DType, Error, Graph, Options, TensorSpec
 from rabbet.frame import FrameLayout, Held
+from rabbet.fresh_results import fresh_result_under
 from rabbet.host_call import HostCall, Operand, Path, name_of, readers
 from rabbet.lowering import Declined, Expr, Operation, is_view, lower, may_lower, root_of
 from rabbet.options import is_for_gpu
@@ -218,8 +219,9 @@ class Translation:
             views.append(node)
             node = _operand(node)
         if isinstance(bound := self._bound[node], Expr) and not self._has_own_memory(node):
-            strides = self._tensors.writable_strides(_traced(node))
-            self._bound[node] = bound.new(self.graph.store(bound.value, strides))
+            if fresh_result_under(node) not in self._resident:
+                strides = self._tensors.writable_strides(_traced(node))
+                self._bound[node] = bound.new(self.graph.store(bound.value, strides))
             self._resident.add(node)
         for view in reversed(views):
             self._bound[view] = self._lower(view)

@@ -10,6 +10,9 @@ namespace {
 
 using ir::ValueId;
 
+// Keeps the work on a long chain of writes linear.
+constexpr int most_values_followed = 64;
+
 const ir::Map* dtype_change(const ir::Node& node) {
   const auto* map = node.as<ir::Map>();
   return map != nullptr && ir::changes_dtype(map->op) ? map : nullptr;
@@ -17,10 +20,26 @@ const ir::Map* dtype_change(const ir::Node& node) {
 
 // Whether the value is sure to carry no more precision than its dtype has.
 bool is_rounded(const ir::Graph& graph, ValueId value) {
-  const ir::Node& base = graph.producer(ir::base_of(graph, value));
-  const auto* map = base.as<ir::Map>();
-  return compute_type(graph.dtype(value)) == graph.dtype(value) || base.as<ir::Input>() ||
-         base.as<ir::Call>() || (map != nullptr && map->op == MapOp::cast);
+  if (compute_type(graph.dtype(value)) == graph.dtype(value)) {
+    return true;
+  }
+  // A write through a view of a view nests concatenations and scatters, which only move elements.
+  std::vector<ValueId> pending{value};
+  for (int visited = 0; visited < most_values_followed && !pending.empty(); ++visited) {
+    const ir::Node& base = graph.producer(ir::base_of(graph, pending.back()));
+    pending.pop_back();
+    const auto* map = base.as<ir::Map>();
+    const auto* scatter = base.as<ir::Scatter>();
+    if (base.as<ir::Concat>() != nullptr) {
+      pending.insert(pending.end(), base.operands.begin(), base.operands.end());
+    } else if (scatter != nullptr && !scatter->accumulate) {
+      pending.insert(pending.end(), base.operands.begin(), base.operands.begin() + 2);
+    } else if (!base.as<ir::Input>() && !base.as<ir::Call>() &&
+               (map == nullptr || map->op != MapOp::cast)) {
+      return false;
+    }
+  }
+  return pending.empty();
 }
 
 bool holds_every_value(DType wide, DType narrow) {

@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from comparison import assert_matches_eager, kinds, needs_gpu, report_of
+from comparison import assert_matches_eager, copies, kinds, needs_gpu, report_of
 
 TOLERANCE = {"atol": 2e-2, "rtol": 2e-2}
 
@@ -61,6 +61,27 @@ def test_keys_and_values_need_not_be_repeated(queries, keys, key_heads, device):
     q, k, v = operands(device, queries, keys, key_heads)
     _, reason = account(attend, q, k, v, torch.randn(2, 1, queries, keys).to(q))
     assert "grouped" in reason or "folded" in reason
+
+
+@pytest.mark.parametrize(("queries", "key_heads"), [(16, 4), (16, 2), (1, 2)])
+def test_a_result_is_returned_without_a_copy(queries, key_heads, device):
+    def attend(q, k, v):
+        with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
+            return F.scaled_dot_product_attention(q, k, v, enable_gqa=True)
+
+    report, _ = account(attend, *operands(device, queries, key_heads=key_heads))
+    assert kinds(report) == ["host"]
+
+
+def test_heads_that_the_model_makes_contiguous_are_not_copied(device):
+    def layer(x, weight):
+        heads = (x @ w for w in (weight, weight.T, weight * 2))
+        q, k, v = (y.unflatten(2, (2, 64)).transpose(1, 2).contiguous() for y in heads)
+        return F.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2).tanh()
+
+    x = operands(device)[0].flatten(2)[..., :128]
+    report, _ = account(layer, x, torch.randn(128, 128).to(x) / 32)
+    assert not copies(report)
 
 
 @needs_gpu

@@ -1,11 +1,11 @@
-"""Regions that write into an input are tuned on scratch copies."""
+"""A write into a cache happens in place, and is tuned on a scratch copy."""
 
 import warnings
 
 import pytest
 import torch
 
-from comparison import compiled, report_of
+from comparison import compiled, report_of, whole
 
 
 def write_keys(cache, x, weight, positions):
@@ -19,18 +19,53 @@ def write_following_keys(cache, x, weight, positions):
 @pytest.mark.parametrize("function", [write_keys, write_following_keys])
 def test_a_cache_write_is_timed_and_happens_once(function, device):
     dtype = torch.bfloat16 if device == "cuda" else torch.float32
-    whole = torch.randn(40, 2, 64, device=device, dtype=dtype)
+    both = torch.randn(40, 2, 64, device=device, dtype=dtype)
     x, weight = (torch.randn(n, 64, device=device, dtype=dtype) / 4 for n in (32, 64))
     positions = torch.arange(5, 37, device=device)
-    expected = whole.clone()
+    expected = both.clone()
     function(expected[:, 0], x, weight, positions)
 
     with warnings.catch_warnings():
         warnings.filterwarnings("error", "rabbet")
-        compiled(function, tune="fast")(whole[:, 0], x, weight, positions)
+        compiled(function, tune="fast")(both[:, 0], x, weight, positions)
     tolerance = {"atol": 5e-2, "rtol": 2e-2} if device == "cuda" else {}
-    torch.testing.assert_close(whole, expected, **tolerance)
+    torch.testing.assert_close(both, expected, **tolerance)
 
-    report = report_of(function, whole[:, 0], x, weight, positions, tune="fast")
+    report = report_of(function, both[:, 0], x, weight, positions, tune="fast")
     (region,) = report["regions"]
     assert any(choice["microseconds"] for choice in region["choices"])
+
+
+def copy_rows(cache, rows, positions):
+    cache.index_copy_(2, positions, rows.to(cache.dtype))
+
+
+def assign_rows(cache, rows, positions):
+    cache[:, :, positions] = rows.to(cache.dtype)
+
+
+def assign_slice(cache, rows, _):
+    cache[:, :, 3:5] = rows
+
+
+def assign_slice_of_layer(cache, rows, _):
+    cache[1, :, 3:5] = rows[0]
+
+
+def assign_rows_of_layer(cache, rows, positions):
+    cache[1, :, positions] = rows[0].to(cache.dtype)
+
+
+@pytest.mark.parametrize("dtype", [torch.float8_e4m3fn, torch.float8_e5m2, torch.bfloat16])
+@pytest.mark.parametrize(
+    "function", [copy_rows, assign_rows, assign_slice, assign_slice_of_layer, assign_rows_of_layer]
+)
+def test_a_narrow_cache_takes_only_the_new_rows(function, dtype, device):
+    cache, rows = (whole(device, 2, 4, length, 16) for length in (32, 2))
+    positions = torch.tensor([7, 1], device=device)
+    narrow = cache.to(dtype)
+    report = report_of(function, narrow, rows, positions)
+    function(cache, rows, positions)
+    assert torch.equal(narrow.float(), cache)
+    assert len(report["steps"]) == 1
+    assert report["arena_bytes"] == 0

@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 
 import rabbet
-from comparison import assert_matches_eager, compiled, left_to_host, report_of, whole
+from comparison import assert_matches_eager, compiled, kinds, left_to_host, report_of, whole
 
 EVENTS = []
 KEPT = []
@@ -252,3 +252,17 @@ def test_jagged_tensors(device):
         assert got.shape == want.shape
         torch.testing.assert_close(got.values(), want.values())
         torch.testing.assert_close(*(torch.autograd.grad(y.values().sum(), w) for y in (got, want)))
+
+
+def test_a_clone_of_a_new_result_takes_its_memory(device):
+    def alone(x):
+        return torch.linalg.solve_triangular(x, x, upper=True).unsqueeze(0).clone()
+
+    def beside_the_original(x):
+        solved = torch.linalg.solve_triangular(x, x, upper=True)
+        return solved.clone(), solved.t()
+
+    x = torch.eye(4, device=device) + 1
+    for function, steps in ((alone, ["host"]), (beside_the_original, ["host", "loop"])):
+        assert_matches_eager(function, x)
+        assert kinds(report_of(function, x)) == steps

@@ -1,7 +1,7 @@
 """Reads an attention's operands from an FX graph, and finds the work in them that can be dropped.
 
-That is a mask which hides nothing or only the future, and keys and values whose heads the model
-has repeated for grouped queries.
+That is a mask which hides nothing or only the future, keys and values whose heads the model has
+repeated for grouped queries, and operands that the model has made contiguous.
 """
 
 import dataclasses
@@ -11,7 +11,8 @@ import torch
 from torch.fx import Node
 from torch.fx.node import map_arg
 
-from rabbet.host_call import has_effects
+from rabbet.host_call import has_effects, readers
+from rabbet.lowering.views import root_of
 
 aten = torch.ops.aten
 
@@ -101,6 +102,32 @@ def without_fixed_mask(attention: Attention, fixed: FixedValues) -> Attention:
     if torch.where(future, mask <= _HIDDEN, mask == 0).all():
         return dataclasses.replace(attention, mask=None, is_causal=True)
     return attention
+
+
+def _before_copy(node: Node) -> Node:
+    """The heads as a projection has computed them, token by token, if `node` is a copy of those."""
+    if node.target is not aten.clone.default or len(node.users) > 1:
+        return node
+    (source,) = node.all_input_nodes
+    is_by_token = traced(source).transpose(1, 2).is_contiguous()
+    is_computed = root_of(source).op == "call_function" and traced(source).storage_offset() == 0
+    return source if is_by_token and is_computed else node
+
+
+def _is_read_by_token(node: Node) -> bool:
+    """Whether all readers of the attention's result put its tokens before its heads."""
+    return all(
+        reader.target in (aten.transpose.int, aten.permute.default)
+        and reader.args[1:] in ((1, 2), (2, 1), (-3, -2), (-2, -3), ([0, 2, 1, 3],))
+        for reader in readers(node, (0,))
+    )
+
+
+def without_copies(attention: Attention, node: Node) -> Attention:
+    """Back ends lay the result out like the query, so its copy would make a second one of that."""
+    query = _before_copy(attention.query) if _is_read_by_token(node) else attention.query
+    key, value = _before_copy(attention.key), _before_copy(attention.value)
+    return dataclasses.replace(attention, query=query, key=key, value=value)
 
 
 def before_repeat(node: Node) -> Node | None:

@@ -19,6 +19,7 @@ from rabbet.attention.operands import (
     before_repeat,
     read_attention,
     traced,
+    without_copies,
     without_fixed_mask,
 )
 from rabbet.host_choices import HostChoice, Timing, has_timer, rank_choices
@@ -170,6 +171,7 @@ class Rewriter:
         return self._decisions[question]
 
     def rewrite(self, node: Node, original: Attention) -> None:
+        original = without_copies(original, node)
         key, value = self._fewest_heads(node, original)
         with unset_fake_temporarily(), scratch.isolated(traced(key).device):
             attention = without_fixed_mask(original, self._fixed)
@@ -183,12 +185,13 @@ class Rewriter:
         operands = attention.query, key, value, attention.mask
         call = self._add(node, decision.form, *operands, value=layout)
         call.meta["host_reason"] = decision.account
-        # Neither clone makes a copy, unless the result is returned and so needs eager's strides.
-        dense = self._add(node, aten.clone.default, call, value=eager.new_empty(decision.shape))
-        shaped = self._add(
-            node, aten.view.default, dense, list(eager.shape), value=traced(dense).view(eager.shape)
-        )
-        result = self._add(node, aten.clone.default, shaped, value=eager)
+        # No clone makes a copy, unless the result is returned and eager's strides are other ones.
+        result = call
+        if decision.shape != eager.shape:
+            dense = self._add(node, aten.clone.default, call, value=eager.new_empty(decision.shape))
+            shaped = traced(dense).view(eager.shape)
+            result = self._add(node, aten.view.default, dense, list(eager.shape), value=shaped)
+        result = self._add(node, aten.clone.default, result, value=eager)
         for user in list(node.users):
             user.replace_all_uses_with(result)
             self._graph.erase_node(user)

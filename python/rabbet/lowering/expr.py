@@ -65,7 +65,7 @@ class Expr:
 
     def to(self, dtype: DType) -> Expr:
         """A promotion that the user did not write, which need not round."""
-        if dtype == DType.f8e4m3:
+        if dtype == DType.f8e4m3 and self.dtype != dtype:
             return self.cast(dtype)
         return self.new(self.graph.convert(self.value, dtype))
 

@@ -157,7 +157,7 @@ def index_put(
 @lowers(aten.index_copy.default)
 def index_copy(op: Operation, x: Expr, dim: int, index: Expr, source: Expr) -> Expr:
     x = x.with_an_axis()
-    return _each_slice(x, dim, index).write(op, x, source).reshape(op.shape)
+    return _each_slice(x, dim, index).write(op, x, op.rounded(source)).reshape(op.shape)
 
 
 @lowers(aten.index_add.default)
