@@ -38,6 +38,8 @@ struct CallSpec {
   bool ordered = false;  // has effects: never dropped, and kept in order with others that do
   bool aliases = false;  // results may share memory with operands
   std::string reason;    // why it is left to the host
+  // It only runs other compiled graphs, as a branch or a loop does, so `strict` allows it.
+  bool control_flow = false;
 };
 
 enum class Gelu { erf, tanh };
@@ -122,6 +124,8 @@ class BasicBuilder {
   // `base` with each element of `source` written, or added, where that gather would have read it.
   // The indices are broadcast to the source's shape.
   V scatter(V base, V source, Axes follows, Values indices, bool accumulate = false);
+  // The same, but each place keeps the sum, product, max or min of its element and all that arrive.
+  V scatter_reduce(ReduceKind kind, V base, V source, Axes follows, Values indices);
   V take(V base, int axis, V index);        // NumPy's take; along axis 0, an embedding
   V take_along(V base, int axis, V index);  // PyTorch's gather
 

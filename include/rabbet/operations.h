@@ -54,6 +54,28 @@ enum class MapOp : std::uint8_t {
   select,
   // checked_index(index, extent) on i64 is the index, and an error outside [0, extent).
   checked_index,
+  // More functions of floats, as in C.
+  tan,
+  asin,
+  acos,
+  atan,
+  sinh,
+  cosh,
+  asinh,
+  acosh,
+  atanh,
+  exp2,
+  log2,
+  log10,
+  erfc,
+  lgamma,
+  atan2,
+  hypot,
+  // Integers. A count that is negative, or the dtype's width or more, shifts every bit out.
+  shift_left,
+  shift_right,  // rounds down
+  // The same bits as the other kind of number: between f32 and i32, or between f64 and i64.
+  bit_cast,
 };
 
 // NaN wins a max or a min, and the first index wins a tie. Narrow floats accumulate in f32.

@@ -148,6 +148,11 @@ struct Choose<false, IfTrue, IfFalse> {
 template <class T>
 using ComputeType = typename Choose<is_narrow_float<T>, f32, T>::Type;
 
+// What `bit_cast` gives for an f32, an i32, an f64 or an i64.
+template <class T>
+using BitCast = typename Choose<sizeof(T) == 4, typename Choose<is_same<T, f32>, i32, f32>::Type,
+                                typename Choose<is_same<T, f64>, i64, f64>::Type>::Type;
+
 template <class... Items>
 struct List {
   static constexpr int count = sizeof...(Items);
@@ -174,15 +179,17 @@ inline constexpr int sorted_column_bits = 12;
 // size in bytes, or of 16 if it is longer.
 enum class Run { uniform, contiguous, aligned, scattered };
 
-enum class Use { load, masked_load, store, store_per_group, add };
+enum class Use { load, masked_load, store, store_per_group, accumulate };
 
-template <int access_id, class Element, int address_word, Run run_kind, Use use_kind>
+template <int access_id, class Element, int address_word, Run run_kind, Use use_kind,
+          Reduction kind = Reduction::sum>
 struct Access {
   using Type = Element;
   static constexpr int id = access_id;       // its position in the host's list of accesses
   static constexpr int word = address_word;  // the argument that holds the buffer's address
   static constexpr Run run = run_kind;
   static constexpr Use use = use_kind;
+  static constexpr Reduction accumulation = kind;  // of an access that accumulates
 };
 
 // Word 0 is the address of an int that takes the Fault, or null where a fault is to stop the

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "cpu/lanes.h"
+#include "cpu/totals.h"
 
 namespace rabbet::cpu {
 
@@ -61,12 +62,13 @@ RABBET_FUNCTION void store_bits(const Site& site, Bits bits, const Indices&... i
 }
 
 // What an accumulating store leaves in memory.
-template <class T, class Bits, class V>
-RABBET_FUNCTION Bits add_to_stored(Bits bits, V value) {
-  if constexpr (is_same<T, boolean>) {
+template <class A, class Bits, class V>
+RABBET_FUNCTION Bits accumulated(Bits bits, V value) {
+  using T = typename A::Type;
+  if constexpr (is_same<T, boolean> && A::accumulation == Reduction::sum) {
     return to_storage<T>(from_storage<T>(bits) | value);
   } else {
-    return to_storage<T>((V)(wrapping(from_storage<T>(bits)) + wrapping(value)));
+    return to_storage<T>(combine<A::accumulation, V>(from_storage<T>(bits), value));
   }
 }
 
@@ -110,16 +112,16 @@ template <class A, class Site, class Value, class... Indices>
 RABBET_FUNCTION void store(const Site& site, Value value, Indices... indices) {
   using T = typename A::Type;
   constexpr bool is_dense = A::run == Run::contiguous || A::run == Run::aligned;
-  if constexpr (A::use == Use::add && is_dense) {
+  if constexpr (A::use == Use::accumulate && is_dense) {
     const auto before = cpu::load_bits<A>(site, indices...);
-    cpu::store_bits<A>(site, cpu::add_to_stored<T>(before, cpu::to_vector<Site::width>(value)),
+    cpu::store_bits<A>(site, cpu::accumulated<A>(before, cpu::to_vector<Site::width>(value)),
                        indices...);
-  } else if constexpr (A::use == Use::add) {
-    // Lanes may share an offset, so each must see the sum that the one before has left.
+  } else if constexpr (A::use == Use::accumulate) {
+    // Lanes may share an offset, so each must see the total that the one before has left.
     for (int lane = 0; lane < site.count(); ++lane) {
       void* memory = cpu::address<A>(site, lane, indices...);
-      cpu::write(memory, cpu::add_to_stored<T>(cpu::read<cpu::Stored<T, 1>>(memory),
-                                               cpu::to_vector<0>(cpu::lane_of(value, lane))));
+      cpu::write(memory, cpu::accumulated<A>(cpu::read<cpu::Stored<T, 1>>(memory),
+                                             cpu::to_vector<0>(cpu::lane_of(value, lane))));
     }
   } else if constexpr (A::run == Run::uniform) {
     const auto last = cpu::to_vector<0>(cpu::lane_of(value, site.count() - 1));

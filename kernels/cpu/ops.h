@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/access.h"
+#include "cpu/library_maths.h"
 #include "cpu/maths.h"
 #include "cpu/totals.h"
 
@@ -47,6 +48,19 @@ RABBET_FUNCTION V multiply_then_add(V a, V b, V c) {
   } else {
     return (V)(wrapping(a) * wrapping(b) + wrapping(c));
   }
+}
+
+template <class V>
+RABBET_FUNCTION V shifted_left(V a, V count) {
+  constexpr int last = 8 * sizeof(ElementOf<V>) - 1;
+  return (BitsOf<V>)count > last ? V{} : (V)((BitsOf<V>)a << ((BitsOf<V>)count & last));
+}
+
+template <class V>
+RABBET_FUNCTION V shifted_right(V a, V count) {
+  constexpr int last = 8 * sizeof(ElementOf<V>) - 1;
+  const V all_out = is_same<ElementOf<V>, u8> ? V{} : a >> last;
+  return (BitsOf<V>)count > last ? all_out : a >> (count & last);
 }
 
 template <class T, class V>
@@ -120,7 +134,25 @@ RABBET_UNARY(tanh, cpu::tanh(a))
 RABBET_UNARY(erf, cpu::erf(a))
 RABBET_UNARY(sigmoid, 1 / (1 + cpu::exp(-a)))
 RABBET_BINARY(pow, cpu::in_f64<cpu::wide_pow>(a, b))
+RABBET_UNARY(tan, cpu::tan(a))
+RABBET_UNARY(asin, cpu::asin(a))
+RABBET_UNARY(acos, cpu::acos(a))
+RABBET_UNARY(atan, cpu::atan(a))
+RABBET_UNARY(sinh, cpu::sinh(a))
+RABBET_UNARY(cosh, cpu::cosh(a))
+RABBET_UNARY(asinh, cpu::asinh(a))
+RABBET_UNARY(acosh, cpu::acosh(a))
+RABBET_UNARY(atanh, cpu::atanh(a))
+RABBET_UNARY(exp2, cpu::exp2(a))
+RABBET_UNARY(erfc, cpu::erfc(a))
+RABBET_UNARY(log2, cpu::in_f64<cpu::wide_log2>(a))
+RABBET_UNARY(log10, cpu::in_f64<cpu::wide_log10>(a))
+RABBET_UNARY(lgamma, cpu::lgamma(a))
+RABBET_BINARY(atan2, cpu::atan2(a, b))
+RABBET_BINARY(hypot, cpu::hypot(a, b))
 
+RABBET_BINARY(shift_left, cpu::shifted_left(a, b))
+RABBET_BINARY(shift_right, cpu::shifted_right(a, b))
 RABBET_UNARY(bit_not, (is_same<cpu::TypeOf<A>, boolean> ? a ^ 1 : ~a))
 RABBET_BINARY(bit_and, (a & b))
 RABBET_BINARY(bit_or, a | b)
@@ -155,6 +187,14 @@ template <class T, class A>
 RABBET_FUNCTION auto cast(A value) {
   constexpr int width = cpu::width_of<A>;
   return cpu::from_vector<ComputeType<T>, width>(cpu::cast_vector<T>(cpu::to_vector<width>(value)));
+}
+
+template <class A>
+RABBET_FUNCTION auto bit_cast(A value) {
+  constexpr int width = cpu::width_of<A>;
+  using T = BitCast<cpu::TypeOf<A>>;
+  const auto bits = cpu::to_vector<width>(value);
+  return cpu::from_vector<T, width>((cpu::Like<T, decltype(cpu::by_value(bits))>)bits);
 }
 
 template <class T, class Site, class A>

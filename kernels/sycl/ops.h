@@ -5,6 +5,8 @@
 
 #include "sycl/packed.h"
 #include "sycl/scalar.h"
+// This header builds on those above, so it comes last.
+#include "common/gpu/combine.h"
 
 namespace rabbet {
 namespace op {
@@ -49,10 +51,19 @@ template <class T>
 using Atomic = sycl::atomic_ref<T, sycl::memory_order::relaxed, sycl::memory_scope::device,
                                 sycl::access::address_space::global_space>;
 
-template <class T>
-RABBET_FUNCTION void add_atomically(T* address, ComputeType<T> value) {
-  if constexpr (sizeof(T) >= 4) {
+template <Reduction kind, class T>
+RABBET_FUNCTION void accumulate_atomically(T* address, ComputeType<T> value) {
+  if constexpr (kind == Reduction::sum && sizeof(T) >= 4) {
     Atomic<T>(*address).fetch_add(value);
+  } else if constexpr (sizeof(T) >= 4) {
+    // The bits are compared, since a NaN is not equal to itself.
+    using Word = typename Choose<sizeof(T) == 8, u64, u32>::Type;
+    const Atomic<Word> word(*global_pointer<Word>(reinterpret_cast<i64>(address)));
+    Word seen = word.load();
+    T changed;
+    do {
+      changed = scalar::combine<kind>(sycl::bit_cast<T>(seen), value);
+    } while (!word.compare_exchange_strong(seen, sycl::bit_cast<Word>(changed)));
   } else {
     using Word = Packed<T, 4 / sizeof(T)>;
     // A GPU's addresses may have their top bit set, so there is no signed remainder here.
@@ -64,7 +75,7 @@ RABBET_FUNCTION void add_atomically(T* address, ComputeType<T> value) {
     do {
       changed = sycl::bit_cast<Word>(seen);
       T& element = changed.element[byte / sizeof(T)];
-      element = narrow<T>(scalar::add(widen(element), value));
+      element = narrow<T>(scalar::combine<kind, ComputeType<T>>(widen(element), value));
     } while (!word.compare_exchange_strong(seen, sycl::bit_cast<u32>(changed)));
   }
 }

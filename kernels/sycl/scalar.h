@@ -7,10 +7,18 @@
 
 namespace rabbet::scalar {
 
+using sycl::acos, sycl::asin, sycl::atan, sycl::atan2, sycl::tan;
+using sycl::acosh, sycl::asinh, sycl::atanh, sycl::cosh, sycl::sinh;
 using sycl::ceil, sycl::floor, sycl::trunc;
 using sycl::cos, sycl::sin, sycl::tanh;
 using sycl::erf, sycl::exp, sycl::expm1, sycl::log, sycl::log1p;
+using sycl::erfc, sycl::exp2, sycl::hypot, sycl::lgamma, sycl::log10, sycl::log2;
 using sycl::pow, sycl::rsqrt, sycl::sqrt;
+
+template <class T>
+RABBET_FUNCTION BitCast<T> bit_cast(T value) {
+  return sycl::bit_cast<BitCast<T>>(value);
+}
 
 template <class T>
 RABBET_FUNCTION T round(T a) {

@@ -76,9 +76,9 @@ void bind_specs(nb::module_& module) {
   nb::class_<TensorSpec>(module, "TensorSpec").def(nb::init<DType, Shape, Strides, bool>());
   nb::class_<CallSpec>(module, "CallSpec")
       .def(nb::init<std::string, int, std::vector<Strides>, std::vector<TensorSpec>, bool, bool,
-                    std::string>(),
-           "name"_a, "id"_a, "operand_strides"_a, "results"_a, "ordered"_a, "aliases"_a,
-           "reason"_a);
+                    std::string, bool>(),
+           "name"_a, "id"_a, "operand_strides"_a, "results"_a, "ordered"_a, "aliases"_a, "reason"_a,
+           "control_flow"_a = false);
   nb::class_<Value>(module, "Value")
       .def_prop_ro("dtype", &Value::dtype)
       .def_prop_ro("shape", &Value::shape)
@@ -113,6 +113,7 @@ void bind_primitives(nb::class_<Graph>& graph) {
       .def("matmul", &Graph::matmul)
       .def("gather", &Graph::gather)
       .def("scatter", &Graph::scatter)
+      .def("scatter_reduce", &Graph::scatter_reduce)
       .def("take", &Graph::take)
       .def("take_along", &Graph::take_along)
       .def("call", &Graph::call);

@@ -14,7 +14,7 @@ namespace {
 
 void forbid_calls(const ir::Graph& graph) {
   for (const ir::Node& node : graph.nodes()) {
-    if (const auto* call = node.as<ir::Call>()) {
+    if (const auto* call = node.as<ir::Call>(); call != nullptr && !call->control_flow) {
       fail("strict is set, but {} is left to the host: {}", call->name, call->reason);
     }
   }

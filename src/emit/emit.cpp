@@ -199,7 +199,9 @@ class ProgramPrinter {
         print_access(i, load->access, load->masked ? "masked_load" : "load");
       } else if (const auto* store = at(i).as<Store>()) {
         const std::string_view plain = store->per_group ? "store_per_group" : "store";
-        print_access(i, store->access, store->accumulate ? "add" : plain);
+        const std::string accumulating =
+            fmt::format("accumulate, Reduction::{}", name_of(store->kind));
+        print_access(i, store->access, store->accumulate ? accumulating : plain);
       } else if (const auto* position = at(i).as<Position>()) {
         line("\n  struct Position{} {{", i);
         line("    static constexpr Run run = Run::{};",

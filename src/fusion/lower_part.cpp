@@ -90,6 +90,7 @@ class PartLowerer {
       value = pull(node.operands[1], member.at);
       at = indexed_coordinates(scatter.follows, node, 2, member.at);
       how.accumulate = scatter.accumulate;
+      how.kind = scatter.kind;
     } else if (task.kind == Task::Kind::copy) {
       value = pull(task.value, member.at);
     } else {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <functional>
 #include <limits>
@@ -38,6 +39,18 @@ double float_element(const Tensor& from, std::int64_t i, const ir::Map& map) {
   }
   const bool rounds = map.op == MapOp::cast || byte_size(map.dtype) == 1;
   return rounds ? round_to(map.dtype, value) : value;
+}
+
+void cast_bits(const Tensor& from, std::int64_t i, Tensor& to) {
+  if (to.dtype == DType::i32) {
+    to.integers[i] = std::bit_cast<std::int32_t>(static_cast<float>(from.floats[i]));
+  } else if (to.dtype == DType::i64) {
+    to.integers[i] = std::bit_cast<std::int64_t>(from.floats[i]);
+  } else if (to.dtype == DType::f32) {
+    to.floats[i] = std::bit_cast<float>(static_cast<std::int32_t>(from.integers[i]));
+  } else {
+    to.floats[i] = std::bit_cast<double>(from.integers[i]);
+  }
 }
 
 bool compare_elements(MapOp op, const Tensor& a, const Tensor& b, std::int64_t i) {
@@ -119,6 +132,8 @@ Tensor evaluate_map(const ir::Map& map, const std::vector<const Tensor*>& operan
       result.floats[i] = float_element(first, i, map);
     } else if (changes_dtype) {
       result.integers[i] = integer_element(first, i, map.dtype);
+    } else if (signature == ir::Signature::bit_cast) {
+      cast_bits(first, i, result);
     } else if (signature == ir::Signature::comparison) {
       result.integers[i] = compare_elements(map.op, first, last, i) ? 1 : 0;
     } else if (signature == ir::Signature::selection) {

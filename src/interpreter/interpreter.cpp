@@ -107,11 +107,11 @@ class NodeEvaluator {
 
   void operator()(const ir::Scatter& scatter) const {
     result() = operand(0);
-    const MapOp add = result().dtype == DType::boolean ? MapOp::bit_or : MapOp::add;
+    const MapOp combine = ir::combining_op(scatter.kind, result().dtype);
     const Offsets elements = indexed_elements(scatter.follows, 2);
     for (std::int64_t i = 0; i < std::ssize(elements); ++i) {
       if (scatter.accumulate) {
-        combine_element(add, result(), elements[i], operand(1), i);
+        combine_element(combine, result(), elements[i], operand(1), i);
       } else {
         result().copy_element(elements[i], operand(1), i);
       }

@@ -144,10 +144,11 @@ struct Gather {
 };
 
 // Operands: the base, the source, then i64 indices of the source's shape. The result is the base
-// with each source element written, or added, where a Gather would have read it.
+// with each source element written, or accumulated, where a Gather would have read it.
 struct Scatter {
   std::vector<int> follows;
   bool accumulate = false;
+  ReduceKind kind = ReduceKind::sum;  // of the accumulation; none that gives an index
 };
 
 // An operation that the host runs. It never writes to its operands, and is never merged.
@@ -160,6 +161,8 @@ struct Call {
   // Results may share memory with operands, which are then whole host tensors.
   bool aliases = false;
   std::string reason;  // why it is left to the host
+  // It only runs other compiled graphs, as a branch or a loop does, so `strict` allows it.
+  bool control_flow = false;
 };
 
 using Operation = std::variant<Input, Constant, Iota, Map, View, Store, Concat, Reduce, Contract,

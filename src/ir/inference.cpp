@@ -187,6 +187,12 @@ class Inference {
     expect_at_least(3);
     expect_one_dtype(0, 2);
     check_indexing(scatter.follows, 2);
+    if (gives_index(scatter.kind)) {
+      fail("it accumulates by sum, product, max or min, not by {}", name_of(scatter.kind));
+    }
+    if (!scatter.accumulate && scatter.kind != ReduceKind::sum) {
+      fail("it has the kind {} but does not accumulate", name_of(scatter.kind));
+    }
     return {type(0)};
   }
 
@@ -265,7 +271,7 @@ class Inference {
     if (const auto requirement = unmet_requirement(map.op, dtype)) {
       fail("the operands must be {}, but are {}", *requirement, name_of(dtype));
     }
-    const DType result = is_comparison(map.op) ? DType::boolean : dtype;
+    const DType result = result_dtype(map.op, dtype);
     if (map.dtype != result) {
       fail("the result is {}, not {}", name_of(result), name_of(map.dtype));
     }

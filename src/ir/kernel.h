@@ -107,7 +107,8 @@ struct Require {
 struct Store {
   int access;
   bool per_group = false;   // once for each group, not for each element
-  bool accumulate = false;  // adds to what is there; several elements may share an offset
+  bool accumulate = false;  // combines with what is there; several elements may share an offset
+  ReduceKind kind = ReduceKind::sum;  // of the accumulation; none that gives an index
 };
 
 // Hands its operand, rounded to the instruction's dtype, to whatever the program is computed for.

@@ -43,7 +43,9 @@ std::string operation_text(const Program& program, const Instruction& instructio
             return op.fault == Fault::division_by_zero ? "require_divisor" : "require_index";
           },
           [&](const scalar::Store& op) {
-            return fmt::format("{} {}{}", op.accumulate ? "accumulate" : "store",
+            const Text kind =
+                op.kind == ReduceKind::sum ? "" : fmt::format("_{}", name_of(op.kind));
+            return fmt::format("{}{} {}{}", op.accumulate ? "accumulate" : "store", kind,
                                access_text(program, op.access), op.per_group ? " per_group" : "");
           },
           [](const scalar::Yield&) -> Text { return "yield"; },

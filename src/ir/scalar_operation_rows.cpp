@@ -45,6 +45,20 @@ Int checked(Int index, Int extent) {
   return index;
 }
 
+Int shifted_left(Int a, Int count) {
+  return wrapping(count) < 64 ? static_cast<Int>(wrapping(a) << count) : 0;
+}
+
+Int shifted_right(Int a, Int count) {
+  return a >> std::min<std::uint64_t>(wrapping(count), 63);
+}
+
+// std::lgamma writes the sign to a global variable, which threads would share.
+double log_gamma(double a, double = 0) {
+  int sign = 0;
+  return lgamma_r(a, &sign);
+}
+
 bool is_narrow_float(DType dtype) {
   return compute_type(dtype) != dtype;
 }
@@ -205,6 +219,65 @@ std::optional<ScalarOperation> scalar_operation_row(MapOp op) {
     case MapOp::checked_index:
       return Row{"checked_index", 2, Takes::i64, Rule::increasing, rounded, simple,
                  {.integers = checked}};
+
+    case MapOp::tan:
+      return Row{"tan", 1, Takes::floats, Rule::increasing_between_poles, absolute, {{30, 60}},
+                 {FLOATS(std::tan(a))}};
+    case MapOp::asin:
+      return Row{"asin", 1, Takes::floats, Rule::increasing, absolute, {{25, 25}},
+                 {FLOATS(std::asin(a))}};
+    case MapOp::acos:
+      return Row{"acos", 1, Takes::floats, Rule::decreasing, absolute, {{25, 25}},
+                 {FLOATS(std::acos(a))}};
+    case MapOp::atan:
+      return Row{"atan", 1, Takes::floats, Rule::increasing, absolute, {{25, 20}},
+                 {FLOATS(std::atan(a))}};
+    case MapOp::sinh:
+      return Row{"sinh", 1, Takes::floats, Rule::increasing, absolute, {{25, 25}},
+                 {FLOATS(std::sinh(a))}};
+    case MapOp::cosh:
+      return Row{"cosh", 1, Takes::floats, Rule::increasing_in_magnitude, relative, {{25, 15}},
+                 {FLOATS(std::cosh(a))}};
+    case MapOp::asinh:
+      return Row{"asinh", 1, Takes::floats, Rule::increasing, absolute, {{50, 45}},
+                 {FLOATS(std::asinh(a))}};
+    case MapOp::acosh:
+      return Row{"acosh", 1, Takes::floats, Rule::increasing, absolute, {{50, 40}},
+                 {FLOATS(std::acosh(a))}};
+    case MapOp::atanh:
+      return Row{"atanh", 1, Takes::floats, Rule::increasing, absolute, {{40, 35}},
+                 {FLOATS(std::atanh(a))}};
+    case MapOp::exp2:
+      return Row{"exp2", 1, Takes::floats, Rule::increasing, relative, {{15, 4}},
+                 {FLOATS(std::exp2(a))}};
+    case MapOp::log2:
+      return Row{"log2", 1, Takes::floats, Rule::increasing, absolute, {{50, 25}},
+                 {FLOATS(std::log2(a))}, {.wants_positive = true}};
+    case MapOp::log10:
+      return Row{"log10", 1, Takes::floats, Rule::increasing, absolute, {{50, 25}},
+                 {FLOATS(std::log10(a))}, {.wants_positive = true}};
+    case MapOp::erfc:
+      return Row{"erfc", 1, Takes::floats, Rule::decreasing, relative, {{40, 40}},
+                 {FLOATS(std::erfc(a))}};
+    case MapOp::lgamma:
+      return Row{"lgamma", 1, Takes::floats, Rule::log_gamma, absolute, {{200, 120}},
+                 {log_gamma}, {.wants_positive = true}};
+    case MapOp::atan2:
+      return Row{"atan2", 2, Takes::floats, Rule::angle, absolute, {{50, 45}},
+                 {FLOATS(std::atan2(a, b))}};
+    case MapOp::hypot:
+      return Row{"hypot", 2, Takes::floats, Rule::increasing_in_magnitude, relative, {{25, 20}},
+                 {FLOATS(std::hypot(a, b))}};
+
+    case MapOp::shift_left:
+      return Row{"shift_left", 2, Takes::integers, Rule::only_if_certain, rounded, simple,
+                 {.integers = shifted_left}, {.folds_integers = true, .neutral = 0.0}};
+    case MapOp::shift_right:
+      return Row{"shift_right", 2, Takes::integers, Rule::only_if_certain, rounded, simple,
+                 {.integers = shifted_right}, {.folds_integers = true, .neutral = 0.0}};
+    case MapOp::bit_cast:
+      return Row{"bit_cast", 1, Takes::bit_cast, Rule::monotonic_on_each_side, rounded, {{0, 0}},
+                 {}};
   }
   // clang-format on
   return std::nullopt;

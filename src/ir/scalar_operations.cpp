@@ -59,10 +59,41 @@ std::optional<std::string_view> unmet_requirement(MapOp op, DType dtype) {
   if (signature == Signature::bits && is_float(dtype)) {
     return "integers or booleans";
   }
+  if (signature == Signature::integers && !is_integer(dtype)) {
+    return "integers";
+  }
+  if (signature == Signature::bit_cast && byte_size(dtype) < 4) {
+    return "f32, i32, f64 or i64";
+  }
   if (signature == Signature::i64 && dtype != DType::i64) {
     return "i64";
   }
   return std::nullopt;
+}
+
+DType result_dtype(MapOp op, DType operand) {
+  if (describe(op).signature != Signature::bit_cast) {
+    return is_comparison(op) ? DType::boolean : operand;
+  }
+  if (is_float(operand)) {
+    return operand == DType::f64 ? DType::i64 : DType::i32;
+  }
+  return operand == DType::i64 ? DType::f64 : DType::f32;
+}
+
+MapOp combining_op(ReduceKind kind, DType dtype) {
+  switch (kind) {
+    case ReduceKind::sum:
+      return dtype == DType::boolean ? MapOp::bit_or : MapOp::add;
+    case ReduceKind::product:
+      return dtype == DType::boolean ? MapOp::bit_and : MapOp::mul;
+    case ReduceKind::max:
+      return MapOp::max;
+    case ReduceKind::min:
+      return MapOp::min;
+    default:
+      internal_error("{} does not combine two elements into one", name_of(kind));
+  }
 }
 
 bool changes_dtype(MapOp op) {

@@ -21,7 +21,9 @@ enum class Signature {
   numbers,  // all but booleans
   floats,
   bits,  // integers and booleans
+  integers,
   i64,
+  bit_cast,    // f32, i32, f64 or i64, giving the other one of its size
   comparison,  // any, giving a boolean
   selection,   // a boolean, and then any
   conversion,  // any, giving the dtype that the node names
@@ -36,6 +38,11 @@ enum class IntervalRule {
   unit_slope,  // the result moves no faster than the operand
   corners,     // monotonic in each operand while the other is fixed
   magnitude,
+  increasing_in_magnitude,   // of every operand
+  increasing_between_poles,  // which lie more than 1 apart, and at which it falls
+  monotonic_on_each_side,    // of zero
+  angle,
+  log_gamma,
   difference,
   quotient,
   power,
@@ -54,7 +61,8 @@ enum class Accuracy {
 };
 
 // Integers arrive sign-extended and their result is wrapped afterwards. A comparison gives 0 or 1,
-// and an operation of one operand ignores the second. Selections and conversions have neither.
+// and an operation of one operand ignores the second. Selections, conversions and bit casts
+// have neither.
 struct Evaluation {
   double (*floats)(double, double) = nullptr;
   std::int64_t (*integers)(std::int64_t, std::int64_t) = nullptr;
@@ -109,6 +117,13 @@ std::span<const MapOp> all_map_ops();
 // What the operands of `op` must be, such as "floats", if `dtype` is not that.
 std::optional<std::string_view> unmet_requirement(MapOp op, DType dtype);
 
+// The dtype that any operation but a conversion gives, from that of its last operand.
+DType result_dtype(MapOp op, DType operand);
+
+// The operation with which a sum, a product, a max or a min of this dtype takes in an element.
+MapOp combining_op(ReduceKind kind, DType dtype);
+
+// Whether it is a conversion, which keeps the number as far as the new dtype can.
 bool changes_dtype(MapOp op);
 bool is_transcendental(MapOp op);
 
@@ -118,7 +133,7 @@ std::int64_t wrap_to(DType dtype, std::int64_t value);
 // The least and the greatest value of an integer or a boolean.
 std::pair<std::int64_t, std::int64_t> integer_range(DType dtype);
 
-// Evaluates any operation but a selection or a conversion; `dtype` is the result's. Floats are not
+// Evaluates any operation that has an `Evaluation`; `dtype` is the result's. Floats are not
 // rounded. Integers throw IndexError and ZeroDivisionError as a compiled program would.
 double apply_to_floats(MapOp op, double a, double b);
 std::int64_t apply_to_integers(MapOp op, DType dtype, std::int64_t a, std::int64_t b);

@@ -216,7 +216,7 @@ class ProgramVerifier {
     if (const auto wanted = unmet_requirement(apply.op, operands)) {
       reject("{} takes {}, but its operands are {}", row.name, *wanted, name_of(operands));
     }
-    expect_dtype(row.signature == Signature::comparison ? DType::boolean : operands);
+    expect_dtype(result_dtype(apply.op, operands));
   }
 
   void check(const scalar::Reduce& reduce) const {

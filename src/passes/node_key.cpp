@@ -55,7 +55,9 @@ struct KeyWriter {
   void operator()(const ir::Argsort& sort) { write(sort.axis, sort.descending); }
   void operator()(const ir::Contract& contract) { write(contract.dtypes); }
   void operator()(const ir::Gather& gather) { write(gather.follows); }
-  void operator()(const ir::Scatter& scatter) { write(scatter.follows, scatter.accumulate); }
+  void operator()(const ir::Scatter& scatter) {
+    write(scatter.follows, scatter.accumulate, scatter.kind);
+  }
   void operator()(const ir::Input&) { internal_error("an input has no key"); }
   void operator()(const ir::Store&) { internal_error("a store has no key"); }
   void operator()(const ir::Call&) { internal_error("a call has no key"); }

@@ -1,11 +1,13 @@
 #include "tune/graph_writer.h"
 
+#include "ir/scalar_operations.h"
+
 namespace rabbet::tune {
 
 using ir::ValueId;
 
 ValueId GraphWriter::map(MapOp op, std::vector<ValueId> operands) {
-  const DType dtype = is_comparison(op) ? DType::boolean : graph_.dtype(operands.back());
+  const DType dtype = ir::result_dtype(op, graph_.dtype(operands.back()));
   return graph_.add_value(ir::Map{op, dtype}, std::move(operands));
 }
 

@@ -89,6 +89,24 @@ Interval Intervals::unrounded(MapOp op, std::span<const Interval> operands) {
       return corners(op, ends(a), operands[1]);
     case Rule::magnitude:
       return magnitude(a);
+    case Rule::increasing_in_magnitude: {
+      std::vector<Interval> sizes;
+      for (const Interval operand : operands) {
+        sizes.push_back(magnitude(operand));
+      }
+      return increasing(op, sizes);
+    }
+    case Rule::increasing_between_poles:
+      return between_poles(op, a);
+    case Rule::monotonic_on_each_side: {
+      const ValueId is_known = write_.map(MapOp::le, {a.low, a.high});
+      return known_where(write_.both(is_known, write_.negation(holds_zero(a))),
+                         at_points(op, ends(a)));
+    }
+    case Rule::angle:
+      return angle(a, operands[1]);
+    case Rule::log_gamma:
+      return log_gamma(a);
     case Rule::difference:
       return increasing(op, std::array{a, reversed(operands[1])});
     case Rule::quotient:
@@ -213,6 +231,17 @@ Interval Intervals::corners(MapOp op, std::vector<ValueId> left, Interval right)
       values.push_back(write_.map(op, {a, b}));
     }
   }
+  return hull(values);
+}
+
+Interval Intervals::at_points(MapOp op, std::vector<ValueId> points) {
+  for (ValueId& point : points) {
+    point = write_.map(op, {point});
+  }
+  return hull(points);
+}
+
+Interval Intervals::hull(const std::vector<ValueId>& values) {
   Interval result{values.front(), values.front()};
   for (const ValueId value : std::span(values).subspan(1)) {
     result = {write_.map(MapOp::min, {result.low, value}),
@@ -234,6 +263,32 @@ Interval Intervals::power(Interval base, Interval exponent) {
   const ValueId has_pole =
       write_.both(holds_zero(base), write_.map(MapOp::lt, {exponent.low, zero}));
   return known_where(write_.negation(has_pole), corners(MapOp::pow, std::move(bases), exponent));
+}
+
+Interval Intervals::between_poles(MapOp op, Interval value) {
+  const Interval result = increasing(op, std::array{value});
+  const ValueId width = write_.map(MapOp::sub, {value.high, value.low});
+  return known_where(write_.both(write_.map(MapOp::lt, {width, write_.constant(width, 1)}),
+                                 write_.map(MapOp::le, {result.low, result.high})),
+                     result);
+}
+
+// The angle jumps across the negative x axis and at the origin. Elsewhere a box's corners bound it.
+Interval Intervals::angle(Interval y, Interval x) {
+  const ValueId reaches_left = write_.map(MapOp::le, {x.low, write_.constant(x.low, 0)});
+  return known_where(write_.negation(write_.both(holds_zero(y), reaches_left)),
+                     corners(MapOp::atan2, ends(y), x));
+}
+
+// Above zero it is convex, and below zero it has a pole at each integer.
+Interval Intervals::log_gamma(Interval value) {
+  constexpr double place_of_minimum = 1.4616321449683623;
+  const ValueId above =
+      write_.map(MapOp::max, {value.low, write_.constant(value.low, place_of_minimum)});
+  const ValueId lowest = write_.map(MapOp::min, {above, value.high});
+  const ValueId is_positive = write_.map(MapOp::lt, {write_.constant(value.low, 0), value.low});
+  return known_where(write_.either(is_positive, is_certain(value)),
+                     at_points(MapOp::lgamma, {value.low, value.high, lowest}));
 }
 
 // "Possibly" is written as "not surely the opposite", so that it holds where a bound is NaN.

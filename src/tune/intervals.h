@@ -47,6 +47,11 @@ class Intervals {
   Interval corners(MapOp op, std::vector<ir::ValueId> left, Interval right);
   Interval quotient(Interval dividend, Interval divisor);
   Interval power(Interval base, Interval exponent);
+  Interval at_points(MapOp op, std::vector<ir::ValueId> points);
+  Interval hull(const std::vector<ir::ValueId>& values);
+  Interval between_poles(MapOp op, Interval value);
+  Interval angle(Interval y, Interval x);
+  Interval log_gamma(Interval value);
   Interval compare(MapOp op, Interval a, Interval b);
   Interval select(Interval condition, Interval a, Interval b);
   Interval only_if_certain(MapOp op, std::span<const Interval> operands);

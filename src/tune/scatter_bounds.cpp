@@ -30,7 +30,7 @@ class ScatterBounds {
   }
 
   Interval bounds() {
-    const Interval result = scatter_.accumulate ? added() : overwritten();
+    const Interval result = scatter_.accumulate ? accumulated() : overwritten();
     return certain_ ? known_where(is_out_of_doubt(), result) : result;
   }
 
@@ -39,6 +39,51 @@ class ScatterBounds {
     const ValueId writers = arrivals();
     const ValueId is_alone = write_.map(MapOp::eq, {writers, write_.constant(writers, 1)});
     return scattered(cast(base_, dtype_), known_where(is_alone, source_));
+  }
+
+  Interval accumulated() {
+    if (scatter_.kind == ReduceKind::sum) {
+      return added();
+    }
+    if (scatter_.kind == ReduceKind::product && dtype_ != DType::boolean) {
+      return is_float(dtype_) ? multiplied_floats() : multiplied_integers();
+    }
+    return scattered(cast(base_, dtype_), cast(source_, dtype_));
+  }
+
+  // The size and the sign are bounded apart. Each multiplication may round, and may underflow.
+  Interval multiplied_floats() {
+    const DType wide = compute_type(dtype_);
+    const Interval base = cast(base_, wide);
+    const Interval factors = cast(source_, wide);
+    const double underflow = dtype_ == DType::f16 ? 1e-6 : 1e-30;
+    const Interval sizes =
+        intervals_.loosened(intervals_.magnitude(factors), 4 * unit_roundoff(dtype_));
+    const Interval size = scattered(intervals_.magnitude(base), sizes);
+    const ValueId sign = indexed(scatter_, {sign_of(base.low), sign_of(factors.low)}, indices_);
+    const ValueId zero = write_.constant(sign, 0);
+    const ValueId is_signed = write_.map(MapOp::lt, {zero, size.low});
+    const ValueId is_positive = write_.both(is_signed, write_.map(MapOp::lt, {zero, sign}));
+    const ValueId is_negative = write_.both(is_signed, write_.map(MapOp::lt, {sign, zero}));
+    const Interval product{
+        write_.select(is_positive, size.low, write_.map(MapOp::neg, {size.high})),
+        write_.select(is_negative, write_.map(MapOp::neg, {size.low}), size.high)};
+    return cast(intervals_.loosened(product, 0, underflow), dtype_);
+  }
+
+  ValueId sign_of(ValueId value) {
+    const ValueId is_negative = write_.map(MapOp::lt, {value, write_.constant(value, 0)});
+    return write_.select(is_negative, write_.constant(value, -1), write_.constant(value, 1));
+  }
+
+  // A product of integers wraps, so it is known only where every factor is.
+  Interval multiplied_integers() {
+    const ValueId product = indexed(
+        scatter_, {write_.cast(base_.low, dtype_), write_.cast(source_.low, dtype_)}, indices_);
+    const ValueId certain =
+        indexed(ir::Scatter{scatter_.follows, true, ReduceKind::min},
+                {intervals_.is_certain(base_), intervals_.is_certain(source_)}, indices_);
+    return known_where(certain, {product, product});
   }
 
   // A kernel may round to the base's dtype after each of the n additions to an element. That errs

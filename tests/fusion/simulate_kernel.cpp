@@ -9,6 +9,7 @@
 
 #include "interpreter/arithmetic.h"
 #include "interpreter/scalars.h"
+#include "ir/scalar_operations.h"
 #include "ir/verify_kernel.h"
 #include "support/fail.h"
 #include "support/overloaded.h"
@@ -31,7 +32,7 @@ struct Write {
   Place place;
   Point point;
   Tensor value;
-  bool accumulate;
+  Store how;
 };
 
 // The memory of one launch. Stores wait until every program has been evaluated.
@@ -238,7 +239,7 @@ class ProgramSimulator {
       number = interpreter::round_to(instruction.dtype, number);
     }
     const Place to = launch_.place(access.buffer, value_of(access.offset, point), how.accumulate);
-    launch_.writes.push_back({to, {&program_, point}, std::move(value), how.accumulate});
+    launch_.writes.push_back({to, {&program_, point}, std::move(value), how});
   }
 
   void load(const Load& how, const ir::Instruction& instruction, std::int64_t point,
@@ -419,12 +420,13 @@ void simulate_kernel(const ir::Kernel& kernel, const std::vector<Address>& buffe
   ir::verify(kernel);
   Launch launch{kernel, buffers};
   KernelSimulator(launch).run();
-  for (const auto& [place, point, value, accumulate] : launch.writes) {
+  for (const auto& [place, point, value, how] : launch.writes) {
     const auto readers = launch.reads.find(place);
     expect(readers == launch.reads.end() || readers->second == std::set{point},
            "no point reads what another writes");
-    if (accumulate) {
-      interpreter::combine_element(MapOp::add, place.first->values, place.second, value, 0);
+    if (how.accumulate) {
+      interpreter::combine_element(ir::combining_op(how.kind, place.first->values.dtype),
+                                   place.first->values, place.second, value, 0);
     } else {
       place.first->values.copy_element(place.second, value, 0);
     }

@@ -33,8 +33,9 @@ TEST_P(Row, IsFoundByItsName) {
 }
 
 TEST_P(Row, HasAnEvaluationForEachDTypeThatItTakes) {
-  const bool evaluates =
-      row_.signature != Signature::selection && row_.signature != Signature::conversion;
+  const bool evaluates = row_.signature != Signature::selection &&
+                         row_.signature != Signature::conversion &&
+                         row_.signature != Signature::bit_cast;
   EXPECT_EQ(row_.evaluate.floats != nullptr,
             evaluates && !unmet_requirement(GetParam(), DType::f32));
   EXPECT_EQ(row_.evaluate.integers != nullptr,

@@ -39,6 +39,20 @@ RABBET_FUNCTION T bit_not(T a) {
   }
 }
 
+template <class T>
+RABBET_FUNCTION T shift_left(T a, T count) {
+  const bool is_within = static_cast<Wrapping<T>>(count) < 8 * sizeof(T);
+  return static_cast<T>(is_within ? static_cast<Wrapping<T>>(a) << count : 0);
+}
+
+// A byte without a sign is promoted to int first, so a shift by 31 leaves nothing of it.
+template <class T>
+RABBET_FUNCTION T shift_right(T a, T count) {
+  constexpr Wrapping<T> longest = 8 * sizeof(Wrapping<T>) - 1;
+  const auto distance = static_cast<Wrapping<T>>(count);
+  return static_cast<T>(a >> (distance < longest ? distance : longest));
+}
+
 // To a type that has arithmetic. A float reaches a short integer through a long one, and so wraps.
 template <class To, class From>
 RABBET_FUNCTION To convert(From value) {

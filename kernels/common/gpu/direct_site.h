@@ -1,7 +1,7 @@
 // A site whose loads and stores go straight to global memory.
 //
-// The target first defines buffer_at, add_atomically, raise with its Stop, and for Packed the
-// functions read_packed, write_packed, element_of and set_element.
+// The target first defines buffer_at, accumulate_atomically, raise with its Stop, and for Packed
+// the functions read_packed, write_packed, element_of and set_element.
 #pragma once
 
 #include "common/gpu/ops.h"
@@ -82,11 +82,11 @@ struct DirectSite {
   template <class A, class V, class... Indices>
   RABBET_FUNCTION void store(const V& value, const Indices&... indices) const {
     using T = typename A::Type;
-    if constexpr (A::use == Use::add) {
+    if constexpr (A::use == Use::accumulate) {
 #pragma unroll
       for (int i = 0; i < width; ++i) {
         if (is_inside(i)) {
-          add_atomically(address<A>(i, indices...), op::lane(value, i));
+          accumulate_atomically<A::accumulation>(address<A>(i, indices...), op::lane(value, i));
         }
       }
     } else if (A::use != Use::store_per_group || stores_for_group) {

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "common/gpu/arithmetic.h"
+#include "common/gpu/combine.h"
 
 namespace rabbet {
 namespace op {
@@ -34,15 +35,7 @@ struct Partial {
   }
 
   RABBET_FUNCTION Partial with(Partial other) const {
-    if constexpr (kind == Reduction::sum) {
-      return {scalar::add(value, other.value)};
-    } else if constexpr (kind == Reduction::product) {
-      return {scalar::mul(value, other.value)};
-    } else if constexpr (kind == Reduction::max) {
-      return {scalar::max(value, other.value)};
-    } else {
-      return {scalar::min(value, other.value)};
-    }
+    return {scalar::combine<kind>(value, other.value)};
   }
 
   RABBET_FUNCTION T result() const { return value; }

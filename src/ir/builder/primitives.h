@@ -86,8 +86,8 @@ V BasicBuilder<V>::map(MapOp op, Values operands) {
   if (ir::changes_dtype(op)) {
     fail("{0}: needs a dtype, so call {0}(value, dtype) rather than map", name_of(op));
   }
-  const bool compares = is_comparison(op) || operands.empty();
-  const DType result = compares ? DType::boolean : dtype(operands.back());
+  const DType result =
+      operands.empty() ? DType::boolean : ir::result_dtype(op, dtype(operands.back()));
   return ir::append(*this, ir::Map{op, result},
                     ir::broadcast_all(*this, name_of(op), std::move(operands)));
 }
@@ -247,19 +247,36 @@ V BasicBuilder<V>::gather(V base, Axes follows, Values indices) {
   return ir::append(*this, ir::Gather{std::move(follows)}, operands);
 }
 
+namespace ir {
+
+template <class V>
+V append_scatter(BasicBuilder<V>& builder, Scatter scatter, V base, V source,
+                 const std::vector<V>& indices) {
+  std::vector<V> operands{base, source};
+  for (const V& index : indices) {
+    operands.push_back(
+        builder.expand(index, broadcast_target(builder.shape(index), builder.shape(source))));
+  }
+  return append(builder, std::move(scatter), operands);
+}
+
+}  // namespace ir
+
 template <class V>
 V BasicBuilder<V>::scatter(V base, V source, Axes follows, Values indices, bool accumulate) {
-  Values operands{base, source};
-  for (const V& index : indices) {
-    operands.push_back(expand(index, ir::broadcast_target(shape(index), shape(source))));
-  }
-  return ir::append(*this, ir::Scatter{std::move(follows), accumulate}, operands);
+  return ir::append_scatter(*this, {std::move(follows), accumulate}, base, source, indices);
+}
+
+template <class V>
+V BasicBuilder<V>::scatter_reduce(ReduceKind kind, V base, V source, Axes follows, Values indices) {
+  return ir::append_scatter(*this, {std::move(follows), true, kind}, base, source, indices);
 }
 
 template <class V>
 auto BasicBuilder<V>::call(CallSpec spec, Values operands) -> Values {
-  ir::Call call{std::move(spec.name), spec.id,      std::move(spec.operand_strides), {},
-                spec.ordered,         spec.aliases, std::move(spec.reason)};
+  ir::Call call{
+      std::move(spec.name), spec.id,      std::move(spec.operand_strides), {},
+      spec.ordered,         spec.aliases, std::move(spec.reason),          spec.control_flow};
   call.operand_strides.resize(std::max(call.operand_strides.size(), operands.size()));
   for (std::size_t i = 0; i < operands.size(); ++i) {
     if (call.operand_strides[i].empty()) {

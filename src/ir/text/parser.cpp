@@ -20,7 +20,7 @@ namespace {
 struct Attribute {
   std::string_view name;
   std::variant<bool*, int*, Size*, std::string*, std::vector<int>*, std::vector<Size>*,
-               std::vector<DType>*, std::vector<HostTensor>*>
+               std::vector<DType>*, std::vector<HostTensor>*, ReduceKind*>
       target;
   bool required = false;
 };
@@ -237,7 +237,7 @@ class Parser {
     if (changes_dtype(op)) {
       return Map{op, dtype()};
     }
-    return Map{op, is_comparison(op) ? DType::boolean : graph_.dtype(operands.back())};
+    return Map{op, result_dtype(op, graph_.dtype(operands.back()))};
   }
 
   Operation movement(std::string_view name, const std::vector<ValueId>& operands) {
@@ -261,7 +261,9 @@ class Parser {
     }
     if (name == "scatter") {
       Scatter scatter;
-      attributes({{"follows", &scatter.follows, required}, {"accumulate", &scatter.accumulate}});
+      attributes({{"follows", &scatter.follows, required},
+                  {"accumulate", &scatter.accumulate},
+                  {"kind", &scatter.kind}});
       return scatter;
     }
     return view(name);
@@ -302,6 +304,7 @@ class Parser {
                 {"id", &call.id},
                 {"ordered", &call.ordered},
                 {"aliases", &call.aliases},
+                {"control_flow", &call.control_flow},
                 {"reason", &call.reason}});
     return call;
   }
@@ -336,6 +339,15 @@ class Parser {
   void read(std::string& text) { text = lexer_.string(); }
   void read(DType& type) { type = dtype(); }
   void read(HostTensor& tensor) { tensor = host_tensor(); }
+
+  void read(ReduceKind& kind) {
+    const std::optional<ReduceKind> named = reduce_kind_named(lexer_.token().text);
+    if (!named) {
+      lexer_.unexpected("a reduction such as sum, product, max or min");
+    }
+    lexer_.advance();
+    kind = *named;
+  }
 
   template <class Item>
   void read(std::vector<Item>& items) {

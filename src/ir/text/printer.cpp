@@ -304,6 +304,9 @@ class Printer {
 
   void attributes(const Scatter& scatter, const Node& /*node*/) {
     write(" follows=", scatter.follows, scatter.accumulate ? " accumulate" : "");
+    if (scatter.kind != ReduceKind::sum) {
+      write(" kind=", name_of(scatter.kind));
+    }
   }
 
   void attributes(const Call& call, const Node& node) {
@@ -313,7 +316,7 @@ class Printer {
       strides_unless_contiguous(graph_.shape(node.operands[i]), call.operand_strides[i]);
     }
     write(") results=", call.results, " id=", call.id, call.ordered ? " ordered" : "",
-          call.aliases ? " aliases" : "");
+          call.aliases ? " aliases" : "", call.control_flow ? " control_flow" : "");
     if (mode_ == TextMode::full && !call.reason.empty()) {
       write(" reason=", ir::quoted(call.reason));
     }
