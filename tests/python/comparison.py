@@ -43,6 +43,13 @@ def copies(report):
     return [step for step in report["steps"] if step["kind"] != "host" and step["reason"]]
 
 
+def assert_none_found_wrong(report):
+    """Some choices were checked and timed, and none gave an element outside its bounds."""
+    choices = [choice for region in report["regions"] for choice in region["choices"]]
+    assert any(choice["microseconds"] for choice in choices)
+    assert not [choice for choice in choices if "not in [" in (choice["rejected"] or "")]
+
+
 def observe(function, args):
     """All that a caller can see of one call."""
     leaves = tree_leaves(function(*args))

@@ -3,6 +3,8 @@
 from rabbet.lowering import (  # noqa: F401  (each adds to the table)
     activations,
     assembly,
+    bessel,
+    bits,
     channel_norms,
     creation,
     foreach,
@@ -16,6 +18,7 @@ from rabbet.lowering import (  # noqa: F401  (each adds to the table)
     scans,
     shifts,
     sorting,
+    special,
     views,
 )
 from rabbet.lowering.decomposition import lower, may_lower

@@ -127,6 +127,12 @@ class Expr:
     def __or__(self, other: Operand) -> Expr:
         return self.map(MapOp.bit_or, other)
 
+    def __lshift__(self, count: Operand) -> Expr:
+        return self.map(MapOp.shift_left, count)
+
+    def __rshift__(self, count: Operand) -> Expr:
+        return self.map(MapOp.shift_right, count)
+
     def __lt__(self, other: Operand) -> Expr:
         return self.map(MapOp.lt, other)
 

@@ -1,12 +1,13 @@
 """Reads and writes at positions that tensors give."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 
 import torch
 
-from rabbet._native import DType, Value
-from rabbet.dtypes import is_float
+from rabbet._native import DType, ReduceKind, Value
+from rabbet.dtypes import TORCH_DTYPES, is_float
 from rabbet.lowering.expr import Declined, Expr, Operand
 from rabbet.lowering.operation import Operation, lowers
 from rabbet.sizes import Size
@@ -14,6 +15,28 @@ from rabbet.sizes import Size
 aten = torch.ops.aten
 
 _INDEXED = -1  # in `follows`: this axis of the base takes the next index
+_REDUCTIONS = {
+    "sum": ReduceKind.sum,
+    "add": ReduceKind.sum,
+    "mean": ReduceKind.sum,
+    "prod": ReduceKind.product,
+    "multiply": ReduceKind.product,
+    "amax": ReduceKind.max,
+    "max": ReduceKind.max,
+    "amin": ReduceKind.min,
+    "min": ReduceKind.min,
+}
+
+
+def _identity(kind: ReduceKind, dtype: DType) -> float:
+    if kind in (ReduceKind.sum, ReduceKind.product):
+        return int(kind == ReduceKind.product)
+    if is_float(dtype):
+        return -math.inf if kind == ReduceKind.max else math.inf
+    if dtype == DType.boolean:
+        return kind == ReduceKind.min
+    limits = torch.iinfo(TORCH_DTYPES[dtype])
+    return limits.min if kind == ReduceKind.max else limits.max
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,6 +67,37 @@ class _Places:
             if not is_float(base.dtype):
                 raise Declined(f"the GPU cannot add {base.dtype.name} atomically")
         return self._scatter(base.widen(), source.widen(), accumulate=True)
+
+    def reduce(
+        self, op: Operation, base: Expr, source: Expr, name: str, include_self: bool
+    ) -> Expr:
+        """As scatter_reduce does. An element that nothing reaches keeps its value."""
+        if name not in _REDUCTIONS or base.dtype in (DType.f8e4m3, DType.f8e5m2):
+            raise Declined(f"eager has no reduction {name} of {base.dtype.name}")
+        kind = _REDUCTIONS[name]
+        if kind in (ReduceKind.sum, ReduceKind.product):
+            base, source = base.widen(), source.widen()
+        if not include_self:  # whichever thread writes last, it writes the same
+            base = self._scatter(base, base.like(_identity(kind, base.dtype)), accumulate=False)
+        if kind == ReduceKind.sum:
+            total = self.add(op, base, source, eager_is_ordered=False)
+            return self._mean(op, total, include_self) if name == "mean" else total
+        rounds = kind == ReduceKind.product and is_float(base.dtype)
+        if rounds and op.for_gpu and torch.are_deterministic_algorithms_enabled():
+            raise Declined("determinism is on, and threads multiply in any order")
+        elements = source.expand(self.shape).value
+        return base.new(
+            op.graph.scatter_reduce(kind, base.value, elements, self.follows, self._values())
+        )
+
+    def _mean(self, op: Operation, total: Expr, include_self: bool) -> Expr:
+        own = op.typed(int(include_self), DType.i32).expand(total.shape)
+        count = self._scatter(own, own.like(1), accumulate=True).at_least(1)
+        if is_float(total.dtype):
+            return total / count
+        return total.new(
+            op.graph.floor_divide(total.to(DType.i64).value, count.to(DType.i64).value)
+        )
 
     def _scatter(self, base: Expr, source: Expr, accumulate: bool) -> Expr:
         elements = source.expand(self.shape).value
@@ -194,3 +248,35 @@ def scatter_add(op: Operation, x: Expr, dim: int, index: Expr, source: Expr) -> 
     places = _each_element(x, dim, index)
     source = _leading_part(op, source, places.shape)
     return places.add(op, x, source, eager_is_ordered=False).reshape(op.shape)
+
+
+@lowers(aten.scatter_reduce.two, aten.scatter.reduce, aten.scatter.value_reduce)
+def scatter_reduce(
+    op: Operation,
+    x: Expr,
+    dim: int,
+    index: Expr,
+    source: Operand,
+    reduce: str,
+    include_self: bool = True,
+) -> Expr:
+    if 0 in index.shape:
+        return x
+    x = x.with_an_axis()
+    places = _each_element(x, dim, index)
+    source = _leading_part(op, source, places.shape)
+    return places.reduce(op, x, source, reduce, include_self).reshape(op.shape)
+
+
+@lowers(aten.index_reduce.default)
+def index_reduce(
+    op: Operation,
+    x: Expr,
+    dim: int,
+    index: Expr,
+    source: Expr,
+    reduce: str,
+    include_self: bool = True,
+) -> Expr:
+    x = x.with_an_axis()
+    return _each_slice(x, dim, index).reduce(op, x, source, reduce, include_self).reshape(op.shape)

@@ -21,7 +21,11 @@ def _primitive(kind: MapOp, op: Operation, first: Operand, *rest: Operand) -> Ex
     return op.typed(first).map(kind, *rest)
 
 
-for _name in ("sqrt", "rsqrt", "exp", "expm1", "log", "log1p", "sin", "cos", "tanh", "erf"):
+_FUNCTIONS = """
+    sqrt rsqrt hypot exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan atan2
+    sinh cosh tanh asinh acosh atanh erf erfc lgamma
+"""
+for _name in _FUNCTIONS.split():
     lowers(getattr(aten, _name).default)(functools.partial(_primitive, MapOp[_name]))
 for _kind, _targets in {
     MapOp.neg: [aten.neg.default],
