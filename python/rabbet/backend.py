@@ -11,24 +11,31 @@ from torch._functorch.aot_autograd import aot_module_simplified
 
 from rabbet._native import Error, Options, Runner
 from rabbet.attention import tune_attention
+from rabbet.boundary import ViewingRunner, cut_at_boundary, views_as_other_dtypes
 from rabbet.changing_floats import decompositions_for_floats
+from rabbet.complex_pairs import has_complex_values, rewrite_as_pairs
+from rabbet.control_flow import compile_bodies, copy_of, has_bodies
 from rabbet.convolution import prepare_convolutions
 from rabbet.device import Device, device_of
 from rabbet.forward_ad import keep_tangents
+from rabbet.inlining import inline_regions
+from rabbet.lowering import Declined
 from rabbet.options import device_type_of, is_for_gpu, options_on, parse_options
 from rabbet.repairs import WritesThroughWindows, check_unfold_backward
 from rabbet.replay import BoxedFunction, replayed
 from rabbet.sharing import guard_sharing
 from rabbet.streams import SegmentedGraph, uses_streams
 from rabbet.training import decompositions_for, partition
-from rabbet.translate import Translation
+from rabbet.translate import Translation, reason_for_program_order
 
 
 @dataclasses.dataclass(frozen=True)
 class CompiledGraph:
-    runner: Runner
+    runner: Runner | ViewingRunner
     device: torch.device  # of its tensors
     options: Options
+    # Those of its branches and loops, each with the graph that it was compiled from.
+    bodies: Sequence[tuple["CompiledGraph", torch.fx.GraphModule]] = ()
 
     @property
     def fits_tensors(self) -> bool:
@@ -36,13 +43,35 @@ class CompiledGraph:
         return device_type_of(self.options) == self.device.type
 
 
+def _translate_body(
+    body: torch.fx.GraphModule, device: torch.device, parsed: Options
+) -> CompiledGraph:
+    own = device_of(body.graph)
+    if own != device and device_type_of(options_on(own, parsed)) != own.type:
+        raise Declined(f"its tensors are on {own}, but the target is {parsed.target}")
+    return translate(body, parsed)
+
+
 def translate(module: torch.fx.GraphModule, parsed: Options) -> CompiledGraph:
     device = device_of(module.graph)
     options = options_on(device, parsed)
+    bodies, boundary = [], None
+    # The caller may still run the graph as it was traced, so these rewrites work on a copy.
+    if has_bodies(module.graph):
+        module = copy_of(module)
+        compile_body = functools.partial(_translate_body, device=device, parsed=parsed)
+        bodies = compile_bodies(module, compile_body, parsed.strict)
+    has_other_dtypes = has_complex_values(module.graph) or views_as_other_dtypes(module.graph)
+    if has_other_dtypes and reason_for_program_order(list(module.graph.nodes)) is None:
+        module = copy_of(module)
+        rewrite_as_pairs(module.graph, device)
+        boundary = cut_at_boundary(module)
     prepare_convolutions(module.graph, is_for_gpu(options))
     translation = Translation(module, device, options)
     runner = Runner(translation.graph, options, translation.frame, Device(device))
-    return CompiledGraph(runner, device, options)
+    return CompiledGraph(
+        runner if boundary is None else ViewingRunner(runner, boundary), device, options, bodies
+    )
 
 
 def _boxed(function: BoxedFunction) -> BoxedFunction:
@@ -80,6 +109,7 @@ def trace(
     again = functools.partial(trace, compile_aten=compile_aten, parsed=parsed, replay=replay)
     if any(isinstance(x, list | tuple | dict) for x in inputs):  # from compiled autograd
         return flatten_graph_inputs(module, inputs, again)
+    inline_regions(module)
     if uses_streams(module):
         return SegmentedGraph(module, again)
 

@@ -8,7 +8,8 @@ from typing import Any
 import torch
 
 from rabbet import _native
-from rabbet.backend import trace, translate
+from rabbet.backend import CompiledGraph, trace, translate
+from rabbet.control_flow import example_arguments
 from rabbet.options import parse_options
 from rabbet.replay import BoxedFunction
 from rabbet.report import Report
@@ -21,6 +22,14 @@ def _fresh_entry(function: Callable[..., Any]) -> Callable[..., Any]:
         return function(*args)
 
     return types.FunctionType(entry.__code__.replace(), globals(), closure=entry.__closure__)
+
+
+def _explain_bodies(compiled: CompiledGraph, total: _native.Report) -> None:
+    """Adds the plans of all branches and loops, also those that this call does not reach."""
+    for body, graph in compiled.bodies:
+        report, _ = body.runner.explain(example_arguments(graph), body.fits_tensors)
+        total.append(report)
+        _explain_bodies(body, total)
 
 
 def explain(
@@ -47,6 +56,7 @@ def explain(
             if can_run is None:
                 report, can_run = compiled.runner.explain(arguments, compiled.fits_tensors)
                 total.append(report)
+                _explain_bodies(compiled, total)
             if can_run and compiled.fits_tensors:
                 return compiled.runner(arguments)
             results: Sequence[Any] = graph(*arguments)  # the code after a graph break needs them

@@ -47,6 +47,8 @@ def call_of(node: Node, symbols: Symbols) -> tuple[Callable[..., Any], dict[str,
     """
     assert callable(node.target)
     kwargs: dict[str, Any] = dict(node.kwargs)
+    if "control_flow" in node.meta:
+        return node.meta["control_flow"], kwargs
     if name_of(node.target) == "control_deps":
         return _run_ordered, kwargs
     if node.target is not torch.ops.higher_order.auto_functionalized_v2:

@@ -73,7 +73,7 @@ def _is_unaligned(value: object) -> bool:
     return not isinstance(offset, int) or offset * value.element_size() % 16 != 0
 
 
-def _reason_for_program_order(nodes: list[Node]) -> str | None:
+def reason_for_program_order(nodes: list[Node]) -> str | None:
     """Why PyTorch must run the whole graph: it cannot say what a node does to the values around."""
     for node in nodes:
         if host_call.writes_to_operands(node.target) and not _is_update(node):
@@ -108,7 +108,7 @@ class Translation:
 
         # A backward graph has the last references to what the forward graph saved.
         self._owns_arguments = any(node.name.startswith("tangents_") for node in arguments)
-        self._in_program_order = _reason_for_program_order(nodes)
+        self._in_program_order = reason_for_program_order(nodes)
         self._updates = dict.fromkeys([] if self._in_program_order else filter(_is_update, nodes))
         self._unaligned = _unaligned_views(nodes)
         self._updated = {_operand(node) for node in self._updates}
@@ -275,6 +275,7 @@ class Translation:
             ordered=bool(host_call.has_effects(node.target) or reads or call.kept or not specs),
             aliases=aliases,
             reason=reason,
+            control_flow="control_flow" in node.meta,
         )
         self.frame.calls.append(call)
         values = self.graph.call(spec, [operand.value for operand, _ in operands])
