@@ -95,6 +95,7 @@ class Translation:
         self._symbols = Symbols([_traced(node) for node in arguments])
         self.graph = Graph()
         self.frame = FrameLayout(len(arguments), self._symbols)
+        self.host_reasons: list[str] = []  # one for each host call
         self._tensors = Tensors(self.graph, self._symbols, device)
 
         self._bound: dict[Node, Any] = {}
@@ -278,6 +279,7 @@ class Translation:
             control_flow="control_flow" in node.meta,
         )
         self.frame.calls.append(call)
+        self.host_reasons.append(reason)
         values = self.graph.call(spec, [operand.value for operand, _ in operands])
         self._bound[node] = tree_map_only(
             Operand, lambda result: Expr(self.graph, values[result.position]), results

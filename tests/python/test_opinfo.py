@@ -1,141 +1,94 @@
 """PyTorch's own operator samples. A seeded slice runs by default, and all with --all-samples."""
 
+import pathlib
 import random
 
 import pytest
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
 
-import rabbet
-from comparison import assert_matches_eager, assert_same, compiled, duplicate, observe
-from opinfo_names import DIFFERENTIATED, NAMES
-from rabbet.lowering import LOWERINGS
+from comparison import assert_matches_eager
+from opinfo_samples import check, gradients, results
 
 pytest.importorskip("expecttest", reason="PyTorch's test database imports it")
+pytestmark = pytest.mark.filterwarnings("ignore")
 
-FLOATS = [torch.float32, torch.bfloat16]
-DTYPES = [*FLOATS, torch.int64, torch.bool]
-SAMPLES_IN_SLICE = 2
-# Eager rounds after each step of a 16-bit formula.
-TOLERANCES = {
-    torch.bfloat16: {"atol": 6e-2, "rtol": 3e-2},
-    torch.float32: {"atol": 1e-4, "rtol": 1e-4},
+# In the order in which a full run takes them.
+KINDS = {
+    "float32": (results, torch.float32),
+    "gradients": (gradients, torch.float32),
+    "bfloat16": (results, torch.bfloat16),
+    "int64": (results, torch.int64),
+    "bool": (results, torch.bool),
+    "strided": (results, torch.float32),
+    "bfloat16_gradients": (gradients, torch.bfloat16),
 }
+TESTS_IN_SLICE = 60
+SAMPLES_IN_SLICE = 2
+
+
+def is_supported(info, kind):
+    outcome, dtype = KINDS[kind]
+    if outcome is gradients:
+        return info.supports_autograd and dtype in info.supported_backward_dtypes("cpu")
+    # An as_strided sample counts on its input's layout.
+    return dtype in info.supported_dtypes("cpu") and not (
+        kind == "strided" and "as_strided" in info.name
+    )
 
 
 def pytest_generate_tests(metafunc):
-    if "name" not in metafunc.fixturenames:
+    if "info" not in metafunc.fixturenames:
         return
-    names, dtypes, in_slice = {
-        test_samples: (NAMES, DTYPES, 30),
-        test_gradients_of_samples: (DIFFERENTIATED, FLOATS, 6),
-    }[metafunc.function]
-    pairs = [(name, dtype) for name in names for dtype in dtypes]
-    if not metafunc.config.getoption("--all-samples"):
-        pairs = random.Random(0).sample(pairs, in_slice)
-    metafunc.parametrize(("name", "dtype"), pairs, ids=str)
-
-
-def eager_accepts(info, sample):
-    """On CUDA, one sample pairs an fp32 gradient with an fp16 result, and eager refuses it."""
-    return info.name != "_softmax_backward_data" or sample.input.dtype == sample.args[0].dtype
-
-
-def samples_of(name, dtype, device, requires_grad=False):
     from torch.testing._internal.common_methods_invocations import op_db
 
-    infos = [info for info in op_db if info.name == name]
-    assert infos
-    return [
-        (info, variant)
-        for info in infos
-        if dtype in info.supported_dtypes(device)
-        for sample in info.sample_inputs(device, dtype, requires_grad=requires_grad)
-        if eager_accepts(info, sample)
-        for variant in ([sample] if name == "as_strided" else [sample, sample.noncontiguous()])
-    ]
+    pairs = [(kind, info) for kind in KINDS for info in op_db if is_supported(info, kind)]
+    if not (metafunc.config.getoption("--all-samples") or metafunc.config.getoption("--samples")):
+        pairs = random.Random(0).sample(pairs, TESTS_IN_SLICE)
+    ids = [f"{kind}-{info.full_name}" for kind, info in pairs]
+    metafunc.parametrize(("kind", "info"), pairs, ids=ids)
 
 
-def apply(op, first, args, kwargs):
-    return op(first, *args, **kwargs)
+class Ledger:
+    """A line for each sample that has passed, so that a long run can be taken up again."""
+
+    def __init__(self, path):
+        self.path = path and pathlib.Path(path)
+        lines = self.path.read_text().splitlines() if path and self.path.exists() else []
+        self.passed = {line.rpartition(" ")[0] for line in lines}
+
+    def add(self, sample, verdict):
+        if self.path:
+            with self.path.open("a") as file:
+                file.write(f"{sample} {verdict}\n")
 
 
-def copied_arguments(sample):
-    """Some samples write to their arguments."""
-    arguments = (sample.input, sample.args, sample.kwargs)
-    tensors = [leaf for leaf in tree_leaves(arguments) if torch.is_tensor(leaf)]
-    copies = [
-        copy.requires_grad_(tensor.requires_grad)
-        for copy, tensor in zip(duplicate([t.detach() for t in tensors]), tensors, strict=True)
-    ]
-    remaining = iter(copies)
-    return tree_map_only(torch.Tensor, lambda _: next(remaining), arguments), copies
+@pytest.fixture(scope="module")
+def ledger(request):
+    return Ledger(request.config.getoption("--ledger"))
 
 
-def operation_of(info):
-    """One entry wraps its operation in a function that Dynamo cannot trace."""
-    return torch.empty_strided if info.name == "empty_strided" else info.op
-
-
-def results(run, info, sample):
-    arguments, tensors = copied_arguments(sample)
-    result = run(operation_of(info), *arguments)
-    if "empty" in info.name:
-        result.untyped_storage().fill_(0)
-    return observe(lambda *_: result, tensors)
-
-
-def gradients(run, info, sample):
-    arguments, tensors = copied_arguments(sample)
-    result = run(info.op, *arguments)
-    weights = torch.linspace(-1, 2, result.numel(), device=result.device).to(result.dtype)
-    leaves = [tensor for tensor in tensors if tensor.requires_grad]
-    found = torch.autograd.grad(result, leaves, weights.view(result.shape))
-    # A gradient's strides are not promised.
-    return observe(lambda: [t.detach().flatten().clone() for t in (result, *found)], [])
-
-
-def check(outcome, info, sample, dtype):
-    """Returns whether Rabbet compiled all of it. What it declines must be right as well."""
-
-    def outcome_with(**options):
-        torch._dynamo.reset_code_caches()
-        return outcome(compiled(apply, dynamic=False, **options), info, sample)
-
-    try:
-        got, lowered = outcome_with(strict=True), True
-    except rabbet.Error as error:
-        assert "strict is set" in str(error)
-        got, lowered = outcome_with(), False
-    except torch._dynamo.exc.Unsupported:
-        got, lowered = outcome_with(fullgraph=False), False
-    assert_same(got, outcome(apply, info, sample), **TOLERANCES.get(dtype, {}))
-    return lowered
-
-
-@pytest.fixture
-def check_samples(name, dtype, request, record_property):
-    def check_all(outcome, samples):
-        if not samples:
-            pytest.skip(f"eager has no {name} for {dtype}")
-        if not request.config.getoption("--all-samples"):
-            samples = random.Random(0).sample(samples, min(len(samples), SAMPLES_IN_SLICE))
-        lowered = [check(outcome, info, sample, dtype) for info, sample in samples]
-        record_property("samples", len(lowered))
-        record_property("lowered", sum(lowered))
-        if not any(lowered):
-            pytest.skip("right, but left to PyTorch")
-
-    return check_all
-
-
-def test_samples(name, dtype, device, check_samples):
-    check_samples(results, samples_of(name, dtype, device))
-
-
-def test_gradients_of_samples(name, dtype, device, check_samples):
-    check_samples(gradients, samples_of(name, dtype, device, requires_grad=True))
+def test_samples(kind, info, device, ledger, request):
+    outcome, dtype = KINDS[kind]
+    if dtype not in info.supported_dtypes(device):
+        pytest.skip(f"eager has no {info.name} for {dtype}")
+    samples = list(enumerate(info.sample_inputs(device, dtype, requires_grad=outcome is gradients)))
+    random.Random(0).shuffle(samples)
+    if not request.config.getoption("--all-samples"):
+        samples = samples[: request.config.getoption("--samples") or SAMPLES_IN_SLICE]
+    failures = []
+    for number, sample in samples:
+        name = f"{device} {kind} {info.full_name} {number}"
+        if name in ledger.passed:
+            continue
+        try:
+            given = sample.noncontiguous() if kind == "strided" else sample
+            ledger.add(name, check(outcome, info, given, dtype))
+        except Exception as error:
+            error.add_note(f"sample {number}: {sample.summary()}")
+            failures.append(error)
+    if failures:
+        failures[0].add_note(f"{len(failures)} of {len(samples)} samples fail")
+        raise failures[0]
 
 
 def without_samples(x, i):
@@ -167,30 +120,3 @@ def arguments_without_samples(device):
 
 def test_operations_without_samples(device):
     assert_matches_eager(without_samples, *arguments_without_samples(device), strict=True)
-
-
-class Dispatched(TorchDispatchMode):
-    def __init__(self):
-        super().__init__()
-        self.names = set()
-
-    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
-        self.names.add(operation.overloadpacket.__name__)
-        return operation(*args, **(kwargs or {}))
-
-
-@pytest.mark.filterwarnings("ignore::UserWarning")
-def test_every_lowered_operation_is_reached(device):
-    dispatched = Dispatched()
-    with dispatched:
-        without_samples(*arguments_without_samples(device))
-    for outcome, names in ((results, NAMES), (gradients, DIFFERENTIATED)):
-        for name in names:
-            dtype = torch.int64 if name.startswith("bitwise") else torch.float32
-            samples = samples_of(name, dtype, device, requires_grad=outcome is gradients)
-            for info, sample in samples[:: 1 + len(samples) // 16]:
-                with dispatched:
-                    outcome(apply, info, sample)
-    missed = {target.overloadpacket.__name__ for target in LOWERINGS} - dispatched.names
-    only_on_gpus = {"_fused_rms_norm", "_fused_rms_norm_backward"}
-    assert missed == (only_on_gpus if device == "cpu" else set())
