@@ -10,7 +10,7 @@ from torch._dynamo.utils import flatten_graph_inputs
 from torch._functorch.aot_autograd import aot_module_simplified
 
 from rabbet._native import Error, Options, Runner
-from rabbet.attention import tune_attention
+from rabbet.attention import keep_attentions_whole, read_repeated_heads_once, tune_attention
 from rabbet.boundary import ViewingRunner, cut_at_boundary, views_as_other_dtypes
 from rabbet.changing_floats import decompositions_for_floats
 from rabbet.complex_pairs import has_complex_values, rewrite_as_pairs
@@ -66,6 +66,7 @@ def translate(module: torch.fx.GraphModule, parsed: Options) -> CompiledGraph:
         module = copy_of(module)
         rewrite_as_pairs(module.graph, device)
         boundary = cut_at_boundary(module)
+    read_repeated_heads_once(module.graph)
     prepare_convolutions(module.graph, is_for_gpu(options))
     translation = Translation(module, device, options)
     runner = Runner(translation.graph, options, translation.frame, Device(device))
@@ -112,6 +113,9 @@ def trace(
     inline_regions(module)
     if uses_streams(module):
         return SegmentedGraph(module, again)
+
+    if not _picks_attention(module):
+        keep_attentions_whole(module, parsed)
 
     # PyTorch keeps the functions below, so they must not refer to `inputs`.
     is_updated: list[bool] = []

@@ -8,6 +8,7 @@
 #include "ir/sizes.h"
 #include "ir/verify.h"
 #include "passes/specialize.h"
+#include "support/contains.h"
 #include "support/fail.h"
 #include "support/interrupt.h"
 #include "support/log.h"
@@ -113,7 +114,9 @@ SymbolicSchedule::SymbolicSchedule(const ir::Graph& source, const Signature& sig
       inputs_overlap_(signature.inputs_overlap) {
   graph_ = passes::specialize(source, trace_, signature.alignments);
   dump_ = dumps ? Dump(graph_) : Dump();
-  graph_ = run_passes(std::move(graph_), options, dump_);
+  passes::PassOptions for_target = options;
+  for_target.block_masks = contains(forms, ir::Form::online_softmax);
+  graph_ = run_passes(std::move(graph_), for_target, dump_);
   const fusion::Partition tasks = fusion::partition_graph(graph_, inputs_overlap_, forms);
   dump_.write(tasks);
   schedule_ = fusion::extract_regions(tasks);

@@ -46,7 +46,8 @@ class Blocker {
       return known->second;
     }
     const ir::Node& node = old_.producer(value);
-    if (const auto* reduce = node.as<ir::Reduce>(); reduce != nullptr && is_wide(node)) {
+    if (const auto* reduce = node.as<ir::Reduce>();
+        reduce != nullptr && reduce->block == 0 && is_wide(node)) {
       const ValueId total = reduce_in_blocks(*reduce, node);
       return copies_[value] =
                  build_.convert(build_.reshape(total, old_.shape(value)), old_.dtype(value));

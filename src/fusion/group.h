@@ -42,6 +42,7 @@ struct Group {
   // Only a group with a product has links or inlined tasks. What they compute never reaches memory.
   std::vector<GroupPart> links;  // the earlier products of a chain, first to last
   std::vector<int> inlined;      // tasks whose values are computed wherever the kernel reads them
+  bool has_online_softmax = false;  // in the place of the last link's reductions
 
   bool has_product() const { return !parts.front().products.empty(); }
   // Whether it is loops that `bundle_loops` has put together. None of them reads another.

@@ -1,9 +1,11 @@
 #include "fusion/join_producers.h"
 
 #include <algorithm>
+#include <functional>
 #include <set>
 
 #include "fusion/lower_group.h"
+#include "ir/program_copier.h"
 #include "support/contains.h"
 
 namespace rabbet::fusion {
@@ -14,6 +16,38 @@ constexpr std::int64_t widest_link = 512;
 constexpr std::size_t most_links = 3;
 // An operand program picks among all the pieces of a concatenation at every element.
 constexpr std::size_t most_loops_in_an_operand = 8;
+
+using KernelCheck = std::function<std::optional<Refused>(const ir::Kernel&)>;
+
+// Whether each batch of the access is a matrix with a stride of 1 whose lines start on 16 bytes.
+bool is_aligned_view(const ir::Access& access, const ir::KernelBuffer& buffer) {
+  constexpr int alignment = 16;
+  const auto is_aligned = [&](const Size& elements) {
+    return divides(alignment, elements * byte_size(buffer.dtype));
+  };
+  const ir::Index& offset = access.offset;
+  const auto rows = offset.stride(ir::row_variable);
+  const auto columns = offset.stride(ir::column_variable);
+  if (!rows || !columns || (*rows != 1 && *columns != 1) || buffer.alignment < alignment) {
+    return false;
+  }
+  const ir::Index lines =
+      offset.substitute(*columns == 1 ? ir::column_variable : ir::row_variable, {});
+  return is_aligned(lines.constant()) &&
+         std::ranges::all_of(lines.terms(), is_aligned, &ir::Term::factor);
+}
+
+std::optional<Refused> check_views(const ir::Kernel& kernel) {
+  for (const ir::Operand* operand : ir::operands_of(kernel)) {
+    if (const auto* program = operand->as<ir::Program>()) {
+      const std::optional<ir::Access> access = ir::only_load_of(*program);
+      if (!access || !is_aligned_view(*access, kernel.buffers[access->buffer])) {
+        return refuse("the operand is not an aligned view of memory");
+      }
+    }
+  }
+  return std::nullopt;
+}
 
 class ProducerJoiner {
  public:
@@ -38,6 +72,11 @@ class ProducerJoiner {
   // end. A group that has moved is left without parts.
   void join_all() {
     for (std::size_t group = 0; group < groups_.size(); ++group) {
+      if (!groups_[group].parts.empty() && groups_[group].has_product()) {
+        join_softmax(group);
+      }
+    }
+    for (std::size_t group = 0; group < groups_.size(); ++group) {
       if (groups_[group].parts.empty() || !groups_[group].has_product()) {
         continue;
       }
@@ -52,27 +91,27 @@ class ProducerJoiner {
 
  private:
   void join(std::size_t reader, int product, Side side) {
-    const std::vector<int> writers = tasks_.operand_writers(product, side);
-    std::set<std::size_t> producers;
-    for (const int writer : writers) {
-      producers.insert(group_of_[writer]);
-    }
+    const std::set<std::size_t> producers = producers_of(product, side);
     if (producers.empty() || producers.contains(reader) || !serve_only(producers, reader)) {
       return;
     }
     const Group& first = groups_[*producers.begin()];
-    const bool is_chain = producers.size() == 1 && side == Side::left && can_link(first, product);
+    const bool is_chain = producers.size() == 1 && side == Side::left && can_link(first, product) &&
+ first.parts.front().columns <= widest_link;
     if (!is_chain && !are_pointwise_loops(producers)) {
       return;
     }
     std::optional<Refused> refusal =
         check_forms({is_chain ? ir::Form::chain : ir::Form::operand_program}, forms_);
     if (!refusal) {
-      refusal = merge(reader, producers, is_chain);
+      refusal = merge(
+          reader, producers, merged(reader, producers, is_chain),
+          [&](const ir::Kernel& kernel) { return check_forms(ir::forms_of(kernel), forms_); });
     }
     if (refusal) {
-      refusals_.push_back({{tasks_.node_of(writers.front()).origin, tasks_.node_of(product).origin},
-                           refusal->reason});
+      const int writer = tasks_.operand_writers(product, side).front();
+      refusals_.push_back(
+          {{tasks_.node_of(writer).origin, tasks_.node_of(product).origin}, refusal->reason});
     }
   }
 
@@ -102,7 +141,7 @@ class ProducerJoiner {
   bool can_link(const Group& producer, int product) const {
     const GroupPart& part = producer.parts.front();
     return producer.has_product() && producer.parts.size() == 1 &&
-           producer.links.size() < most_links && part.columns <= widest_link &&
+           producer.links.size() < most_links && !producer.has_online_softmax &&
            tasks_.graph->shape(tasks_.operand_value(product, Side::left)) ==
                Shape{part.batch, part.rows, part.columns};
   }
@@ -114,19 +153,65 @@ class ProducerJoiner {
            });
   }
 
-  std::optional<Refused> merge(std::size_t reader, const std::set<std::size_t>& producers,
-                               bool is_chain) {
-    Group merged = groups_[reader];
-    std::vector<int> units{merged.tasks().front()};
+  // A target that runs an online softmax runs its chain and its block mask too, and reads operands
+  // that are aligned views in place.
+  void join_softmax(std::size_t reader) {
+    const int product = groups_[reader].products().front();
+    const std::set<std::size_t> producers = producers_of(product, Side::left);
+    if (!contains(forms_, ir::Form::online_softmax) || producers.size() != 1) {
+      return;
+    }
+    const Group& link = groups_[*producers.begin()];
+    if (!link.parts.front().reduced || !can_link(link, product) || !serve_only(producers, reader)) {
+      return;
+    }
+    const int first = link.products().front();
+    Group chain = merged(reader, producers, true);
+    chain.has_online_softmax = true;
+    const auto any_kernel = [](const ir::Kernel&) { return std::optional<Refused>(); };
+    if (!merge(reader, producers, std::move(chain), any_kernel)) {
+      join_view(reader, first, Side::left);
+      join_view(reader, first, Side::right);
+      join_view(reader, product, Side::right);
+    }
+  }
+
+  void join_view(std::size_t reader, int product, Side side) {
+    const std::set<std::size_t> producers = producers_of(product, side);
+    if (producers.size() == 1 && !producers.contains(reader) && serve_only(producers, reader) &&
+        are_pointwise_loops(producers)) {
+      merge(reader, producers, merged(reader, producers, false), check_views);
+    }
+  }
+
+  std::set<std::size_t> producers_of(int product, Side side) const {
+    std::set<std::size_t> producers;
+    for (const int writer : tasks_.operand_writers(product, side)) {
+      producers.insert(group_of_[writer]);
+    }
+    return producers;
+  }
+
+  Group merged(std::size_t reader, const std::set<std::size_t>& producers, bool is_chain) const {
+    Group group = groups_[reader];
     for (const std::size_t number : producers) {
       const Group& producer = groups_[number];
-      units.push_back(producer.tasks().front());
       if (is_chain) {
-        merged.links = producer.links;
-        merged.links.push_back(producer.parts.front());
+        group.links = producer.links;
+        group.links.push_back(producer.parts.front());
       }
       const std::vector<int> inlined = is_chain ? producer.inlined : producer.tasks();
-      merged.inlined.insert(merged.inlined.end(), inlined.begin(), inlined.end());
+      group.inlined.insert(group.inlined.end(), inlined.begin(), inlined.end());
+    }
+    return group;
+  }
+
+  // Puts `merged` in the place of the reader and the producers, if its kernel passes the check.
+  std::optional<Refused> merge(std::size_t reader, const std::set<std::size_t>& producers,
+                               Group merged, const KernelCheck& check) {
+    std::vector<int> units{groups_[reader].tasks().front()};
+    for (const std::size_t producer : producers) {
+      units.push_back(groups_[producer].tasks().front());
     }
     const std::vector<int> members = merged.tasks();
     if (waits_for_itself(members) || dependencies_.path_returns(units)) {
@@ -136,7 +221,7 @@ class ProducerJoiner {
     if (!lowered) {
       return lowered.refusal();
     }
-    if (auto refusal = check_forms(ir::forms_of(lowered->kernel), forms_)) {
+    if (auto refusal = check(lowered->kernel)) {
       return refusal;
     }
     if (is_too_large(lowered->kernel)) {

@@ -4,6 +4,7 @@
 
 #include "fusion/fold_space.h"
 #include "fusion/lower_part.h"
+#include "fusion/online_softmax.h"
 #include "ir/index_growth.h"
 #include "ir/loop_parts.h"
 #include "ir/scalar_operations.h"
@@ -161,6 +162,9 @@ LoweredGroup number_buffers(const TaskGraph& tasks, ir::Kernel kernel) {
   }
   if (kernel.product) {
     renumber_operand(kernel.product->left);
+    if (kernel.product->visited_k) {
+      renumber_program(kernel.product->visited_k->program);
+    }
   }
   std::ranges::for_each(kernel.parts, renumber_part);
   kernel.name = kernel_name(kernel);
@@ -198,6 +202,9 @@ class GroupLowerer {
         return lowered.refusal();
       }
       kernel_.parts.push_back(std::move(*lowered));
+    }
+    if (auto refusal = group_.has_online_softmax ? make_softmax_online(kernel_) : std::nullopt) {
+      return *refusal;
     }
     if (auto refusal = check_updates(tasks_, kernel_)) {
       return *refusal;

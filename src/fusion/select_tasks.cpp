@@ -41,10 +41,10 @@ int own_cost(const ir::Graph& graph, const ir::Node& node) {
   return map != nullptr && ir::is_transcendental(map->op) ? transcendental_cost : 1;
 }
 
-void make_task(TaskGraph& tasks, ir::ValueId value) {
+void make_task(TaskGraph& tasks, ir::ValueId value, bool is_row_major = false) {
   const bool is_view = tasks.graph->producer(value).as<ir::View>() != nullptr;
   const ir::Layout layout =
-      is_view ? ir::contiguous_layout(tasks.graph->shape(value)) : tasks.natural_layouts[value];
+      is_view || is_row_major ? ir::contiguous_layout(tasks.graph->shape(value)) : tasks.natural_layouts[value];
   const int task = tasks.add_compute_task(value, {tasks.add_scratch(value, layout), layout});
   tasks.tasks[task].copy_reason = is_view ? "a chain of views is too long for one index"
                                           : "a concatenation has several readers";
@@ -86,6 +86,25 @@ Expense expense_of(const TaskGraph& tasks, ir::ValueId value, const std::vector<
   return expense;
 }
 
+// For each value, whether a task computes it on the way to its own. Other views are only places.
+std::vector<bool> inlined_values(const TaskGraph& tasks) {
+  std::vector<bool> inlined(tasks.graph->value_count());
+  const auto mark = [&](const std::vector<ir::ValueId>& values) {
+    for (const ir::ValueId value : values) {
+      inlined[value] = !tasks.is_provided(value);
+    }
+  };
+  for (int task = 0; task < std::ssize(tasks.tasks); ++task) {
+    mark(tasks.evaluated_by(task));
+  }
+  for (ir::ValueId value = tasks.graph->value_count(); value-- > 0;) {
+    if (inlined[value]) {
+      mark(tasks.graph->producer(value).operands);
+    }
+  }
+  return inlined;
+}
+
 // For each value, whether a reduction reads it as it is, and something else reads it too.
 std::vector<bool> reduced_and_shared(const ir::Graph& graph) {
   const std::vector<std::vector<ir::NodeId>> users = ir::users_of_values(graph);
@@ -105,17 +124,66 @@ std::vector<bool> reduced_and_shared(const ir::Graph& graph) {
   return found;
 }
 
-// Makes tasks of the values that go into a norm, and returns every value's expense given those.
-// What is computed from them is then cheap, so `x` reaches memory and not the wider `x - mean`.
-std::vector<Expense> select_reduced_values(TaskGraph& tasks) {
+// For each value, whether it meets a product's elements in pointwise work, with its axes in the
+// same order. An epilogue reads such a value fastest if it is row-major.
+std::vector<bool> beside_products(const ir::Graph& graph) {
+  const auto keeps_order = [](const ir::Node& node) {
+    return node.as<ir::Map>() != nullptr || node.as_view<ir::Reshape>() != nullptr;
+  };
+  std::vector<bool> follows(graph.value_count());
+  for (ir::ValueId value = 0; value < graph.value_count(); ++value) {
+    const ir::Node& node = graph.producer(value);
+    follows[value] = node.as<ir::Contract>() != nullptr ||
+                     (keeps_order(node) && std::ranges::any_of(node.operands, [&](ir::ValueId operand) -> bool { return follows[operand]; }));
+  }
+  std::vector<bool> beside(graph.value_count());
+  for (ir::ValueId value = graph.value_count(); value-- > 0;) {
+    const ir::Node& node = graph.producer(value);
+    if ((follows[value] || beside[value]) && (keeps_order(node) || node.as_view<ir::Expand>() != nullptr)) {
+      for (const ir::ValueId operand : node.operands) {
+        beside[operand] = !follows[operand];
+      }
+    }
+  }
+  return beside;
+}
+
+// For each value, whether it is the one to store for a broadcast.
+std::vector<bool> broadcast_values(const ir::Graph& graph, const std::vector<bool>& is_row_major) {
+  std::vector<bool> found(graph.value_count());
+  for (const ir::Node& broadcast : graph.nodes()) {
+    if (broadcast.as_view<ir::Expand>() == nullptr) {
+      continue;
+    }
+    ir::ValueId value = broadcast.operands[0];
+    const auto permutes = [&] { return graph.producer(value).as_view<ir::Permute>() != nullptr; };
+    while ((is_rearrangement(graph.producer(value)) || is_widening(graph, graph.producer(value))) &&
+           !(permutes() && is_row_major[value])) {
+      value = graph.producer(value).operands[0];
+    }
+    found[value] = permutes() || can_be_task(graph, graph.producer(value));
+  }
+  return found;
+}
+
+// Makes tasks of the values that go into a norm or are costly and broadcast, and returns every
+// value's expense given those. What is computed from them is then cheap, so `x` reaches memory and
+// not the wider `x - mean`, and a table and not its sum with a mask for each sample.
+std::vector<Expense> select_early_values(TaskGraph& tasks, const std::vector<bool>& is_row_major) {
   const ir::Graph& graph = *tasks.graph;
-  const std::vector<bool> is_candidate = reduced_and_shared(graph);
+  const std::vector<bool> is_reduced = reduced_and_shared(graph);
+  const std::vector<bool> is_broadcast = broadcast_values(graph, is_row_major);
+  const std::vector<bool> is_inlined = inlined_values(tasks);
   std::vector<Expense> all(graph.value_count());
   for (ir::ValueId value = 0; value < graph.value_count(); ++value) {
-    all[value] = expense_of(tasks, value, all);
-    if (is_candidate[value] && !tasks.is_provided(value) && all[value].is_worth_sharing() &&
-        can_be_task(graph, graph.producer(value))) {
-      make_task(tasks, value);
+    const Expense& expense = all[value] = expense_of(tasks, value, all);
+    const bool goes_into_norm = is_reduced[value] && expense.is_worth_sharing() &&
+                                can_be_task(graph, graph.producer(value));
+    const bool is_transposed = graph.producer(value).as<ir::View>() != nullptr;
+    const bool is_table = is_broadcast[value] && !expense.follows_reduction &&
+                          (expense.is_dear() || (is_transposed && expense.full_loads > 1));
+    if (is_inlined[value] && (goes_into_norm || is_table)) {
+      make_task(tasks, value, is_row_major[value]);
       all[value] = expense_of(tasks, value, all);
     }
   }
@@ -157,13 +225,15 @@ bool deserves_task(const ir::Graph& graph, const ir::Node& node, const Expense& 
   if (!can_be_task(graph, node) || is_padding(graph, node)) {
     return false;
   }
-  return readers.owner == Readers::several ? expense.is_worth_sharing()
-                                           : readers.broadcast && expense.is_dear();
+  return readers.owner == Readers::several
+             ? expense.is_worth_sharing()
+             : readers.broadcast && (expense.is_dear() || expense.follows_product);
 }
 
 void select_shared_values(TaskGraph& tasks) {
   const ir::Graph& graph = *tasks.graph;
-  const std::vector<Expense> expense = select_reduced_values(tasks);
+  const std::vector<bool> is_row_major = beside_products(graph);
+  const std::vector<Expense> expense = select_early_values(tasks, is_row_major);
   std::vector<Readers> readers(graph.value_count());
   int next_owner = static_cast<int>(tasks.tasks.size());
   for (int task = 0; task < next_owner; ++task) {
@@ -179,7 +249,7 @@ void select_shared_values(TaskGraph& tasks) {
     const ir::Node& node = graph.producer(value);
     const bool is_shared = passed.owner == Readers::several;
     if (deserves_task(graph, node, expense[value], passed)) {
-      make_task(tasks, value);
+      make_task(tasks, value, is_row_major[value]);
       passed = {next_owner++};
     } else if (node.as_view<ir::Slice>() != nullptr && !is_shared) {
       passed.owner = next_owner++;
@@ -193,25 +263,6 @@ void select_shared_values(TaskGraph& tasks) {
       readers[operand].add({owner, passed.broadcast || is_read_again});
     }
   }
-}
-
-// For each value, whether a task computes it on the way to its own. Other views are only places.
-std::vector<bool> inlined_values(const TaskGraph& tasks) {
-  std::vector<bool> inlined(tasks.graph->value_count());
-  const auto mark = [&](const std::vector<ir::ValueId>& values) {
-    for (const ir::ValueId value : values) {
-      inlined[value] = !tasks.is_provided(value);
-    }
-  };
-  for (int task = 0; task < std::ssize(tasks.tasks); ++task) {
-    mark(tasks.evaluated_by(task));
-  }
-  for (ir::ValueId value = tasks.graph->value_count(); value-- > 0;) {
-    if (inlined[value]) {
-      mark(tasks.graph->producer(value).operands);
-    }
-  }
-  return inlined;
 }
 
 // Bounds each task's expression, and with it the time and the stack that lowering takes. A needless

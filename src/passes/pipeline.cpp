@@ -8,6 +8,7 @@
 #include "passes/simplify.h"
 #include "passes/split_packed_products.h"
 #include "passes/store_outputs.h"
+#include "passes/summarize_masks.h"
 #include "support/fail.h"
 
 namespace rabbet::passes {
@@ -23,6 +24,10 @@ ir::Graph run_with_limit(ir::Graph graph, const PassOptions& options) {
   return pass(std::move(graph), options.sibling_limit);
 }
 
+ir::Graph summarize_usable_masks(ir::Graph graph, const PassOptions& options) {
+  return options.block_masks ? summarize_masks(std::move(graph)) : std::move(graph);
+}
+
 }  // namespace
 
 std::span<const Pass> pipeline() {
@@ -32,6 +37,7 @@ std::span<const Pass> pipeline() {
       {"pick_by_reduction", run_alone<pick_by_reduction>},
       {"split_packed_products", run_with_limit<split_packed_products>},
       {"group_siblings", run_with_limit<group_siblings>},
+      {"summarize_masks", summarize_usable_masks},
   };
   return passes;
 }

@@ -10,6 +10,7 @@ namespace rabbet::passes {
 
 struct PassOptions {
   int sibling_limit = 4;
+  bool block_masks = false;  // whether kernels may skip what a mask hides
 };
 
 // Move the graph in: a pass with nothing to do hands it back untouched.

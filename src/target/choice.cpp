@@ -73,7 +73,7 @@ bool stores_rows(const Split& split) {
 
 std::vector<Candidate> catalogue(const Target& target, const KernelPtr& kernel, StepKind kind) {
   for (const ir::Form form : ir::forms_of(*kernel)) {
-    if (!target.runs(form)) {
+    if (!kernel->product && !target.runs(form)) {
       return {{.name = "loop", .kind = kind, .rejected = fusion::check_forms({form}, {})->reason}};
     }
   }

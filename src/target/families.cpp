@@ -15,8 +15,8 @@ std::vector<Family> make_table() {
   constexpr bool apart = true;
 
   const std::vector programs{operand_program};
-  const std::vector chains{chain, reducing_link};
-  const std::vector both{operand_program, chain, reducing_link};
+  const std::vector chains{chain, reducing_link, online_softmax};
+  const std::vector both{operand_program, chain, reducing_link, online_softmax};
   constexpr Conditions siblings{.siblings = true};
   constexpr Conditions forms{.forms = true};
   constexpr Conditions siblings_and_forms{.siblings = true, .forms = true};

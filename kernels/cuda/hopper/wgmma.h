@@ -51,6 +51,15 @@ RABBET_FUNCTION void pin(float (&accumulators)[count]) {
   }
 }
 
+// Keeps a left operand in its registers until a `wgmma_wait`.
+template <int count>
+RABBET_FUNCTION void pin(u32 (&operand)[count]) {
+#pragma unroll
+  for (int i = 0; i < count; ++i) {
+    asm volatile("" : "+r"(operand[i])::"memory");
+  }
+}
+
 template <int count>
 struct Columns {};
 
@@ -110,6 +119,29 @@ RABBET_DEFINE_WGMMA(160, "%80, %81, %82, 1, 1, %83, %84")
 RABBET_DEFINE_WGMMA(192, "%96, %97, %98, 1, 1, %99, %100")
 RABBET_DEFINE_WGMMA(224, "%112, %113, %114, 1, 1, %115, %116")
 RABBET_DEFINE_WGMMA(256, "%128, %129, %130, 1, 1, %131, %132")
+
+// d += left * right, where `left` is four registers, each a pair that lies as two elements of d do.
+#define RABBET_WGMMA_FROM_REGISTERS(n, types, inputs) \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." types \
+               " {" RABBET_NAMES_##n "}, " inputs ";" \
+               : RABBET_VALUES_##n \
+               : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "l"(right), \
+                 "n"(right_k_major ? 0 : 1))
+
+#define RABBET_DEFINE_WGMMA_FROM_REGISTERS(n, inputs) \
+  template <class Element, bool right_k_major> \
+  RABBET_FUNCTION void wgmma_from_registers(Columns<n>, float* d, const u32* left, u64 right) { \
+    if constexpr (is_same<Element, bf16>) { \
+      RABBET_WGMMA_FROM_REGISTERS(n, "bf16.bf16", inputs); \
+    } else { \
+      RABBET_WGMMA_FROM_REGISTERS(n, "f16.f16", inputs); \
+    } \
+  }
+
+RABBET_DEFINE_WGMMA_FROM_REGISTERS(64, "{%32, %33, %34, %35}, %36, 1, 1, 1, %37")
+RABBET_DEFINE_WGMMA_FROM_REGISTERS(128, "{%64, %65, %66, %67}, %68, 1, 1, 1, %69")
+RABBET_DEFINE_WGMMA_FROM_REGISTERS(192, "{%96, %97, %98, %99}, %100, 1, 1, 1, %101")
+RABBET_DEFINE_WGMMA_FROM_REGISTERS(256, "{%128, %129, %130, %131}, %132, 1, 1, 1, %133")
 // clang-format on
 
 }  // namespace rabbet::hopper

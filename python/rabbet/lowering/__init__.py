@@ -3,6 +3,7 @@
 from rabbet.lowering import (  # noqa: F401  (each adds to the table)
     activations,
     assembly,
+    attention,
     bessel,
     bits,
     channel_norms,

@@ -29,12 +29,18 @@ def log_softmax(op: Operation, x: Expr, dim: int, _to_float: bool) -> Expr:
     return x.new(op.graph.log_softmax(op.typed(x).with_an_axis().value, dim)).reshape(x.shape)
 
 
+def softmax_or_zeros(x: Expr, dim: int) -> Expr:
+    """A row that is all masked gives zeros."""
+    if 0 in x.shape:
+        return x
+    wide = x.with_an_axis().widen()
+    is_masked = wide.reduce(ReduceKind.max, [dim]).eq(-math.inf)
+    return x.new(x.graph.softmax(wide.value, dim)).unless(is_masked, 0).reshape(x.shape)
+
+
 @lowers(aten._safe_softmax.default)
 def safe_softmax(op: Operation, x: Expr, dim: int, _dtype: object = None) -> Expr:
-    """A row that is all masked gives zeros."""
-    x = x.cast(op.dtype)
-    masked = x.eq(-math.inf).reduce(ReduceKind.min, axes_of(x, dim))
-    return softmax(op, x, dim).unless(masked, 0)
+    return softmax_or_zeros(x.cast(op.dtype), dim)
 
 
 @lowers(aten._softmax_backward_data.default)

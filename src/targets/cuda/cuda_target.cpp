@@ -6,6 +6,7 @@
 #include "support/fail.h"
 #include "support/parallel.h"
 #include "support/shared_library.h"
+#include "targets/cuda/attention/candidates.h"
 #include "targets/cuda/compiler.h"
 #include "targets/cuda/cuda_device.h"
 #include "targets/cuda/driver_api.h"
@@ -91,12 +92,18 @@ class CudaTarget final : public target::Target {
   }
 
   bool runs(ir::Form form) const override {
+    if (form == ir::Form::online_softmax) {
+      return gpu_.is_hopper();
+    }
     return form == ir::Form::scan || form == ir::Form::sort || form == ir::Form::loop_parts;
   }
 
   std::vector<Candidate> own_candidates(const KernelPtr& kernel) const override {
     if (!kernel->product) {
       return loop_candidates(kernel, gpu_);
+    }
+    if (!kernel->links.empty()) {
+      return attention_candidates(kernel, gpu_);
     }
     std::vector<Candidate> candidates = hopper_candidates(kernel, gpu_);
     std::ranges::move(few_rows_candidates(kernel, gpu_), std::back_inserter(candidates));

@@ -217,6 +217,8 @@ int count_loading_sweeps(const ir::Program& program, const std::vector<AccessDem
   return static_cast<int>(loading.size());
 }
 
+}  // namespace
+
 Refusable<PartDemand> part_demand(const ir::Kernel& kernel, const ir::Part& part, bool k_major,
                                   int& spare_maps) {
   const ir::Program& program = part.program;
@@ -242,8 +244,6 @@ Refusable<PartDemand> part_demand(const ir::Kernel& kernel, const ir::Part& part
   demand.instructions = instructions_per_element(program, demand.accesses);
   return demand;
 }
-
-}  // namespace
 
 int PartDemand::chunked_stores() const {
   return static_cast<int>(std::ranges::count_if(

@@ -59,6 +59,10 @@ struct Demands {
   std::vector<PartDemand> parts;
 };
 
+// Describes one part. Each of its TMA stores takes one of the `spare_maps`.
+Refusable<PartDemand> part_demand(const ir::Kernel& kernel, const ir::Part& part, bool k_major,
+                                  int& spare_maps);
+
 // Describes the kernel, or refuses one that no tiling could run.
 Refusable<Demands> find_demands(const ir::Kernel& kernel);
 

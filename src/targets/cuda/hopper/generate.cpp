@@ -22,21 +22,12 @@ std::string config_text(const Plan& plan) {
 }
 
 bool checks_indices(const ir::Kernel& kernel) {
-  return std::ranges::any_of(kernel.parts, [](const ir::Part& part) {
-    return std::ranges::any_of(part.program.instructions, [](const ir::Instruction& instruction) {
+  return std::ranges::any_of(ir::programs_of(kernel), [](const ir::Program* program) {
+    return std::ranges::any_of(program->instructions, [](const ir::Instruction& instruction) {
       const auto* require = instruction.as<ir::scalar::Require>();
       return require != nullptr && require->fault == ir::Fault::index_out_of_range;
     });
   });
-}
-
-std::string assertion_text(const std::string& entry) {
-  return fmt::format(R"(extern "C" __global__ void {}{}() {{
-  assert_no_fault<Arguments>();
-}}
-
-)",
-                     entry, assertion_suffix);
 }
 
 std::string source_text(const ir::Kernel& kernel, const Plan& plan, const std::string& programs,
@@ -62,18 +53,36 @@ extern "C" __global__ __launch_bounds__({}, 1) void {}(
 {}}}  // namespace rabbet::hopper
 )",
                      programs, name_of(kernel.product.value().dtype), config_text(plan),
-                     plan.tiling.threads(), entry,
-                     checks_indices(kernel) ? assertion_text(entry) : "");
+                     plan.tiling.threads(), entry, assertion_text(kernel, entry));
 }
 
 }  // namespace
+
+std::string assertion_text(const ir::Kernel& kernel, const std::string& entry) {
+  if (!checks_indices(kernel)) {
+    return "";
+  }
+  return fmt::format(R"(extern "C" __global__ void {}{}() {{
+  assert_no_fault<Arguments>();
+}}
+
+)",
+                     entry, assertion_suffix);
+}
 
 target::Generated generate(const ir::Kernel& kernel, const Plan& plan) {
   emit::EmittedPrograms programs =
       emit::emit_programs(kernel, {.width = run_width, .one_plus = true});
   const std::string entry = fmt::format("{}_{}", kernel.name, tiling_name(plan.tiling));
   return {.sources = {{entry, source_text(kernel, plan, programs.source, entry)}},
-          .launch = describe_launch(plan, std::move(programs.arguments), checks_indices(kernel))};
+          .launch = describe_launch(
+              {.clusters = plan.cluster_tiles(),
+               .is_persistent = true,
+               .cta = {plan.tiling.threads(), plan.shared_bytes, plan.tiling.cluster()},
+               .tensor_maps = plan.maps,
+               .arguments = std::move(programs.arguments),
+               .last_parameter = plan.k_blocks,
+               .has_assertion = checks_indices(kernel)})};
 }
 
 }  // namespace rabbet::cuda::hopper

@@ -15,20 +15,10 @@ namespace rabbet::cuda::hopper {
 RABBET_DESCRIBE(TmaTensor, buffer, element_bytes, offset, inner, outer, batches, outer_stride,
                 batch_stride);
 RABBET_DESCRIBE(TensorMapPlan, tensor, box_inner, box_outer);
+RABBET_DESCRIBE(GemmParameters, clusters, is_persistent, cta, tensor_maps, arguments,
+                last_parameter, has_assertion);
 
 namespace {
-
-struct GemmParameters {
-  // The grid is persistent: it has this many clusters, or as many as the GPU holds at once.
-  std::int64_t most_clusters;
-  BlockShape cta;
-  std::vector<TensorMapPlan> tensor_maps;
-  emit::ArgumentWords arguments;
-  int k_blocks;
-  bool has_assertion;
-};
-RABBET_DESCRIBE(GemmParameters, most_clusters, cta, tensor_maps, arguments, k_blocks,
-                has_assertion);
 
 TensorMapType type_of_size(int bytes) {
   constexpr std::array types{TensorMapType::u8, TensorMapType::u16, TensorMapType::u32,
@@ -68,7 +58,7 @@ class ProductLaunch : public runtime::Launch {
   ProductLaunch(const GemmParameters& parameters, const target::Binary& binary, const Gpu& gpu)
       : kernel_(binary, gpu, parameters.cta),
         arguments_(parameters.arguments),
-        k_blocks_(parameters.k_blocks) {
+        last_parameter_(parameters.last_parameter) {
     const int cluster = parameters.cta.cluster;
     int resident = gpu.multiprocessors / cluster;
     if (cluster > 1) {
@@ -77,7 +67,9 @@ class ProductLaunch : public runtime::Launch {
     if (resident == 0) {
       fail("this GPU cannot hold a cluster of {} CTAs", cluster);
     }
-    ctas_ = std::min<std::int64_t>(parameters.most_clusters, resident) * cluster;
+    ctas_ =
+        cluster * (parameters.is_persistent ? std::min<std::int64_t>(parameters.clusters, resident)
+                                            : parameters.clusters);
     for (const TensorMapPlan& boxed : parameters.tensor_maps) {
       maps_.push_back(encode(boxed));
       tensors_.push_back(boxed.tensor);
@@ -100,8 +92,8 @@ class ProductLaunch : public runtime::Launch {
     }
     std::vector<std::int64_t> words(arguments_.count());
     arguments_.fill(buffers, context.fault, words.data());
-    int k_blocks = k_blocks_;
-    std::array<void*, 3> parameters{maps.data(), words.data(), &k_blocks};
+    int last_parameter = last_parameter_;
+    std::array<void*, 3> parameters{maps.data(), words.data(), &last_parameter};
     kernel_.launch(ctas_, parameters.data(), context.stream);
     if (assertion_ && context.fault == nullptr) {
       assertion_->launch(1, nullptr, context.stream);
@@ -112,7 +104,7 @@ class ProductLaunch : public runtime::Launch {
   LoadedKernel kernel_;
   std::optional<LoadedKernel> assertion_;
   emit::ArgumentWords arguments_;
-  int k_blocks_;
+  int last_parameter_;
   std::int64_t ctas_ = 0;
   std::vector<TensorMap> maps_;
   std::vector<TmaTensor> tensors_;
@@ -120,15 +112,7 @@ class ProductLaunch : public runtime::Launch {
 
 }  // namespace
 
-runtime::LaunchDescription describe_launch(const Plan& plan, emit::ArgumentWords arguments,
-                                           bool has_assertion) {
-  const GemmParameters parameters{
-      .most_clusters = plan.cluster_tiles(),
-      .cta = {plan.tiling.threads(), plan.shared_bytes, plan.tiling.cluster()},
-      .tensor_maps = plan.maps,
-      .arguments = std::move(arguments),
-      .k_blocks = plan.k_blocks,
-      .has_assertion = has_assertion};
+runtime::LaunchDescription describe_launch(const GemmParameters& parameters) {
   return {gemm_launch_kind, to_description(parameters)};
 }
 

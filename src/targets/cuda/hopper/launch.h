@@ -1,4 +1,5 @@
-// Launches the Hopper GEMM. Its TMA tensor maps are encoded once, and a call only sets addresses.
+// Launches Hopper's GEMM or its attention kernel. TMA tensor maps are encoded once, and a call only
+// sets addresses.
 #pragma once
 
 #include <memory>
@@ -7,6 +8,7 @@
 #include "target/target.h"
 #include "targets/cuda/gpu.h"
 #include "targets/cuda/hopper/plan.h"
+#include "targets/cuda/loaded_kernel.h"
 
 namespace rabbet::cuda::hopper {
 
@@ -15,8 +17,18 @@ inline constexpr auto assertion_suffix = "_assert";
 
 inline constexpr const char* gemm_launch_kind = "hopper_gemm";
 
-runtime::LaunchDescription describe_launch(const Plan& plan, emit::ArgumentWords arguments,
-                                           bool has_assertion);
+struct GemmParameters {
+  std::int64_t clusters;
+  bool is_persistent;  // the grid then has no more clusters than the GPU holds at once
+  BlockShape cta;
+  // The kernel's three parameters.
+  std::vector<TensorMapPlan> tensor_maps;
+  emit::ArgumentWords arguments;
+  int last_parameter;
+  bool has_assertion;
+};
+
+runtime::LaunchDescription describe_launch(const GemmParameters& parameters);
 
 // As Target::load, for that kind. Throws Error if the GPU cannot hold one cluster.
 std::shared_ptr<runtime::Launch> load_gemm(const Description& parameters,

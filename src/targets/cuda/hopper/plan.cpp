@@ -19,14 +19,6 @@ constexpr double longest_iteration = 2000;
 
 constexpr int working_registers = 36;  // for addresses, counters and temporaries
 
-// The rings through which each warp moves full-size operands and outputs of the epilogue. They
-// compete with the main loop's stages for shared memory.
-struct Rings {
-  int chunk;
-  int store_slots;
-  int load_slots;  // with none, the loads go into stages borrowed from the main loop
-};
-
 // The rings to try, in order of preference.
 constexpr std::array<Rings, 12> ring_options{{
     {64, 2, 2},
@@ -210,6 +202,8 @@ auto merits(const Demands& demands, const Plan& plan) {
                     std::min(plan.main_loop.stages, plan.tiling.is_pingpong() ? 5 : 4));
 }
 
+}  // namespace
+
 Refusable<Plan> make_plan(const ir::Kernel& kernel, const Demands& demands, const Tiling& tiling,
                           const Rings& rings, const Gpu& gpu) {
   Plan plan{
@@ -243,8 +237,6 @@ Refusable<Plan> make_plan(const ir::Kernel& kernel, const Demands& demands, cons
   }
   return plan;
 }
-
-}  // namespace
 
 std::int64_t Plan::cluster_tiles() const {
   std::int64_t total = 0;

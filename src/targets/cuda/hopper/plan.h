@@ -43,6 +43,17 @@ struct Plan {
 // the group's result.
 Tiling spread_over_groups(const ir::Kernel& kernel, const Demands& demands, Tiling tiling);
 
+// The rings through which each warp moves full-size operands and outputs of the epilogue. They
+// compete with the main loop's stages for shared memory.
+struct Rings {
+  int chunk;
+  int store_slots;
+  int load_slots;  // with none, the loads go into stages borrowed from the main loop
+};
+
+Refusable<Plan> make_plan(const ir::Kernel& kernel, const Demands& demands, const Tiling& tiling,
+                          const Rings& rings, const Gpu& gpu);
+
 // The plan that divides shared memory best between the stages and the epilogue. That depends on no
 // extent, so a new length compiles nothing.
 Refusable<Plan> best_plan(const ir::Kernel& kernel, const Demands& demands, const Tiling& tiling,

@@ -1,0 +1,196 @@
+// Attention's main loop: one warpgroup takes 64 queries through a tile's blocks of keys.
+//
+// The exponentials take half as long as the products, so they are hidden twice. A block's softmax
+// runs while the weights of the block before it are multiplied with their values. And consumers
+// issue their products in turn, so that one's softmax runs during another's products.
+#pragma once
+
+#include "cuda/attention/softmax.h"
+#include "cuda/hopper/wgmma.h"
+
+namespace rabbet::attention {
+
+// The named barrier at which a consumer waits for its turn, plus that consumer's number.
+inline constexpr int turn_barrier = 1;
+static_assert(turn_barrier + 3 <= epilogue::first_named_barrier);
+
+// A thread's share of a tile's result, before the epilogue.
+template <class Config>
+struct WeightedSums {
+  static constexpr int count = Config::plan.value_width / 2;
+
+  float sums[count] = {};
+  RunningTotals<Config> totals;
+
+  RABBET_FUNCTION void rescale(const float (&factors)[thread_rows]) {
+#pragma unroll
+    for (int i = 0; i < count; ++i) {
+      sums[i] *= factors[row_of_element(i)];
+    }
+  }
+};
+
+template <class Config, class Arguments>
+class Consumer {
+ public:
+  RABBET_FUNCTION Consumer(const Arguments& arguments, int warp, epilogue::Faults& faults)
+      : arguments_(arguments), warp_(warp), faults_(faults) {
+    if (warpgroup() == tiling.consumers() - 1) {
+      pass_turn();
+    }
+  }
+
+  RABBET_FUNCTION TileMessage next_tile() const {
+    rings_.queries.wait_until_full();
+    return rings_.queries.template message<TileMessage>();
+  }
+
+  RABBET_FUNCTION void run(TileMessage tile, WeightedSums<Config>& result) {
+    if (tile.blocks == 0) {
+      __syncwarp();
+      rings_.queries.release();
+      return;
+    }
+    const Tile strip{tile.batch, tile.row + warp_ * epilogue::mma_strip_rows, 0};
+    float scores[tiling.keys / 2];
+    u32 weights[tiling.keys / 4];
+    float factors[thread_rows];
+
+    BlockMessage block = next_block();
+    issue_scores(scores);
+    hopper::wgmma_wait<0>();
+    release_keys(scores, tile.blocks == 1);
+    weigh(scores, strip, block, result.totals, factors);
+    round_weights(scores, weights);
+    if (tile.blocks > 1) {
+      block = next_block();
+    }
+
+#pragma unroll 1
+    for (int left = tile.blocks - 1; left > 0; --left) {
+      take_turn();
+      issue_scores(scores);
+      issue_sums(result.sums, weights);
+      pass_turn();
+      hopper::wgmma_wait<1>();
+      release_keys(scores, left == 1);
+      weigh(scores, strip, block, result.totals, factors);
+      // This branch also keeps ptxas from moving the wait below ahead of the exponentials.
+      if (left > 1) {
+        block = next_block();
+      }
+      finish_sums(result.sums, weights);
+      result.rescale(factors);
+      round_weights(scores, weights);
+    }
+    issue_sums(result.sums, weights);
+    result.totals.finish();
+    finish_sums(result.sums, weights);
+  }
+
+ private:
+  using Element = typename Config::Element;
+  static constexpr Tiling tiling = Config::tiling;
+  static constexpr MainLoopPlan plan = Config::plan;
+  static constexpr int block_slices = block_k / hopper::wgmma_k;
+  using Scores = float[tiling.keys / 2];
+  using Weights = u32[tiling.keys / 4];
+  using Sums = float[plan.value_width / 2];
+
+  RABBET_FUNCTION int warpgroup() const {
+    return warp_ / epilogue::warpgroup_warps;
+  }
+
+  RABBET_FUNCTION void take_turn() const {
+    if constexpr (tiling.consumers() > 1) {
+      sync_threads(turn_barrier + warpgroup(), 2 * warpgroup_threads);
+    }
+  }
+
+  RABBET_FUNCTION void pass_turn() const {
+    if constexpr (tiling.consumers() > 1) {
+      const int next = warpgroup() + 1 == tiling.consumers() ? 0 : warpgroup() + 1;
+      signal_threads(turn_barrier + next, 2 * warpgroup_threads);
+    }
+  }
+
+  RABBET_FUNCTION BlockMessage next_block() const {
+    rings_.keys.wait_until_full();
+    return rings_.keys.template message<BlockMessage>();
+  }
+
+  template <int slice = 0>
+  RABBET_FUNCTION void issue_scores(Scores& scores) const {
+    const auto queries = hopper::Descriptor<plan.queries.k_major>::at(
+        rings_.queries.address() + warpgroup() * panel_rows * line_bytes);
+    const auto keys = hopper::Descriptor<plan.keys.k_major>::at(rings_.keys.address());
+    if constexpr (slice == 0) {
+      hopper::wgmma_fence();
+    }
+    constexpr int k_block = slice / block_slices;
+    hopper::wgmma<Element, plan.queries.k_major, plan.keys.k_major, (slice > 0)>(
+        hopper::Columns<tiling.keys>{}, scores,
+        queries.bits(k_block * tiling.rows, slice % block_slices),
+        keys.bits(k_block * tiling.keys, slice % block_slices));
+    if constexpr ((slice + 1) * hopper::wgmma_k < plan.key_size) {
+      issue_scores<slice + 1>(scores);
+    } else {
+      hopper::wgmma_commit();
+    }
+  }
+
+  RABBET_FUNCTION void release_keys(Scores& scores, bool are_last) {
+    hopper::pin(scores);
+    rings_.keys.release();
+    if (are_last) {
+      rings_.queries.release();
+    }
+  }
+
+  RABBET_FUNCTION void weigh(Scores& scores, Tile strip, BlockMessage block,
+                             RunningTotals<Config>& totals, float (&factors)[thread_rows]) const {
+    constexpr bool all_are_plain = is_same<typename Config::Switch, void> && !plan.ragged_keys;
+    if (all_are_plain || block.is_plain != 0) {
+      compute_scores<Config, true>(scores, arguments_, strip, block, faults_);
+    } else if constexpr (!all_are_plain) {
+      compute_scores<Config, false>(scores, arguments_, strip, block, faults_);
+    }
+    totals.take(scores, factors);
+    hopper::pin(scores);
+  }
+
+  // Pairs of accumulators lie just as wgmma takes a left operand from registers.
+  RABBET_FUNCTION static void round_weights(const Scores& scores, Weights& weights) {
+#pragma unroll
+    for (int i = 0; i < tiling.keys / 4; ++i) {
+      weights[i] = pack_pair<Element>(scores[2 * i], scores[2 * i + 1]);
+    }
+  }
+
+  RABBET_FUNCTION void issue_sums(Sums& sums, Weights& weights) const {
+    const auto values = hopper::Descriptor<plan.values.k_major>::at(rings_.values.address());
+    rings_.values.wait_until_full();
+    hopper::wgmma_fence();
+#pragma unroll
+    for (int slice = 0; slice < tiling.keys / hopper::wgmma_k; ++slice) {
+      hopper::wgmma_from_registers<Element, plan.values.k_major>(
+          hopper::Columns<plan.value_width>{}, sums, weights + 4 * slice,
+          values.bits(slice / block_slices * plan.value_width, slice % block_slices));
+    }
+    hopper::wgmma_commit();
+  }
+
+  RABBET_FUNCTION void finish_sums(Sums& sums, Weights& weights) {
+    hopper::wgmma_wait<0>();
+    hopper::pin(sums);
+    hopper::pin(weights);
+    rings_.values.release();
+  }
+
+  const Arguments& arguments_;
+  int warp_;
+  epilogue::Faults& faults_;
+  Rings<Config> rings_;
+};
+
+}  // namespace rabbet::attention

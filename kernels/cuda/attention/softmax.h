@@ -1,0 +1,142 @@
+// One block's step of the online softmax, on a thread's accumulators of the first product.
+//
+// A thread has scores of two rows. Element 2 * run + i belongs to row `run % 2`.
+#pragma once
+
+#include "cuda/attention/rings.h"
+#include "cuda/epilogue/site.h"
+
+namespace rabbet::attention {
+
+inline constexpr int thread_rows = epilogue::mma_layout.thread_rows;
+inline constexpr int row_lanes = epilogue::mma_layout.row_lanes;
+
+RABBET_FUNCTION constexpr int row_of_element(int element) {
+  return element / 2 % thread_rows;
+}
+
+// The program of the scores as the epilogue's site knows programs. All its accesses are direct.
+template <class Config>
+struct ScorePart {
+  using Program = typename Config::Scores;
+  static constexpr epilogue::PartPlan plan = {.members = 1,
+                                              .ragged_runs = Config::plan.ragged_runs};
+  static constexpr epilogue::Route routes[Program::Accesses::count + 1] = {};
+};
+
+template <class Config, class Arguments>
+struct ScoreSite : epilogue::Site<Config, ScorePart<Config>, Arguments, 0> {
+  bool switched;
+  op::Lanes<f32, 2> scores;
+
+  template <class A, class... Indices>
+  RABBET_FUNCTION auto load(const Indices&... indices) const {
+    if constexpr (is_same<A, typename Config::Switch>) {
+      return switched;
+    } else {
+      return this->template value_of<A>(this->template fetch_without_branch<A>(indices...));
+    }
+  }
+
+  RABBET_FUNCTION void yield(const op::Lanes<f32, 2>& value) { scores = value; }
+};
+
+// Runs the program on a block's products. With the Switch known to be on, the compiler drops the
+// mask and its loads from the plain copy.
+template <class Config, bool is_plain, class Arguments, int count>
+RABBET_FUNCTION void compute_scores(float (&scores)[count], const Arguments& arguments, Tile strip,
+                                    BlockMessage block, epilogue::Faults& faults) {
+  using Scores = typename Config::Scores;
+  using Shape = epilogue::Fragments<Config>;
+  constexpr MainLoopPlan plan = Config::plan;
+#pragma unroll
+  for (int run = 0; run < count / 2; ++run) {
+    ScoreSite<Config, Arguments> site{{{arguments, strip.batch}}};
+    site.row = strip.row + Shape::row_of_run(run);
+    if constexpr (plan.ragged_rows) {
+      site.row = min(site.row, Scores::rows(arguments) - 1);
+    }
+    site.column = block.first_key + Shape::column_of_run(run);
+    const int left = is_plain || !plan.ragged_keys ? 2 : Scores::columns(arguments) - site.column;
+    site.inside = plan.ragged_runs || left > 0 ? left : 0;
+    site.faults = &faults;
+    site.switched = is_plain || block.switched != 0;
+    site.accumulators[0] = {scores[2 * run], scores[2 * run + 1]};
+    typename Scores::Carry carry;
+    TotalsOf<Scores, 0> totals;
+    Scores::run(Sweep<0>{}, site, carry, carry, {}, totals);
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      scores[2 * run + i] = site.is_inside(i) ? site.scores.lane[i] : -op::infinity<f32>();
+    }
+  }
+}
+
+// The running totals of a thread's rows.
+template <class Config>
+struct RunningTotals {
+  // From a score to the exponent of 2 that gives its weight.
+  static constexpr float slope = Config::plan.scale * 1.4426950408889634;
+  // Up to this exponent, rounding the maximum's product with the slope changes no weight by 1e-4.
+  static constexpr float largest_folded = 1024;
+
+  float maximum[thread_rows] = {-op::infinity<f32>(), -op::infinity<f32>()};
+  float sum[thread_rows] = {};  // of this thread's weights alone, until `finish`
+
+  // What the scores are measured from. A row that has seen only -inf keeps weights of 0.
+  RABBET_FUNCTION static float centre_of(float maximum) {
+    return maximum == -op::infinity<f32>() ? 0 : maximum;
+  }
+
+  RABBET_FUNCTION static float weight(float score, float centre) {
+    return scalar::approximate_exp2((score - centre) * slope);
+  }
+
+  // Turns the scores into weights, and gives the factor that earlier weights now lack.
+  template <int count>
+  RABBET_FUNCTION void take(float (&scores)[count], float (&factors)[thread_rows]) {
+    float grown[thread_rows] = {maximum[0], maximum[1]};
+#pragma unroll
+    for (int i = 0; i < count; ++i) {
+      grown[row_of_element(i)] = scalar::max(grown[row_of_element(i)], scores[i]);
+    }
+    float centres[thread_rows];
+#pragma unroll
+    for (int row = 0; row < thread_rows; ++row) {
+#pragma unroll
+      for (int distance = 1; distance < row_lanes; distance *= 2) {
+        grown[row] = scalar::max(grown[row], __shfl_xor_sync(~0U, grown[row], distance));
+      }
+      centres[row] = centre_of(grown[row]);
+      factors[row] = weight(maximum[row], centres[row]);
+      maximum[row] = grown[row];
+      sum[row] *= factors[row];
+    }
+    // A mask of the lowest finite number makes such centres.
+    if (__any_sync(~0U, fmaxf(fabsf(centres[0]), fabsf(centres[1])) > largest_folded / slope)) {
+#pragma unroll
+      for (int i = 0; i < count; ++i) {
+        scores[i] -= centres[row_of_element(i)];
+      }
+      centres[0] = centres[1] = 0;
+    }
+#pragma unroll
+    for (int i = 0; i < count; ++i) {
+      const float offset = centres[row_of_element(i)] * -slope;
+      scores[i] = scalar::approximate_exp2(fmaf(scores[i], slope, offset));
+      sum[row_of_element(i)] += scores[i];
+    }
+  }
+
+  RABBET_FUNCTION void finish() {
+#pragma unroll
+    for (float& total : sum) {
+#pragma unroll
+      for (int distance = 1; distance < row_lanes; distance *= 2) {
+        total += __shfl_xor_sync(~0U, total, distance);
+      }
+    }
+  }
+};
+
+}  // namespace rabbet::attention

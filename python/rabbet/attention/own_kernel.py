@@ -1,0 +1,126 @@
+"""Keeps whole, through tracing, the attentions that Rabbet's own kernel is to run.
+
+Left alone, AOTAutograd would commit each to one of PyTorch's back ends, or to fp32 products.
+"""
+
+import dataclasses
+import math
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch._subclasses.fake_tensor import FakeTensor
+from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+from rabbet._native import Options
+from rabbet.attention.operands import before_repeat, traced
+from rabbet.lowering.attention import attention
+
+Tensor = torch.Tensor
+
+_ALIGNED_ELEMENTS = 8
+_LARGEST_HEAD = 256
+
+
+@dataclasses.dataclass(frozen=True)
+class _Call:
+    """The arguments of `scaled_dot_product_attention`, as nodes of Dynamo's graph."""
+
+    query: Node
+    key: Node
+    value: Node
+    attn_mask: Node | None = None
+    dropout_p: float | Node = 0.0
+    is_causal: bool | Node = False
+    scale: float | Node | None = None
+    enable_gqa: bool = False
+
+
+def _example(node: Node) -> Any:
+    return node.meta.get("example_value")
+
+
+def _has_kernel(device: torch.device, options: Options) -> bool:
+    if options.target not in ("", "cuda"):
+        return options.target == "cuda:sm_90a"
+    is_nvidia = device.type == "cuda" and torch.version.hip is None
+    return is_nvidia and torch.cuda.get_device_capability(device) == (9, 0)
+
+
+def _has_every_backend() -> bool:
+    """A user who has turned one off wants one of the others."""
+    cuda = torch.backends.cuda
+    enabled = (cuda.flash_sdp_enabled, cuda.mem_efficient_sdp_enabled, cuda.math_sdp_enabled)
+    return all(is_enabled() for is_enabled in enabled)
+
+
+def _fits_kernel(x: object) -> bool:
+    if type(x) is not FakeTensor or x.dim() != 4 or x.layout != torch.strided:
+        return False
+    heads, size = x.size(1), x.size(3)
+    if not (isinstance(heads, int) and isinstance(size, int)) or size > _LARGEST_HEAD:
+        return False
+    steps = (size, x.storage_offset(), *x.stride()[:3])
+    return (
+        not statically_known_true(x.numel() == 0)
+        and statically_known_true(x.stride(3) == 1)
+        and all(statically_known_true(step % _ALIGNED_ELEMENTS == 0) for step in steps)
+    )
+
+
+def _can_run(call: _Call, result: object) -> bool:
+    if type(result) is not FakeTensor or result.requires_grad:
+        return False
+    operands = query, key, value = [_example(x) for x in (call.query, call.key, call.value)]
+    return (
+        result.dtype in (torch.bfloat16, torch.float16)
+        and call.dropout_p == 0
+        and not isinstance(call.is_causal, Node)
+        and not isinstance(call.scale, Node)
+        and (call.attn_mask is None or not call.is_causal)
+        and (call.attn_mask is None or type(_example(call.attn_mask)) is FakeTensor)
+        and all(map(_fits_kernel, operands))
+        and all(statically_known_true(x.size(0) == result.size(0)) for x in operands)
+        and key.size(1) == value.size(1)
+        and query.size(1) % key.size(1) == 0
+    )
+
+
+def _attend(
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, dtype: torch.dtype, *rest: Any
+) -> Tensor:
+    """Under autocast `dtype` is the one that PyTorch would cast the operands to."""
+    if mask is not None and mask.is_floating_point() and query.dtype != dtype:
+        mask = mask.to(dtype)
+    result: Tensor = attention(query.to(dtype), key.to(dtype), value.to(dtype), mask, *rest)
+    return result
+
+
+def keep_attentions_whole(module: torch.fx.GraphModule, options: Options) -> None:
+    """Rewrites Dynamo's graph."""
+    nodes = [node for node in module.graph.nodes if node.target is F.scaled_dot_product_attention]
+    if not nodes or options.prefers_library or not _has_every_backend():
+        return
+    for node in nodes:
+        call, result = _Call(*node.args, **node.kwargs), _example(node)
+        if _can_run(call, result) and _has_kernel(result.device, options):
+            size = _example(call.query).size(3)
+            scale = 1 / math.sqrt(size) if call.scale is None else call.scale
+            operands = call.query, call.key, call.value, call.attn_mask
+            node.target, node.kwargs = _attend, {}
+            node.args = (*operands, result.dtype, call.is_causal, scale, list(result.dim_order()))
+    module.recompile()
+
+
+def read_repeated_heads_once(graph: torch.fx.Graph) -> None:
+    """Gives each attention of an ATen graph the keys and values that the model has repeated."""
+    for node in graph.find_nodes(op="call_function", target=torch.ops.rabbet.attention.default):
+        key, value = (before_repeat(operand) for operand in node.args[1:3])
+        if key is None or value is None or traced(key).size(1) != traced(value).size(1):
+            continue
+        for position, origin in ((1, key), (2, value)):
+            with graph.inserting_before(node):
+                heads = graph.call_function(torch.ops.aten.select.int, (origin, 2, 0))
+            heads.meta = node.meta | {"val": traced(origin).select(2, 0)}
+            node.update_arg(position, heads)

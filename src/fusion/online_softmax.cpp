@@ -1,0 +1,300 @@
+#include "fusion/online_softmax.h"
+
+#include <algorithm>
+#include <limits>
+#include <utility>
+#include <vector>
+
+#include "ir/program_copier.h"
+
+namespace rabbet::fusion {
+namespace {
+
+using namespace ir::scalar;
+
+// A mask in smaller blocks would rule out the tiles that are fastest.
+constexpr std::int64_t least_block = 128;
+
+bool applies(const ir::Instruction& instruction, MapOp op) {
+  return instruction.as<Apply>() != nullptr && instruction.as<Apply>()->op == op;
+}
+
+std::optional<double> number_of(const ir::Instruction& instruction) {
+  const auto* constant = instruction.as<Constant>();
+  const double* number = constant != nullptr ? std::get_if<double>(&constant->value) : nullptr;
+  return number != nullptr ? std::optional(*number) : std::nullopt;
+}
+
+// An instruction between the exponential and the yield, and which operand is the exponential's.
+struct Scaling {
+  int instruction;
+  std::size_t operand;
+};
+
+// The instructions of a link that make up its softmax.
+struct Softmax {
+  int scores = 0;
+  int centre = 0;
+  std::vector<Scaling> scalings;  // from the exponential on
+  std::vector<int> maxima, sums;
+};
+
+class SoftmaxFinder {
+ public:
+  explicit SoftmaxFinder(const ir::Program& link)
+      : link_(link), per_row_(ir::same_across_group(link)) {}
+
+  std::optional<Softmax> find() {
+    const ir::Instruction& yield = link_.instructions.back();
+    int exponential = without_rounding(yield.operands[0]);
+    while (const std::optional<std::size_t> operand = scaled_operand(at(exponential))) {
+      softmax_.scalings.insert(softmax_.scalings.begin(), {exponential, *operand});
+      exponential = without_rounding(at(exponential).operands[*operand]);
+    }
+    if (!applies(at(exponential), MapOp::exp)) {
+      return std::nullopt;
+    }
+    const ir::Instruction& difference = at(at(exponential).operands[0]);
+    if (!applies(difference, MapOp::sub) || !per_row_[difference.operands[1]]) {
+      return std::nullopt;
+    }
+    softmax_.scores = difference.operands[0];
+    softmax_.centre = difference.operands[1];
+    return find_reductions(exponential) && stands_apart() ? std::optional(softmax_) : std::nullopt;
+  }
+
+ private:
+  const ir::Instruction& at(int instruction) const { return link_.instructions[instruction]; }
+
+  // The yield rounds the weights to this dtype in any case.
+  int without_rounding(int instruction) const {
+    const bool rounds = applies(at(instruction), MapOp::cast) &&
+                        at(instruction).dtype == link_.instructions.back().dtype &&
+                        compute_type(at(instruction).dtype) != at(instruction).dtype;
+    return rounds ? at(instruction).operands[0] : instruction;
+  }
+
+  // The operand that the instruction multiplies by something that is the same along the row.
+  std::optional<std::size_t> scaled_operand(const ir::Instruction& instruction) const {
+    const std::vector<int>& operands = instruction.operands;
+    const bool multiplies = applies(instruction, MapOp::mul);
+    if ((multiplies || applies(instruction, MapOp::div)) && per_row_[operands[1]]) {
+      return 0;
+    }
+    if (multiplies && per_row_[operands[0]]) {
+      return 1;
+    }
+    for (const std::size_t side : {1U, 2U}) {
+      if (applies(instruction, MapOp::select) && per_row_[operands[0]] &&
+          number_of(at(operands[3 - side])) == 0) {
+        return side;
+      }
+    }
+    return std::nullopt;
+  }
+
+  bool find_reductions(int exponential) {
+    for (int i = 0; i < std::ssize(link_.instructions); ++i) {
+      const auto* reduce = at(i).as<Reduce>();
+      if (reduce == nullptr) {
+        continue;
+      }
+      const int operand = at(i).operands[0];
+      if (reduce->kind == ReduceKind::max && operand == softmax_.scores) {
+        softmax_.maxima.push_back(i);
+      } else if (reduce->kind == ReduceKind::sum && without_rounding(operand) == exponential) {
+        softmax_.sums.push_back(i);
+      } else {
+        return false;
+      }
+    }
+    return !softmax_.maxima.empty();
+  }
+
+  // Whether the scores and the checks need no total, and what moves to the next product no column.
+  bool stands_apart() const {
+    std::vector<int> totals = softmax_.maxima;
+    totals.insert(totals.end(), softmax_.sums.begin(), softmax_.sums.end());
+    const std::vector<bool> needs_total = ir::computed_from(link_, totals);
+    for (int i = 0; i < std::ssize(link_.instructions); ++i) {
+      const auto* load = at(i).as<Load>();
+      const auto* position = at(i).as<Position>();
+      const bool names_column =
+          (load != nullptr &&
+           link_.accesses[load->access].offset.depends_on(ir::column_variable)) ||
+          (position != nullptr && position->index.depends_on(ir::column_variable));
+      if ((per_row_[i] && names_column) || (needs_total[i] && at(i).as<Require>() != nullptr)) {
+        return false;
+      }
+    }
+    return !needs_total[softmax_.scores];
+  }
+
+  const ir::Program& link_;
+  std::vector<bool> per_row_;
+  Softmax softmax_;
+};
+
+// The extent of the blocks of a variable over which an index is fixed, if it is one digit of it.
+std::optional<Size> block_extent(const ir::Index& index, int variable, const Size& whole) {
+  std::optional<Size> extent;
+  for (const ir::Term& term : index.terms()) {
+    const bool is_own = !term.digit.nested && term.digit.variable == variable;
+    if (term.digit.nested || (is_own && (extent || term.digit.divisor == 1))) {
+      return std::nullopt;
+    }
+    extent = is_own ? std::optional(term.digit.divisor) : extent;
+  }
+  return extent.value_or(whole);
+}
+
+std::optional<ir::BlockMask> as_block_mask(const ir::Program& link, int condition) {
+  const auto* load = link.instructions[condition].as<Load>();
+  if (load == nullptr || !ir::is_static(link.accesses[load->access].offset)) {
+    return std::nullopt;
+  }
+  ir::Access access = link.accesses[load->access];
+  const auto rows = block_extent(access.offset, ir::row_variable, link.rows);
+  const auto columns = block_extent(access.offset, ir::column_variable, link.columns);
+  if (!rows || !columns || !divides(least_block, *columns) || *columns >= link.columns ||
+      (*rows < link.rows && !divides(least_block, *rows))) {
+    return std::nullopt;
+  }
+  ir::Program program{link.batch, ceil_div(link.rows, *rows), ceil_div(link.columns, *columns)};
+  access.offset =
+      access.offset
+          .substitute(ir::row_variable, ir::Index::variable(ir::row_variable, program.rows) * *rows)
+          .substitute(ir::column_variable,
+                      ir::Index::variable(ir::column_variable, program.columns) * *columns);
+  program.accesses = {access};
+  program.instructions = {{Load{0}, DType::boolean}, {Yield{}, DType::boolean, {0}}};
+  return ir::BlockMask{*rows, *columns, std::move(program)};
+}
+
+// The operand that makes the instruction's result minus infinity by being that.
+std::optional<int> hiding_operand(const ir::Program& link, const ir::Instruction& instruction,
+                                  const std::vector<bool>& follows_product) {
+  const std::vector<int>& operands = instruction.operands;
+  const auto is_positive = [&](int operand) { return number_of(link.instructions[operand]) > 0; };
+  if (applies(instruction, MapOp::cast) ||
+      ((applies(instruction, MapOp::mul) || applies(instruction, MapOp::div)) &&
+       is_positive(operands[1]))) {
+    return operands[0];
+  }
+  if (applies(instruction, MapOp::mul) && is_positive(operands[0])) {
+    return operands[1];
+  }
+  if (applies(instruction, MapOp::add)) {
+    return operands[follows_product[operands[0]] ? 0 : 1];
+  }
+  return std::nullopt;
+}
+
+// Finds select(shown, y, -inf) among the last steps to the scores, where `shown` is a block mask.
+std::optional<std::pair<int, ir::BlockMask>> find_block_mask(const ir::Program& link, int scores) {
+  std::vector<int> accumulators;
+  for (int i = 0; i < std::ssize(link.instructions); ++i) {
+    if (link.instructions[i].as<Accumulator>() != nullptr) {
+      accumulators.push_back(i);
+    }
+  }
+  const std::vector<bool> follows_product = ir::computed_from(link, accumulators);
+  for (std::optional<int> step = scores; step;) {
+    const ir::Instruction& instruction = link.instructions[*step];
+    if (applies(instruction, MapOp::select) &&
+        number_of(link.instructions[instruction.operands[2]]) ==
+            -std::numeric_limits<double>::infinity()) {
+      std::optional<ir::BlockMask> mask = as_block_mask(link, instruction.operands[0]);
+      return mask ? std::optional(std::pair(*step, std::move(*mask))) : std::nullopt;
+    }
+    step = hiding_operand(link, instruction, follows_product);
+  }
+  return std::nullopt;
+}
+
+struct OnlineLink {
+  ir::Program program;
+  int maximum, sum;  // the running totals
+};
+
+// `masking` is the instruction whose work a block mask takes over, if there is one.
+OnlineLink write_link(const ir::Program& old, const Softmax& softmax, std::optional<int> masking) {
+  ir::Program link{old.batch, old.rows, old.columns};
+  ir::ProgramCopier copier(old, link);
+  if (masking) {
+    copier.replace(*masking, copier.copy(old.instructions[*masking].operands[1]));
+  }
+  copier.copy_effects();
+  const int scores = copier.copy(softmax.scores);
+  const DType dtype = compute_type(link.instructions[scores].dtype);
+  const int maximum = append(link, {Running{ReduceKind::max}, dtype, {scores}});
+  const int difference = append(link, {Apply{MapOp::sub}, dtype, {scores, maximum}});
+  const int weights = append(link, {Apply{MapOp::exp}, dtype, {difference}});
+  const int sum = append(link, {Running{ReduceKind::sum}, dtype, {weights}});
+  append(link, {Yield{}, old.instructions.back().dtype, {weights}});
+  return {std::move(link), maximum, sum};
+}
+
+// The program after the next product, with what the link no longer does put before it.
+ir::Program write_epilogue(const ir::Program& old, const ir::Program& old_link,
+                           const Softmax& softmax, const OnlineLink& link) {
+  ir::Program epilogue = ir::with_space_of(old);
+  const DType dtype = link.program.instructions[link.maximum].dtype;
+  const auto apply = [&](MapOp op, std::vector<int> operands) {
+    return append(epilogue, {Apply{op}, dtype, std::move(operands)});
+  };
+  ir::ProgramCopier from_link(old_link, epilogue);
+  const int maximum = append(epilogue, {Carried{link.maximum}, dtype});
+  for (const int instruction : softmax.maxima) {
+    from_link.replace(instruction, maximum);
+  }
+  const int shift =
+      apply(MapOp::exp, {apply(MapOp::sub, {maximum, from_link.copy(softmax.centre)})});
+  for (const int instruction : softmax.sums) {
+    from_link.replace(instruction,
+                      apply(MapOp::mul, {append(epilogue, {Carried{link.sum}, dtype}), shift}));
+  }
+
+  ir::ProgramCopier from_old(old, epilogue);
+  for (int i = 0; i < std::ssize(old.instructions); ++i) {
+    if (old.instructions[i].as<Accumulator>() == nullptr) {
+      continue;
+    }
+    // A row of minus infinities has no weights, and under a finite centre its shift is 0 too.
+    int value = apply(MapOp::mul, {append(epilogue, old.instructions[i]), shift});
+    for (const auto& [number, scaled] : softmax.scalings) {
+      ir::Instruction scaling = old_link.instructions[number];
+      for (std::size_t operand = 0; operand < scaling.operands.size(); ++operand) {
+        int& read = scaling.operands[operand];
+        read = operand == scaled ? value : from_link.copy(read);
+      }
+      value = append(epilogue, std::move(scaling));
+    }
+    from_old.replace(i, value);
+  }
+  from_old.copy_effects();
+  return epilogue;
+}
+
+}  // namespace
+
+std::optional<Refused> make_softmax_online(ir::Kernel& kernel) {
+  ir::Program& old = kernel.links.back().part.program;
+  const bool reduces_rows = old.grouping && old.grouping->axis == ir::Axis::column &&
+                            old.grouping->size == old.columns && ir::partner_distance(old) == 0;
+  const std::optional<Softmax> softmax = reduces_rows ? SoftmaxFinder(old).find() : std::nullopt;
+  if (!softmax || kernel.parts.size() != 1) {
+    return refuse("what lies between the products is not a softmax that one product reads");
+  }
+  auto mask = find_block_mask(old, softmax->scores);
+  OnlineLink link = write_link(old, *softmax, mask ? std::optional(mask->first) : std::nullopt);
+  ir::Program& epilogue = kernel.parts.front().program;
+  epilogue = write_epilogue(epilogue, old, *softmax, link);
+  old = std::move(link.program);
+  if (mask) {
+    kernel.product.value().visited_k = std::move(mask->second);
+  }
+  return std::nullopt;
+}
+
+}  // namespace rabbet::fusion

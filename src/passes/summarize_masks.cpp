@@ -1,0 +1,317 @@
+#include "passes/summarize_masks.h"
+
+#include <algorithm>
+#include <limits>
+#include <optional>
+#include <vector>
+
+#include "ir/scalar_operations.h"
+#include "ir/view_chain.h"
+#include "passes/editor.h"
+
+namespace rabbet::passes {
+namespace {
+
+using ir::ValueId;
+
+constexpr std::int64_t block = 128;
+constexpr double minus_infinity = -std::numeric_limits<double>::infinity();
+// A stored bias is summarised only if the scores read each element this often.
+constexpr std::int64_t least_reuse = 4;
+
+// A step on the way to the scores that can make them minus infinity.
+struct Masking {
+  enum class Kind { shows, hides, adds } kind;
+  ValueId step;
+  std::size_t mask;  // among the step's operands
+};
+
+class MaskFinder {
+ public:
+  explicit MaskFinder(const ir::Graph& graph)
+      : graph_(graph), users_(ir::users_of_values(graph)), follows_product_(graph.value_count()) {
+    for (ValueId value = 0; value < graph.value_count(); ++value) {
+      const ir::Node& node = graph.producer(value);
+      const bool passes_on =
+          node.as<ir::Map>() != nullptr || node.as_view<ir::Reshape>() != nullptr;
+      follows_product_[value] =
+          node.as<ir::Contract>() != nullptr ||
+          (passes_on && std::ranges::any_of(node.operands, [&](ValueId operand) -> bool {
+             return follows_product_[operand];
+           }));
+    }
+  }
+
+  // The maskings of the softmax that gives these weights, the last first. All have one shape.
+  std::vector<Masking> maskings_of(ValueId weights) const {
+    std::vector<Masking> found;
+    const std::optional<ValueId> scores = scores_of(weights);
+    for (std::optional<ValueId> step = scores; step; step = hiding_operand(*step)) {
+      const Shape& shape = graph_.shape(*step);
+      if ((step != scores && users_[*step].size() != 1) || shape.size() < 2 ||
+          !std::equal(shape.end() - 2, shape.end(), graph_.shape(weights).end() - 2)) {
+        break;
+      }
+      const std::optional<Masking> masking = as_masking(*step);
+      if (masking && (found.empty() || graph_.shape(found.front().step) == shape)) {
+        found.push_back(*masking);
+      }
+    }
+    return found;
+  }
+
+ private:
+  bool applies(ValueId value, MapOp op) const {
+    const auto* map = graph_.producer(value).as<ir::Map>();
+    return map != nullptr && map->op == op;
+  }
+
+  bool keeps_values(ValueId value) const {
+    const ir::Node& node = graph_.producer(value);
+    return node.as_view<ir::Reshape>() != nullptr ||
+           ((applies(value, MapOp::cast) || applies(value, MapOp::convert)) &&
+            is_float(graph_.dtype(node.operands[0])));
+  }
+
+  std::optional<double> number_of(ValueId value) const {
+    const ir::Constant* constant = ir::constant_of(graph_, value);
+    const double* number = constant != nullptr ? std::get_if<double>(&constant->value) : nullptr;
+    return number != nullptr ? std::optional(*number) : std::nullopt;
+  }
+
+  // The node's one operand that comes from a product.
+  std::optional<ValueId> operand_from_product(ValueId value) const {
+    std::vector<ValueId> operands = graph_.producer(value).operands;
+    std::erase_if(operands, [&](ValueId operand) { return !follows_product_[operand]; });
+    return operands.size() == 1 ? std::optional(operands.front()) : std::nullopt;
+  }
+
+  // The x of exp(x - c), if only the product reads the weights that are made of it.
+  std::optional<ValueId> scores_of(ValueId weights) const {
+    std::optional<ValueId> value = weights;
+    while (value && !applies(*value, MapOp::exp)) {
+      value = users_[*value].size() <= (keeps_values(*value) ? 2 : 1) ? operand_from_product(*value)
+                                                                      : std::nullopt;
+    }
+    do {
+      value = value ? operand_from_product(*value) : std::nullopt;
+    } while (value && keeps_values(*value));
+    return value && applies(*value, MapOp::sub) && users_[weights].size() == 1
+               ? operand_from_product(*value)
+               : std::nullopt;
+  }
+
+  // The operand that makes the value minus infinity by being that.
+  std::optional<ValueId> hiding_operand(ValueId value) const {
+    const std::vector<ValueId>& operands = graph_.producer(value).operands;
+    const auto is_positive = [&](ValueId operand) { return number_of(operand) > 0; };
+    const bool scales =
+        (applies(value, MapOp::mul) && std::ranges::any_of(operands, is_positive)) ||
+        (applies(value, MapOp::div) && is_positive(operands[1]));
+    const bool keeps_infinity =
+        keeps_values(value) || scales || applies(value, MapOp::add) || selects_infinity(value);
+    return keeps_infinity ? operand_from_product(value) : std::nullopt;
+  }
+
+  bool selects_infinity(ValueId value) const {
+    const std::vector<ValueId>& operands = graph_.producer(value).operands;
+    return applies(value, MapOp::select) &&
+           (number_of(operands[1]) == minus_infinity || number_of(operands[2]) == minus_infinity);
+  }
+
+  // Whether a bias is likely to hide something, and is cheap to summarise.
+  bool may_be_mask(ValueId bias) const {
+    ValueId source = ir::base_of(graph_, bias);
+    while (keeps_values(source)) {
+      source = ir::base_of(graph_, graph_.producer(source).operands[0]);
+    }
+    return selects_infinity(source) ||
+           (ir::has_own_memory(graph_.producer(source)) && graph_.shape(source).size() > 1 &&
+            element_count(graph_.shape(source)) * least_reuse <= element_count(graph_.shape(bias)));
+  }
+
+  std::optional<Masking> as_masking(ValueId step) const {
+    const std::vector<ValueId>& operands = graph_.producer(step).operands;
+    if (!operand_from_product(step)) {
+      return std::nullopt;
+    }
+    if (selects_infinity(step) && !follows_product_[operands[0]]) {
+      const bool shows = follows_product_[operands[1]];
+      return Masking{shows ? Masking::Kind::shows : Masking::Kind::hides, step, 0};
+    }
+    const std::size_t bias = follows_product_[operands[0]] ? 1 : 0;
+    if (applies(step, MapOp::add) && may_be_mask(operands[bias])) {
+      return Masking{Masking::Kind::adds, step, bias};
+    }
+    return std::nullopt;
+  }
+
+  const ir::Graph& graph_;
+  std::vector<std::vector<ir::NodeId>> users_;
+  std::vector<bool> follows_product_;  // element for element
+};
+
+class SummaryWriter {
+ public:
+  SummaryWriter(Editor& editor, const std::vector<Masking>& maskings)
+      : editor_(editor), maskings_(maskings), type_(editor.graph().type(maskings.front().step)) {}
+
+  void rewrite() {
+    editor_.take_origin_of(maskings_.front().step);
+    ValueId some = truth(true);
+    ValueId all = truth(true);
+    for (const Masking& masking : maskings_) {
+      some = binary(MapOp::bit_and, some, shows(masking));
+      all = binary(MapOp::bit_and, all, leaves_alone(masking));
+    }
+    // The editor has moved the work before the broadcasts, so the summary is no larger than needed.
+    const ir::Node& node = editor_.graph().producer(some);
+    const Shape shape =
+        editor_.graph().shape(node.as_view<ir::Expand>() != nullptr ? node.operands[0] : some);
+    if (shape.back() == 1) {
+      return;
+    }
+    summarize(without_broadcast(some, shape), without_broadcast(all, shape));
+    for (const Masking& masking : maskings_) {
+      rewrite(masking);
+    }
+  }
+
+ private:
+  int column_axis() const { return static_cast<int>(type_.shape.size()) - 1; }
+
+  ValueId truth(bool value) { return editor_.constant(DType::boolean, Size(value), type_.shape); }
+
+  ValueId binary(MapOp op, ValueId a, ValueId b) {
+    return editor_.map(op, is_comparison(op) ? DType::boolean : editor_.graph().dtype(a), {a, b});
+  }
+
+  ValueId mask_of(const Masking& masking) const {
+    return editor_.graph().producer(masking.step).operands[masking.mask];
+  }
+
+  ValueId filled_like(ValueId value, const ir::Scalar& number) {
+    const ir::Type type = editor_.graph().type(value);
+    return editor_.constant(type.dtype, number, type.shape);
+  }
+
+  ValueId shows(const Masking& masking) {
+    const ValueId mask = mask_of(masking);
+    if (masking.kind == Masking::Kind::adds) {
+      return binary(MapOp::ne, mask, filled_like(mask, minus_infinity));
+    }
+    return masking.kind == Masking::Kind::shows
+               ? mask
+               : editor_.map(MapOp::bit_not, DType::boolean, {mask});
+  }
+
+  ValueId leaves_alone(const Masking& masking) {
+    const ValueId mask = mask_of(masking);
+    return masking.kind == Masking::Kind::adds ? binary(MapOp::eq, mask, filled_like(mask, 0.0))
+                                               : shows(masking);
+  }
+
+  ValueId without_broadcast(ValueId value, const Shape& shape) {
+    const ir::Node& node = editor_.graph().producer(value);
+    return editor_.expand(node.as_view<ir::Expand>() != nullptr ? node.operands[0] : value, shape);
+  }
+
+  ValueId in_blocks(ReduceKind kind, ValueId value, int axis) {
+    return editor_.add(ir::Reduce{kind, {axis}, block}, {value});
+  }
+
+  void summarize(ValueId some, ValueId all) {
+    has_rows_ = editor_.graph().shape(some)[column_axis() - 1] != 1;
+    if (has_rows_) {
+      // Both are taken from one count, so that one kernel finishes them.
+      const auto count = [&](ReduceKind kind, ValueId value) {
+        return editor_.map(MapOp::cast, DType::u8, {in_blocks(kind, value, column_axis() - 1)});
+      };
+      const ValueId of_some = count(ReduceKind::max, some);
+      const ValueId both = binary(MapOp::add, of_some, count(ReduceKind::min, all));
+      some = binary(MapOp::ne, both, filled_like(both, Size(0)));
+      all = binary(MapOp::eq, both, filled_like(both, Size(2)));
+    }
+    some_ = spread(in_blocks(ReduceKind::max, some, column_axis()));
+    all_ = spread(in_blocks(ReduceKind::min, all, column_axis()));
+  }
+
+  // Nodes that each attention has for itself are never worth storing.
+  ValueId unshared(ir::Operation operation, std::vector<ValueId> operands) {
+    return editor_.add_verbatim(std::move(operation), std::move(operands)).front();
+  }
+
+  // The number of each score's block along an axis.
+  ValueId block_numbers(int axis) {
+    Shape shape(type_.shape.size(), 1);
+    shape[axis] = type_.shape[axis];
+    const ValueId positions = editor_.add(ir::Iota{shape[axis]}, {});
+    const ValueId numbers = binary(MapOp::div, positions, filled_like(positions, Size(block)));
+    return editor_.expand(editor_.reshape(numbers, shape), type_.shape);
+  }
+
+  // Gives each score its block's element of the summary.
+  ValueId spread(ValueId summary) {
+    const int first_blocked = column_axis() - (has_rows_ ? 1 : 0);
+    Shape shape = editor_.graph().shape(summary);
+    std::copy_n(type_.shape.begin(), first_blocked, shape.begin());
+    ir::Gather gather;
+    std::vector<ValueId> operands{editor_.expand(summary, shape)};
+    for (int axis = 0; axis <= column_axis(); ++axis) {
+      gather.follows.push_back(axis < first_blocked ? axis : ir::indexed_axis);
+      if (axis >= first_blocked) {
+        operands.push_back(block_numbers(axis));
+      }
+    }
+    return unshared(std::move(gather), std::move(operands));
+  }
+
+  void rewrite(const Masking& masking) {
+    const ValueId mask = mask_of(masking);
+    const DType dtype = editor_.graph().dtype(mask);
+    const ValueId neutral =
+        filled_like(mask, masking.kind == Masking::Kind::adds
+                              ? ir::Scalar(-0.0)
+                              : ir::Scalar(Size(masking.kind == Masking::Kind::shows)));
+    ir::Node step = editor_.graph().producer(masking.step);
+    step.operands[masking.mask] = unshared(ir::Map{MapOp::select, dtype}, {all_, neutral, mask});
+    ValueId scores = unshared(step.operation, step.operands);
+    if (&masking == &maskings_.front()) {
+      scores = unshared(ir::Map{MapOp::select, type_.dtype},
+                        {some_, scores, filled_like(scores, minus_infinity)});
+    }
+    editor_.replace(masking.step, scores);
+  }
+
+  Editor& editor_;
+  const std::vector<Masking>& maskings_;
+  ir::Type type_;  // of the scores
+  bool has_rows_ = false;
+  ValueId some_ = 0, all_ = 0;
+};
+
+}  // namespace
+
+ir::Graph summarize_masks(ir::Graph graph) {
+  const MaskFinder finder(graph);
+  std::vector<std::vector<Masking>> attentions;
+  for (const ir::Node& node : graph.nodes()) {
+    if (node.as<ir::Contract>() != nullptr && byte_size(graph.dtype(node.operands[0])) == 2) {
+      std::vector<Masking> maskings = finder.maskings_of(node.operands[0]);
+      if (!maskings.empty() && graph.shape(node.operands[0]).back() > block) {
+        attentions.push_back(std::move(maskings));
+      }
+    }
+  }
+  if (attentions.empty()) {
+    return graph;
+  }
+  Editor editor(graph);
+  for (const std::vector<Masking>& maskings : attentions) {
+    SummaryWriter(editor, maskings).rewrite();
+  }
+  editor.finish();
+  return graph;
+}
+
+}  // namespace rabbet::passes

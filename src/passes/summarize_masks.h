@@ -1,0 +1,18 @@
+// Gives the mask of a softmax between two products a summary by blocks, so that a kernel can pass
+// over the blocks that it hides, and need not evaluate it in those that it leaves as they are.
+//
+// The graph keeps its meaning. With `some` and `all` the summary's two booleans for a block,
+//
+//   select(shown, x, -inf)  becomes  select(some, select(all | shown, x, -inf), -inf)
+//   x + mask                becomes  select(some, x + select(all, -0, mask), -inf)
+//
+// Attentions with one mask share its summary.
+#pragma once
+
+#include "ir/graph.h"
+
+namespace rabbet::passes {
+
+ir::Graph summarize_masks(ir::Graph graph);
+
+}  // namespace rabbet::passes

@@ -1,0 +1,96 @@
+#include "targets/cuda/attention/generate.h"
+
+#include <fmt/core.h>
+
+#include <array>
+
+#include "emit/emit.h"
+#include "targets/cuda/config_text.h"
+#include "targets/cuda/hopper/generate.h"
+#include "targets/cuda/hopper/launch.h"
+
+namespace rabbet::cuda::attention {
+namespace {
+
+// A program whose one position is where a batch's matrix starts.
+ir::Operand start_of(const Operand& operand, const Size& batch) {
+  ir::Program program{batch};
+  program.instructions = {{ir::scalar::Position{operand.start}, DType::i64}};
+  return {std::move(program)};
+}
+
+// The emitter numbers these programs as the Config below names them.
+ir::Kernel programs_to_emit(const ir::Kernel& kernel, const Problem& problem) {
+  const Size& batch = problem.scores.batch;
+  ir::Kernel emitted = kernel;
+  ir::Link& link = emitted.links.front();
+  link.product.left = start_of(problem.queries, batch);
+  link.part = {{start_of(problem.keys, batch)}, problem.scores};
+  emitted.product.value().visited_k = problem.visits;
+  emitted.parts = {{{start_of(problem.values, batch)}, problem.epilogue}};
+  return emitted;
+}
+
+std::string config_text(const ir::Kernel& kernel, const Problem& problem, const Plan& plan) {
+  const std::array parts{EpiloguePart{plan.part, plan.part.routes, ""}};
+  return fmt::format(
+             "  using Element = {};\n"
+             "  using Queries = Program1::Position0;\n"
+             "  using Keys = Program2::Position0;\n"
+             "  using Scores = Program3;\n"
+             "  using Visits = Program4;\n"
+             "  using Values = Program5::Position0;\n"
+             "  using Switch = {};\n",
+             name_of(kernel.product.value().dtype),
+             problem.switch_access ? fmt::format("Scores::Access{}", *problem.switch_access)
+                                   : "void") +
+         config_constant("Tiling tiling", plan.tiling) +
+         config_constant("MainLoopPlan plan", plan.main_loop) +
+         config_constant("int maps", plan.maps.size()) + epilogue_config(plan.memory, parts);
+}
+
+}  // namespace
+
+std::string tiling_name(const Tiling& tiling) {
+  return fmt::format("attention_{}x{}{}{}", tiling.rows, tiling.keys,
+                     tiling.splits > 1 ? fmt::format("_split{}", tiling.splits) : "",
+                     tiling.resident > 1 ? "_two_resident" : "");
+}
+
+target::Generated generate(const ir::Kernel& kernel, const Problem& problem, const Plan& plan) {
+  constexpr int pair = hopper::run_width;
+  emit::EmittedPrograms programs = emit::emit_programs(
+      programs_to_emit(kernel, problem), {.one_plus = true, .widths = {pair, 1, 1, pair, 1, 1}});
+  const Tiling& tiling = plan.tiling;
+  const std::string entry = fmt::format("{}_{}", kernel.name, tiling_name(tiling));
+  const std::string assertion = hopper::assertion_text(kernel, entry);
+  std::string source = fmt::format(R"(#include "cuda/attention/attention.h"
+
+namespace rabbet::attention {{
+
+{}
+struct Config {{
+{}}};
+
+extern "C" __global__ __launch_bounds__({}, {}) void {}(
+    const __grid_constant__ TensorMaps<Config> maps, const __grid_constant__ Arguments arguments,
+    int section) {{
+  attend<Config>(maps, arguments, section);
+}}
+
+{}}}  // namespace rabbet::attention
+)",
+                                   programs.source, config_text(kernel, problem, plan),
+                                   tiling.threads(), tiling.resident, entry, assertion);
+  return {.sources = {{entry, std::move(source)}},
+          .launch =
+              hopper::describe_launch({.clusters = plan.tiles,
+                                       .is_persistent = tiling.is_persistent(),
+                                       .cta = {tiling.threads(), plan.shared_bytes, tiling.splits},
+                                       .tensor_maps = plan.maps,
+                                       .arguments = std::move(programs.arguments),
+                                       .last_parameter = plan.section,
+                                       .has_assertion = !assertion.empty()})};
+}
+
+}  // namespace rabbet::cuda::attention

@@ -1,0 +1,170 @@
+#include "targets/cuda/attention/plan.h"
+
+#include <algorithm>
+
+namespace rabbet::cuda::attention {
+namespace {
+
+using namespace rabbet::attention;
+
+constexpr int most_stages = 4;
+constexpr int most_query_stages = 2;
+constexpr int control_bytes =
+    (most_query_stages + 2 * most_stages) * (2 * epilogue::mbarrier_bytes + message_bytes);
+constexpr int reserved_bytes = 1024;  // of shared memory, that the driver takes for each CTA
+constexpr int working_registers = 40;
+// Half of the L2 cache, since each of its two partitions keeps a copy of what all SMs read.
+constexpr double section_bytes = 24e6;
+
+int whole_lines(const Size& elements) {
+  return static_cast<int>(ceil_div(elements, block_k).value()) * block_k;
+}
+
+bool may_not_divide(const Size& extent, std::int64_t block) {
+  return extent.varies() || extent.value() % block != 0;
+}
+
+std::optional<Refused> check_tiling(const Problem& problem, const Tiling& tiling) {
+  const int live = whole_lines(problem.epilogue.columns) / 2 + tiling.keys / 2 + tiling.keys / 4;
+  const int registers = tiling.resident == 1 ? tiling.registers() : 200;
+  if (live + working_registers > registers + (tiling.consumers() == 3 ? 8 : 0)) {
+    return refuse("{} keys of scores and the values' sums do not fit in registers", tiling.keys);
+  }
+  if ((problem.masks_rows() && !divides(tiling.rows, problem.visits.rows)) ||
+      (problem.masks_keys() && !divides(tiling.keys, problem.visits.columns))) {
+    return refuse("a tile of {} by {} does not divide the blocks of the mask", tiling.rows,
+                  tiling.keys);
+  }
+  return std::nullopt;
+}
+
+// Plans the epilogue as that of a GEMM with the same accumulators.
+Refusable<hopper::Plan> plan_epilogue(const ir::Kernel& kernel, const Problem& problem,
+                                      const Tiling& tiling, int store_slots, const Gpu& gpu) {
+  ir::Kernel gemm{.buffers = kernel.buffers, .product = kernel.product};
+  gemm.parts = {{.program = problem.epilogue}};
+  int spare_maps = hopper::most_maps - 3;
+  Refusable<hopper::PartDemand> demand = hopper::part_demand(gemm, gemm.parts[0], true, spare_maps);
+  if (!demand) {
+    return demand.refusal();
+  }
+  demand->rights = {problem.keys.tensor};
+  return hopper::make_plan(gemm, {problem.queries.tensor, true, true, {*demand}},
+                           tiling.as_gemm(whole_lines(problem.epilogue.columns)),
+                           {.chunk = 64, .store_slots = store_slots, .load_slots = 1}, gpu);
+}
+
+// Gives the epilogue's memory its places from `start` on, and returns where it ends.
+int place_epilogue(epilogue::Memory& memory, const Tiling& tiling, int start) {
+  const int warps = tiling.consumer_warps();
+  memory.stores = start;
+  memory.loads = memory.stores + warps * memory.store_slots * memory.store_slot_bytes;
+  memory.vectors = memory.loads + warps * memory.load_slots * memory.load_slot_bytes;
+  memory.exchange = memory.vectors + tiling.consumers() * memory.vector_bytes;
+  return memory.mbarriers = memory.exchange + warps * memory.exchange_bytes;
+}
+
+// Returns whether there is room for two stages of keys and values.
+bool lay_out_shared_memory(const Gpu& gpu, Plan& plan) {
+  const Tiling& tiling = plan.tiling;
+  RingPlan& queries = plan.main_loop.queries;
+  RingPlan& keys = plan.main_loop.keys;
+  RingPlan& values = plan.main_loop.values;
+  const int own = (gpu.shared_bytes_per_block + reserved_bytes) / tiling.resident - reserved_bytes;
+  const int room = own - place_epilogue(plan.memory, tiling, 0) - control_bytes;
+  const int block_bytes = keys.stage_bytes + values.stage_bytes;
+  const bool has_spare = most_query_stages * queries.stage_bytes + 2 * block_bytes <= room;
+  queries.stages = tiling.is_persistent() && has_spare ? most_query_stages : 1;
+  keys.stages = values.stages =
+      std::min((room - queries.stages * queries.stage_bytes) / block_bytes, most_stages);
+
+  int end = 0;
+  for (RingPlan* ring : {&queries, &keys, &values}) {
+    ring->start = end;
+    end += ring->stages * ring->stage_bytes;
+  }
+  end = place_epilogue(plan.memory, tiling, end);
+  for (RingPlan* ring : {&queries, &keys, &values}) {
+    ring->messages = end;
+    ring->mbarriers = ring->messages + ring->stages * message_bytes;
+    end = ring->mbarriers + 2 * ring->stages * epilogue::mbarrier_bytes;
+  }
+  plan.shared_bytes = end;
+  return keys.stages >= 2;
+}
+
+// Cuts the batches into equal sections of at most `fitting`.
+int section_of(std::int64_t batches, double fitting) {
+  const auto most =
+      static_cast<std::int64_t>(std::clamp(fitting, 1.0, static_cast<double>(batches)));
+  return static_cast<int>(ceil_div(batches, ceil_div(batches, most)).value());
+}
+
+}  // namespace
+
+double streamed_bytes(const Problem& problem) {
+  const std::vector<ir::Term>& terms = problem.keys.start.terms();
+  Size sharers = problem.scores.batch;
+  for (const ir::Term& term : terms) {
+    sharers = std::min(sharers, term.digit.divisor);
+  }
+  const Size bytes = problem.scores.columns * (problem.key_size + problem.epilogue.columns) * 2;
+  return static_cast<double>(bytes.value()) / static_cast<double>(sharers.value());
+}
+
+Refusable<Plan> make_plan(const ir::Kernel& kernel, const Problem& problem, const Tiling& tiling,
+                          const Gpu& gpu) {
+  if (auto refusal = check_tiling(problem, tiling)) {
+    return *refusal;
+  }
+  const ir::Program& scores = problem.scores;
+  const int key_lines = whole_lines(problem.key_size) / block_k;
+  const int value_width = whole_lines(problem.epilogue.columns);
+  const auto ring = [](int lines, const Operand& operand) {
+    return RingPlan{.stage_bytes = lines * line_bytes, .k_major = operand.k_major};
+  };
+  const auto extent_if = [](bool masks, const Size& extent) {
+    return masks ? static_cast<int>(extent.value()) : 0;
+  };
+  const double fitting = problem.masks_rows() ? section_bytes / streamed_bytes(problem) : 1;
+  Plan plan{.tiling = tiling,
+            .main_loop = {.key_size = static_cast<int>(problem.key_size.value()),
+                          .value_width = value_width,
+                          .queries = ring(tiling.rows * key_lines, problem.queries),
+                          .keys = ring(tiling.keys * key_lines, problem.keys),
+                          .values = ring(value_width * tiling.keys / block_k, problem.values),
+                          .scale = problem.scale,
+                          .mask_rows = extent_if(problem.masks_rows(), problem.visits.rows),
+                          .mask_keys = extent_if(problem.masks_keys(), problem.visits.columns),
+                          .ragged_rows = may_not_divide(scores.rows, tiling.rows),
+                          .ragged_keys = may_not_divide(scores.columns, tiling.keys),
+                          .ragged_runs = may_not_divide(scores.columns, 2)},
+            .tiles = (scores.batch * ceil_div(scores.rows, tiling.rows)).value(),
+            .section = section_of(scores.batch.value(), fitting)};
+
+  for (const int store_slots : {2, 1}) {
+    Refusable<hopper::Plan> gemm = plan_epilogue(kernel, problem, tiling, store_slots, gpu);
+    if (!gemm) {
+      return gemm.refusal();
+    }
+    plan.memory = gemm->memory;
+    if (!lay_out_shared_memory(gpu, plan)) {
+      continue;
+    }
+    plan.part = gemm->parts.front();
+    plan.part.members = members;
+    plan.part.iterations = 1;  // a loop would need registers for every copy of the totals
+    const auto map_of = [](const Operand& operand, int extent) {
+      return hopper::TensorMapPlan{operand.tensor, block_k,
+                                   hopper::box_lines(extent, operand.k_major)};
+    };
+    plan.maps = gemm->maps;
+    plan.maps[0] = map_of(problem.queries, tiling.rows);
+    plan.maps[1] = map_of(problem.keys, tiling.keys);
+    plan.maps.push_back(map_of(problem.values, value_width));
+    return plan;
+  }
+  return refuse("two stages of {} keys and values do not fit in shared memory", tiling.keys);
+}
+
+}  // namespace rabbet::cuda::attention

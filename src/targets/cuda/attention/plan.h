@@ -1,0 +1,29 @@
+// All that is decided about one launch of Hopper's attention kernel.
+#pragma once
+
+#include <vector>
+
+#include "targets/cuda/attention/problem.h"
+#include "targets/cuda/hopper/plan.h"
+
+namespace rabbet::cuda::attention {
+
+struct Plan {
+  Tiling tiling;
+  rabbet::attention::MainLoopPlan main_loop;
+  epilogue::Memory memory;
+  hopper::PartPlan part;
+  std::vector<hopper::TensorMapPlan> maps;
+  int shared_bytes;
+  std::int64_t tiles;
+  int section;  // batches whose tiles are taken together
+};
+
+// Like the GEMM's plan, it depends on no length but for `tiles` and `section`.
+Refusable<Plan> make_plan(const ir::Kernel& kernel, const Problem& problem, const Tiling& tiling,
+                          const Gpu& gpu);
+
+// The bytes of one batch's keys and values, divided among the batches that share them.
+double streamed_bytes(const Problem& problem);
+
+}  // namespace rabbet::cuda::attention
