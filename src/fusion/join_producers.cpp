@@ -97,7 +97,7 @@ class ProducerJoiner {
     }
     const Group& first = groups_[*producers.begin()];
     const bool is_chain = producers.size() == 1 && side == Side::left && can_link(first, product) &&
- first.parts.front().columns <= widest_link;
+                          first.parts.front().columns <= widest_link;
     if (!is_chain && !are_pointwise_loops(producers)) {
       return;
     }

@@ -43,8 +43,9 @@ int own_cost(const ir::Graph& graph, const ir::Node& node) {
 
 void make_task(TaskGraph& tasks, ir::ValueId value, bool is_row_major = false) {
   const bool is_view = tasks.graph->producer(value).as<ir::View>() != nullptr;
-  const ir::Layout layout =
-      is_view || is_row_major ? ir::contiguous_layout(tasks.graph->shape(value)) : tasks.natural_layouts[value];
+  const ir::Layout layout = is_view || is_row_major
+                                ? ir::contiguous_layout(tasks.graph->shape(value))
+                                : tasks.natural_layouts[value];
   const int task = tasks.add_compute_task(value, {tasks.add_scratch(value, layout), layout});
   tasks.tasks[task].copy_reason = is_view ? "a chain of views is too long for one index"
                                           : "a concatenation has several readers";
@@ -133,13 +134,17 @@ std::vector<bool> beside_products(const ir::Graph& graph) {
   std::vector<bool> follows(graph.value_count());
   for (ir::ValueId value = 0; value < graph.value_count(); ++value) {
     const ir::Node& node = graph.producer(value);
-    follows[value] = node.as<ir::Contract>() != nullptr ||
-                     (keeps_order(node) && std::ranges::any_of(node.operands, [&](ir::ValueId operand) -> bool { return follows[operand]; }));
+    follows[value] =
+        node.as<ir::Contract>() != nullptr ||
+        (keeps_order(node) && std::ranges::any_of(node.operands, [&](ir::ValueId operand) -> bool {
+           return follows[operand];
+         }));
   }
   std::vector<bool> beside(graph.value_count());
   for (ir::ValueId value = graph.value_count(); value-- > 0;) {
     const ir::Node& node = graph.producer(value);
-    if ((follows[value] || beside[value]) && (keeps_order(node) || node.as_view<ir::Expand>() != nullptr)) {
+    if ((follows[value] || beside[value]) &&
+        (keeps_order(node) || node.as_view<ir::Expand>() != nullptr)) {
       for (const ir::ValueId operand : node.operands) {
         beside[operand] = !follows[operand];
       }
