@@ -17,7 +17,7 @@ from torch.utils._pytree import tree_leaves
 from rabbet.device import Device, may_overlap
 from rabbet.host_call import name_of, writes_to_operands
 from rabbet.inlining import inline, module_of
-from rabbet.lowering import Declined
+from rabbet.lowering import Declined, may_lower
 
 _Values = Sequence[Any]
 _Run = Callable[[list[Any]], _Values]
@@ -202,7 +202,8 @@ def compile_bodies(
     for node in list(module.graph.nodes):
         name = name_of(node.target)
         modules = [body for body in map(module_of, tree_leaves(node.args)) if body is not None]
-        if not modules or name == "control_deps":  # which leaves the whole graph to PyTorch
+        # `control_deps` leaves the whole graph to PyTorch.
+        if not modules or name == "control_deps" or may_lower(node.target):
             continue
         try:
             if name == "associative_scan":

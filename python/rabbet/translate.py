@@ -15,9 +15,11 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from rabbet import host_call
 from rabbet._native import CallSpec, DType, Error, Graph, Options, TensorSpec
+from rabbet.device import Device
 from rabbet.frame import FrameLayout, Held
 from rabbet.fresh_results import fresh_result_under
 from rabbet.host_call import HostCall, Operand, Path, name_of, readers
+from rabbet.inlining import module_of
 from rabbet.lowering import Declined, Expr, Operation, is_view, lower, may_lower, root_of
 from rabbet.options import is_for_gpu
 from rabbet.origins import origin_of
@@ -89,6 +91,7 @@ class Translation:
     ) -> None:
         self._module = module
         self._for_gpu = is_for_gpu(options)
+        self._is_strict = options.strict
         self._for_sycl = options.target.startswith("sycl")
         nodes = list(module.graph.nodes)
         arguments = module.graph.find_nodes(op="placeholder")
@@ -155,9 +158,15 @@ class Translation:
             try:
                 self._bound[node] = self._lower(node)
             except (Declined, Error) as reason:
+                self._warn_of_uncompiled_body(node, str(reason))
                 self._call(node, str(reason))
             if node in self._returned_roots and not self._tensors.on_host(value):
                 self._make_resident(node)
+
+    def _warn_of_uncompiled_body(self, node: Node, reason: str) -> None:
+        has_body = any(module_of(operand) is not None for operand in node.all_input_nodes)
+        if has_body and may_lower(node.target) and not self._is_strict:
+            Device.warn(f"the body of {name_of(node.target)} runs uncompiled: {reason}")
 
     # Values of the graph.
 
@@ -199,6 +208,8 @@ class Translation:
             return self._number(bound)
         if isinstance(bound, Expr | int):
             return bound
+        if (body := module_of(node)) is not None:
+            return body
         if not isinstance(value, torch.Tensor):
             raise Declined("an argument depends on data, or is neither a tensor nor a size")
         if obstacle := self._tensors.obstacle(value):

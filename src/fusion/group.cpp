@@ -23,8 +23,23 @@ std::vector<int> Group::products() const {
   return all;
 }
 
+std::vector<int> Group::row_results() const {
+  std::vector<int> all;
+  if (has_online_softmax) {
+    for (const Member& member : links.back().members) {
+      if (member.per_group) {
+        all.push_back(member.task);
+      }
+    }
+  }
+  return all;
+}
+
 std::vector<int> Group::final_tasks() const {
-  return members_of(parts);
+  std::vector<int> all = members_of(parts);
+  const std::vector<int> of_rows = row_results();
+  all.insert(all.end(), of_rows.begin(), of_rows.end());
+  return all;
 }
 
 std::vector<int> Group::tasks() const {

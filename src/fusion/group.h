@@ -39,7 +39,8 @@ struct GroupPart {
 
 struct Group {
   std::vector<GroupPart> parts;
-  // Only a group with a product has links or inlined tasks. What they compute never reaches memory.
+  // Only a group with a product has links or inlined tasks. What they compute never reaches memory,
+  // but for `row_results`.
   std::vector<GroupPart> links;  // the earlier products of a chain, first to last
   std::vector<int> inlined;      // tasks whose values are computed wherever the kernel reads them
   bool has_online_softmax = false;  // in the place of the last link's reductions
@@ -49,7 +50,9 @@ struct Group {
   bool is_bundle() const { return !has_product() && parts.size() > 1; }
   // The tasks of the parts' accumulators.
   std::vector<int> products() const;
-  // The members of the parts, which are all that the kernel may store.
+  // The members of a softmax's link that give one value for each row, such as a log-sum-exp.
+  std::vector<int> row_results() const;
+  // The members of the parts and the row results, which are all that the kernel may store.
   std::vector<int> final_tasks() const;
   // The members of the parts, then those of the links, then the inlined tasks.
   std::vector<int> tasks() const;

@@ -115,15 +115,18 @@ class ProducerJoiner {
     }
   }
 
-  // Whether nothing that the producers compute has to reach memory, once they have moved.
-  bool serve_only(const std::set<std::size_t>& producers, std::size_t reader) const {
+  // Whether nothing that the producers compute has to reach memory once they have moved, apart from
+  // the tasks that the merged kernel `can_store`.
+  bool serve_only(const std::set<std::size_t>& producers, std::size_t reader,
+                  const std::vector<int>& can_store = {}) const {
     const auto is_inside = [&](int task) {
       return tasks_.tasks[task].kind != Task::Kind::call &&
              (group_of_[task] == reader || producers.contains(group_of_[task]));
     };
     return std::ranges::all_of(producers, [&](std::size_t producer) {
       return std::ranges::all_of(groups_[producer].tasks(), [&](int task) {
-        return is_temporary(tasks_.tasks[task]) && std::ranges::all_of(readers_[task], is_inside);
+        return contains(can_store, task) ||
+               (is_temporary(tasks_.tasks[task]) && std::ranges::all_of(readers_[task], is_inside));
       });
     });
   }
@@ -136,6 +139,11 @@ class ProducerJoiner {
            std::ranges::none_of(tasks_.write_backs, [&](const WriteBack& write_back) {
              return write_back.from.buffer == buffer;
            });
+  }
+
+  bool updates_memory(const Task& task) const {
+    return task.kind == Task::Kind::scatter || !task.after.empty() ||
+           tasks_.buffers[task.placement.buffer].kind == Buffer::Kind::input;
   }
 
   bool can_link(const Group& producer, int product) const {
@@ -162,14 +170,17 @@ class ProducerJoiner {
       return;
     }
     const Group& link = groups_[*producers.begin()];
-    if (!link.parts.front().reduced || !can_link(link, product) || !serve_only(producers, reader)) {
+    if (!link.parts.front().reduced || !can_link(link, product)) {
       return;
     }
     const int first = link.products().front();
     Group chain = merged(reader, producers, true);
     chain.has_online_softmax = true;
+    std::vector<int> can_store = chain.row_results();
+    std::erase_if(can_store, [&](int task) { return updates_memory(tasks_.tasks[task]); });
     const auto any_kernel = [](const ir::Kernel&) { return std::optional<Refused>(); };
-    if (!merge(reader, producers, std::move(chain), any_kernel)) {
+    if (serve_only(producers, reader, can_store) &&
+        !merge(reader, producers, std::move(chain), any_kernel)) {
       join_view(reader, first, Side::left);
       join_view(reader, first, Side::right);
       join_view(reader, product, Side::right);

@@ -177,7 +177,9 @@ class GroupLowerer {
                const std::vector<std::vector<int>>& readers)
       : tasks_(tasks),
         group_(group),
+        readers_(readers),
         members_(group.tasks()),
+        row_results_(group.row_results()),
         context_{tasks, [this](int task) { return contains(members_, task); },
                  [this, &readers](int task) { return is_stored(tasks_, task, members_, readers); },
                  [&group](int task) { return contains(group.inlined, task); }} {}
@@ -196,8 +198,13 @@ class GroupLowerer {
       }
       kernel_.product = std::move(*product);
     }
+    // The epilogue loads the row results that it needs, and `make_softmax_online` forwards those.
+    LoweringContext context = context_;
+    context.is_in_group = [this](int task) {
+      return contains(members_, task) && !contains(row_results_, task);
+    };
     for (const GroupPart& part : group_.parts) {
-      Refusable<ir::Part> lowered = complete(part, lower_part(part, context_));
+      Refusable<ir::Part> lowered = complete(part, lower_part(part, context));
       if (!lowered) {
         return lowered.refusal();
       }
@@ -222,7 +229,10 @@ class GroupLowerer {
       return product.refusal();
     }
     LoweringContext context = context_;
-    context.is_stored = [](int /*task*/) { return false; };
+    const std::vector<int> linked = Group{{link}}.tasks();
+    context.is_stored = [&](int task) {
+      return contains(row_results_, task) && is_stored(tasks_, task, linked, readers_);
+    };
     const ir::ValueId yielded = tasks_.operand_value(next.products.front(), Side::left);
     Refusable<ir::Part> part = complete(link, lower_link(link, yielded, context));
     if (!part) {
@@ -283,7 +293,9 @@ class GroupLowerer {
 
   const TaskGraph& tasks_;
   const Group& group_;
+  const std::vector<std::vector<int>>& readers_;
   std::vector<int> members_;
+  std::vector<int> row_results_;
   LoweringContext context_;
   ir::Kernel kernel_;
 };

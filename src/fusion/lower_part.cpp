@@ -34,17 +34,14 @@ class PartLowerer {
   }
 
   Refusable<ir::Program> lower() && {
-    for (const Member& member : part_.members) {
-      if (context_.is_stored(member.task)) {
-        store(member);
-      }
-    }
+    store_members();
     return finish();
   }
 
   // Lowers a program that ends by yielding `value`, which has the shape of the part's space.
   Refusable<ir::Program> lower_yielding(ir::ValueId value) && {
     masks_loads_ = part_.products.empty();
+    store_members();
     const ir::Coordinates at{ir::Index::variable(ir::batch_variable, part_.batch),
                              ir::Index::variable(ir::row_variable, part_.rows),
                              ir::Index::variable(ir::column_variable, part_.columns)};
@@ -53,6 +50,14 @@ class PartLowerer {
   }
 
  private:
+  void store_members() {
+    for (const Member& member : part_.members) {
+      if (context_.is_stored(member.task)) {
+        store(member);
+      }
+    }
+  }
+
   Refusable<ir::Program> finish() {
     if (refusal_) {
       return *refusal_;

@@ -5,15 +5,13 @@
 #include <utility>
 #include <vector>
 
+#include "ir/block_masks.h"
 #include "ir/program_copier.h"
 
 namespace rabbet::fusion {
 namespace {
 
 using namespace ir::scalar;
-
-// A mask in smaller blocks would rule out the tiles that are fastest.
-constexpr std::int64_t least_block = 128;
 
 bool applies(const ir::Instruction& instruction, MapOp op) {
   return instruction.as<Apply>() != nullptr && instruction.as<Apply>()->op == op;
@@ -156,8 +154,8 @@ std::optional<ir::BlockMask> as_block_mask(const ir::Program& link, int conditio
   ir::Access access = link.accesses[load->access];
   const auto rows = block_extent(access.offset, ir::row_variable, link.rows);
   const auto columns = block_extent(access.offset, ir::column_variable, link.columns);
-  if (!rows || !columns || !divides(least_block, *columns) || *columns >= link.columns ||
-      (*rows < link.rows && !divides(least_block, *rows))) {
+  if (!rows || !columns || !divides(ir::mask_block, *columns) || *columns >= link.columns ||
+      (*rows < link.rows && !divides(ir::mask_block, *rows))) {
     return std::nullopt;
   }
   ir::Program program{link.batch, ceil_div(link.rows, *rows), ceil_div(link.columns, *columns)};
@@ -224,7 +222,11 @@ OnlineLink write_link(const ir::Program& old, const Softmax& softmax, std::optio
   if (masking) {
     copier.replace(*masking, copier.copy(old.instructions[*masking].operands[1]));
   }
-  copier.copy_effects();
+  for (int i = 0; i < std::ssize(old.instructions); ++i) {
+    if (old.instructions[i].as<Require>() != nullptr) {
+      copier.copy(i);
+    }
+  }
   const int scores = copier.copy(softmax.scores);
   const DType dtype = compute_type(link.instructions[scores].dtype);
   const int maximum = append(link, {Running{ReduceKind::max}, dtype, {scores}});
@@ -233,6 +235,32 @@ OnlineLink write_link(const ir::Program& old, const Softmax& softmax, std::optio
   const int sum = append(link, {Running{ReduceKind::sum}, dtype, {weights}});
   append(link, {Yield{}, old.instructions.back().dtype, {weights}});
   return {std::move(link), maximum, sum};
+}
+
+// The link's store of the element that the epilogue's `access` reads, if the link has one.
+std::optional<int> store_read_by(const ir::Program& link, const ir::Access& access) {
+  for (int i = 0; i < std::ssize(link.instructions); ++i) {
+    const auto* store = link.instructions[i].as<Store>();
+    if (store != nullptr && link.accesses[store->access].buffer == access.buffer &&
+        link.accesses[store->access].offset == access.offset && ir::is_static(access.offset)) {
+      return i;
+    }
+  }
+  return std::nullopt;
+}
+
+// Whether the epilogue can store the link's results for each row, and reads only its own row's.
+bool can_take_stores(const ir::Program& epilogue, const ir::Program& link) {
+  const auto is_stored_by_link = [&](const ir::Access& access) {
+    return std::ranges::any_of(link.accesses, [&](const ir::Access& store) {
+      return store.is_store && store.buffer == access.buffer;
+    });
+  };
+  const bool reads_own_row = std::ranges::all_of(epilogue.accesses, [&](const ir::Access& access) {
+    return access.is_store || !is_stored_by_link(access) || store_read_by(link, access);
+  });
+  const ir::Grouping rows{ir::Axis::column, epilogue.columns};
+  return reads_own_row && (!ir::has<Store>(link) || epilogue.grouping.value_or(rows) == rows);
 }
 
 // The program after the next product, with what the link no longer does put before it.
@@ -255,8 +283,23 @@ ir::Program write_epilogue(const ir::Program& old, const ir::Program& old_link,
                       apply(MapOp::mul, {append(epilogue, {Carried{link.sum}, dtype}), shift}));
   }
 
+  for (int i = 0; i < std::ssize(old_link.instructions); ++i) {
+    if (old_link.instructions[i].as<Store>() != nullptr) {
+      epilogue.grouping = {ir::Axis::column, old.columns};
+      from_link.copy(i);
+    }
+  }
+
   ir::ProgramCopier from_old(old, epilogue);
   for (int i = 0; i < std::ssize(old.instructions); ++i) {
+    if (const auto* load = old.instructions[i].as<Load>()) {
+      if (const auto store = store_read_by(old_link, old.accesses[load->access])) {
+        const ir::Instruction& stored = old_link.instructions[*store];
+        from_old.replace(
+            i, append(epilogue,
+                      {Apply{MapOp::cast}, stored.dtype, {from_link.copy(stored.operands[0])}}));
+      }
+    }
     if (old.instructions[i].as<Accumulator>() == nullptr) {
       continue;
     }
@@ -286,9 +329,12 @@ std::optional<Refused> make_softmax_online(ir::Kernel& kernel) {
   if (!softmax || kernel.parts.size() != 1) {
     return refuse("what lies between the products is not a softmax that one product reads");
   }
+  ir::Program& epilogue = kernel.parts.front().program;
+  if (!can_take_stores(epilogue, old)) {
+    return refuse("the results of the softmax's rows do not fit the work after the product");
+  }
   auto mask = find_block_mask(old, softmax->scores);
   OnlineLink link = write_link(old, *softmax, mask ? std::optional(mask->first) : std::nullopt);
-  ir::Program& epilogue = kernel.parts.front().program;
   epilogue = write_epilogue(epilogue, old, *softmax, link);
   old = std::move(link.program);
   if (mask) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/block_masks.h"
 #include "ir/index_growth.h"
 #include "ir/scalar_operations.h"
 #include "ir/view_chain.h"
@@ -174,7 +175,8 @@ std::vector<bool> broadcast_values(const ir::Graph& graph, const std::vector<boo
 // Makes tasks of the values that go into a norm or are costly and broadcast, and returns every
 // value's expense given those. What is computed from them is then cheap, so `x` reaches memory and
 // not the wider `x - mean`, and a table and not its sum with a mask for each sample.
-std::vector<Expense> select_early_values(TaskGraph& tasks, const std::vector<bool>& is_row_major) {
+std::vector<Expense> select_early_values(TaskGraph& tasks, const std::vector<bool>& is_row_major,
+                                         const std::vector<bool>& is_mask) {
   const ir::Graph& graph = *tasks.graph;
   const std::vector<bool> is_reduced = reduced_and_shared(graph);
   const std::vector<bool> is_broadcast = broadcast_values(graph, is_row_major);
@@ -187,7 +189,7 @@ std::vector<Expense> select_early_values(TaskGraph& tasks, const std::vector<boo
     const bool is_transposed = graph.producer(value).as<ir::View>() != nullptr;
     const bool is_table = is_broadcast[value] && !expense.follows_reduction &&
                           (expense.is_dear() || (is_transposed && expense.full_loads > 1));
-    if (is_inlined[value] && (goes_into_norm || is_table)) {
+    if (is_inlined[value] && !is_mask[value] && (goes_into_norm || is_table)) {
       make_task(tasks, value, is_row_major[value]);
       all[value] = expense_of(tasks, value, all);
     }
@@ -238,7 +240,9 @@ bool deserves_task(const ir::Graph& graph, const ir::Node& node, const Expense& 
 void select_shared_values(TaskGraph& tasks) {
   const ir::Graph& graph = *tasks.graph;
   const std::vector<bool> is_row_major = beside_products(graph);
-  const std::vector<Expense> expense = select_early_values(tasks, is_row_major);
+  // These are computed in few blocks, which costs less than storing them whole.
+  const std::vector<bool> is_mask = ir::summarized_masks(graph);
+  const std::vector<Expense> expense = select_early_values(tasks, is_row_major, is_mask);
   std::vector<Readers> readers(graph.value_count());
   int next_owner = static_cast<int>(tasks.tasks.size());
   for (int task = 0; task < next_owner; ++task) {
@@ -253,7 +257,7 @@ void select_shared_values(TaskGraph& tasks) {
     }
     const ir::Node& node = graph.producer(value);
     const bool is_shared = passed.owner == Readers::several;
-    if (deserves_task(graph, node, expense[value], passed)) {
+    if (!is_mask[value] && deserves_task(graph, node, expense[value], passed)) {
       make_task(tasks, value, is_row_major[value]);
       passed = {next_owner++};
     } else if (node.as_view<ir::Slice>() != nullptr && !is_shared) {

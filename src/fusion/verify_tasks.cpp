@@ -1,7 +1,6 @@
 // The verifier of a graph's tasks and of the steps that they are grouped into.
 #include <algorithm>
 #include <map>
-#include <span>
 
 #include "fusion/placement_checks.h"
 #include "fusion/verify.h"
@@ -144,8 +143,10 @@ void check_order(const TaskGraph& tasks, int number, const std::vector<int>& ste
 void check_links_and_inlined(const Partition& partition, const Group& group,
                              const std::vector<int>& step_of) {
   const TaskGraph& tasks = partition.tasks;
-  const std::vector<int> all = group.tasks();
-  for (const int number : std::span(all).subspan(group.final_tasks().size())) {
+  const std::vector<int> final_tasks = group.final_tasks();
+  std::vector<int> never_stored = group.tasks();
+  std::erase_if(never_stored, [&](int task) { return contains(final_tasks, task); });
+  for (const int number : never_stored) {
     const Task& task = tasks.tasks[number];
     if (!group.has_product()) {
       reject(number, "it is inlined or in a link, but its group has no product");

@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "ir/block_masks.h"
 #include "ir/scalar_operations.h"
 #include "ir/view_chain.h"
 #include "passes/editor.h"
@@ -14,7 +15,7 @@ namespace {
 
 using ir::ValueId;
 
-constexpr std::int64_t block = 128;
+constexpr std::int64_t block = ir::mask_block;
 constexpr double minus_infinity = -std::numeric_limits<double>::infinity();
 // A stored bias is summarised only if the scores read each element this often.
 constexpr std::int64_t least_reuse = 4;
@@ -58,6 +59,12 @@ class MaskFinder {
       }
     }
     return found;
+  }
+
+  // Whether the masking hides whole blocks already, as the lists of FlexAttention do.
+  bool is_by_blocks(const Masking& masking) const {
+    const ValueId mask = graph_.producer(masking.step).operands[masking.mask];
+    return masking.kind == Masking::Kind::shows && ir::is_spread_over_blocks(graph_, mask);
   }
 
  private:
@@ -298,7 +305,8 @@ ir::Graph summarize_masks(ir::Graph graph) {
   for (const ir::Node& node : graph.nodes()) {
     if (node.as<ir::Contract>() != nullptr && byte_size(graph.dtype(node.operands[0])) == 2) {
       std::vector<Masking> maskings = finder.maskings_of(node.operands[0]);
-      if (!maskings.empty() && graph.shape(node.operands[0]).back() > block) {
+      if (!maskings.empty() && !finder.is_by_blocks(maskings.front()) &&
+          graph.shape(node.operands[0]).back() > block) {
         attentions.push_back(std::move(maskings));
       }
     }

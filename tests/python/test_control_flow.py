@@ -125,7 +125,7 @@ def test_a_body_that_runs_uncompiled_is_not_silent(device):
     def f(q):
         return flex_attention(q, q, q, lambda score, *_: score * 2)
 
-    q = torch.randn(1, 1, 8, 16, device=device)
+    q = torch.randn(1, 1, 8, 16, device=device, dtype=torch.float64)
     with pytest.warns(RuntimeWarning, match="the body of flex_attention runs uncompiled"):
         compiled(f)(q)
     with pytest.raises(rabbet.Error, match=r"strict is set"):

@@ -136,19 +136,20 @@ def assert_near_float64(result, function, args):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_scores_never_reach_memory(name):
+def test_the_whole_attention_can_be_one_kernel(name):
     function, args = case(name, "cpu")
-    report = report_of(function, *args, target="cuda:sm_90a")
-    assert kinds(report)[-1] == "template"
-    assert set(kinds(report)[:-1]) <= {"loop"}
-    assert report["steps"][-1]["name"].startswith("chain")
+    *earlier, last = report_of(function, *args, target="cuda:sm_90a")["regions"]
+    assert {choice["kind"] for region in earlier for choice in region["choices"]} <= {"loop"}
+    assert any(
+        c["name"].startswith("fused:attention") and not c["rejected"] for c in last["choices"]
+    )
 
 
 def test_layers_share_the_summary_of_their_mask():
     def layers(q, k, v, mask):
         return masked(masked(masked(q, k, v, mask), k, v, mask), k, v, mask)
 
-    args = with_padding(*operands("cpu", 256, 512))
+    args = with_padding(*(x.contiguous() for x in operands("cpu", 256, 512)))
     report = report_of(layers, *args, target="cuda:sm_90a")
     assert kinds(report) == ["loop", "template", "template", "template"]
 

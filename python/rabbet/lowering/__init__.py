@@ -8,6 +8,7 @@ from rabbet.lowering import (  # noqa: F401  (each adds to the table)
     bits,
     channel_norms,
     creation,
+    flex_attention,
     foreach,
     indexing,
     losses,

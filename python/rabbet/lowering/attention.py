@@ -4,15 +4,15 @@ import math
 
 import torch
 
-from rabbet._native import DType
-from rabbet.lowering.expr import Expr
+from rabbet._native import DType, MapOp, ReduceKind
+from rabbet.lowering.expr import Declined, Expr
 from rabbet.lowering.normalization import softmax_or_zeros
 from rabbet.lowering.operation import Operation, lowers
 
 Tensor = torch.Tensor
 
 # Up to this many queries that share their keys become the rows of one product.
-_MOST_PACKED_QUERIES = 128
+_MOST_PACKED = 128
 
 
 @torch.library.custom_op("rabbet::attention", mutates_args=())
@@ -45,24 +45,65 @@ def _empty_result(query: Tensor, _key: Tensor, value: Tensor, *rest: object) -> 
 attention.register_fake(_empty_result)
 
 
-def _repeated(x: Expr, count: int) -> Expr:
-    batch, heads, *inner = x.shape
-    return x.unsqueeze(2).expand([batch, heads, count, *inner]).reshape([batch, -1, *inner])
+class Scores:
+    """Those of one attention, in fp32. Few queries that share their keys are packed into rows."""
 
+    def __init__(self, op: Operation, query: Expr, key: Expr, scale: float | Expr) -> None:
+        self._batch, self._heads, self._length, _ = query.shape
+        key_heads = key.shape[1]
+        if not (isinstance(self._heads, int) and isinstance(key_heads, int)):
+            raise Declined("the number of heads changes from call to call")
+        self._group = self._heads // key_heads
+        is_short = isinstance(self._length, int) and self._length * self._group <= _MOST_PACKED
+        self._is_packed = self._group > 1 and is_short
+        keys = op.graph.transpose(self._for_each_product(key).value, -2, -1)
+        products = op.graph.matmul(self._packed(query).value, keys, DType.f32)
+        self._scores = query.new(products) * scale
 
-def _packed(x: Expr, group: int, length: int) -> Expr:
-    """The heads of each group, one after another along the rows. A broadcast stays one."""
-    batch, heads, rows, columns = x.shape
-    if heads == 1 and rows == 1:
-        return x
-    grouped = x.reshape([batch, -1, 1 if heads == 1 else group, rows, columns])
-    return grouped.expand([batch, -1, group, length, columns]).reshape(
-        [batch, -1, group * length, columns]
-    )
+    def by_head(self) -> Expr:
+        """[batch, heads, queries, keys]"""
+        return self._unpacked(self._scores)
 
+    def replace(self, by_head: Expr) -> None:
+        self._scores = by_head.reshape(self._scores.shape)
 
-def _hide(scores: Expr, mask: Expr) -> Expr:
-    return scores.where(mask, -math.inf) if mask.dtype == DType.boolean else scores + mask
+    def hide(self, mask: Expr) -> None:
+        """A boolean mask is true where it shows a score. Any other is added."""
+        mask = self._packed(mask.reshape([*[1] * (4 - mask.rank), *mask.shape]))
+        is_boolean = mask.dtype == DType.boolean
+        self._scores = self._scores.where(mask, -math.inf) if is_boolean else self._scores + mask
+
+    def attend(self, value: Expr) -> Expr:
+        weights = softmax_or_zeros(self._scores, -1).to(value.dtype)
+        sums = value.graph.matmul(weights.value, self._for_each_product(value).value, None)
+        return self._unpacked(value.new(sums))
+
+    def maximum(self) -> Expr:
+        return self._unpacked(self._scores.reduce(ReduceKind.max, [3])).squeeze(3)
+
+    def log_sum_exp(self) -> Expr:
+        """It shares its reductions with the softmax."""
+        maximum = self._scores.reduce(ReduceKind.max, [3])
+        total = (self._scores - maximum).exp().sum([3]).map(MapOp.log) + maximum
+        return self._unpacked(maximum.where(abs(maximum).eq(math.inf), total)).squeeze(3)
+
+    def _for_each_product(self, x: Expr) -> Expr:
+        _, heads, *inner = x.shape
+        repeats = 1 if self._is_packed else self._group
+        repeated = x.unsqueeze(2).expand([self._batch, heads, repeats, *inner])
+        return repeated.reshape([self._batch, -1, *inner])
+
+    def _packed(self, x: Expr) -> Expr:
+        """The heads of each group, one after another along the rows. A broadcast stays one."""
+        batch, heads, rows, columns = x.shape
+        if not self._is_packed or (heads == 1 and rows == 1):
+            return x
+        grouped = x.reshape([batch, -1, 1 if heads == 1 else self._group, rows, columns])
+        whole = grouped.expand([batch, -1, self._group, self._length, columns])
+        return whole.reshape([batch, whole.shape[1], -1, columns])
+
+    def _unpacked(self, x: Expr) -> Expr:
+        return x.reshape([self._batch, self._heads, self._length, x.shape[3]])
 
 
 @lowers(torch.ops.rabbet.attention.default)
@@ -76,20 +117,9 @@ def lower_attention(
     scale: float,
     _order: list[int],
 ) -> Expr:
-    (_, heads, length, _), (_, key_heads, key_length, _) = query.shape, key.shape
-    assert isinstance(heads, int) and isinstance(key_heads, int)
-    group = heads // key_heads
+    scores = Scores(op, query, key, scale)
     if is_causal:
-        mask = op.iota(key_length) <= op.iota(length).unsqueeze(1)
+        mask = op.iota(key.shape[2]) <= op.iota(query.shape[2]).unsqueeze(1)
     if mask is not None:
-        mask = mask.reshape([*[1] * (4 - mask.rank), *mask.shape])
-    if group > 1 and isinstance(length, int) and group * length <= _MOST_PACKED_QUERIES:
-        query = _packed(query, group, length)
-        mask = None if mask is None else _packed(mask, group, length)
-    elif group > 1:
-        key, value = _repeated(key, group), _repeated(value, group)
-
-    keys = op.graph.transpose(key.value, -2, -1)
-    scores = query.new(op.graph.matmul(query.value, keys, DType.f32)) * scale
-    weights = softmax_or_zeros(scores if mask is None else _hide(scores, mask), -1).to(value.dtype)
-    return value.new(op.graph.matmul(weights.value, value.value, None)).reshape(op.shape)
+        scores.hide(mask)
+    return scores.attend(value)

@@ -2,12 +2,12 @@
 
 import dataclasses
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch._decomp import decomposition_table
-from torch.fx import Node
+from torch.fx import Graph, Node
 from torch.fx.node import map_arg
 
 from rabbet.dtypes import is_float
@@ -99,6 +99,29 @@ def decomposed(op: Operation) -> Any:
     if signature_of(op.node) in op.within or len(op.within) > 16:
         raise Declined(NO_LOWERING)
     return _Expansion(op, _pieces_of(op)).results()
+
+
+def lower_function(
+    op: Operation, function: Callable[..., Any], traced: Sequence[Any], lowered: Sequence[Any]
+) -> Any:
+    """For a lowering that has a function of PyTorch's operations to apply to values of the graph.
+
+    `traced` has a fake tensor or a number for each of the `lowered` arguments.
+    """
+    graph = Graph()
+    arguments = {graph.placeholder("operand"): value for value in lowered}
+    for placeholder, value in zip(arguments, traced, strict=True):
+        placeholder.meta["val"] = value
+    call = graph.call_function(function, tuple(arguments))
+    call.meta["val"] = None
+
+    def memory_under(_view: Node) -> tuple[Expr, Node]:
+        raise Declined("it depends on how its operands lie in memory")
+
+    whole = dataclasses.replace(
+        op, node=call, argument=arguments.__getitem__, memory_under=memory_under
+    )
+    return _Expansion(whole, trace_pieces(function, call)).results()
 
 
 class _Expansion:

@@ -25,6 +25,7 @@ aten = torch.ops.aten
 
 # Beyond this a decomposition is a loop over elements, which eager's own kernel runs better.
 _MOST_PIECES = 1000
+_LIFTS = (aten.lift_fresh.default, aten.lift_fresh_copy.default)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,11 +66,7 @@ class _Recorder(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if (
-            func is aten.lift_fresh.default
-            and args[0].dim() == 0
-            and id(args[0]) not in self._nodes
-        ):
+        if func in _LIFTS and args[0].dim() == 0 and id(args[0]) not in self._nodes:
             with _disable_current_modes():
                 number = args[0].item()
             with self:

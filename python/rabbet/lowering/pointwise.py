@@ -231,8 +231,9 @@ def addcdiv(op: Operation, x: Expr, a: Expr, b: Expr, value: Operand = 1) -> Exp
 
 
 @lowers(aten._to_copy.default, prims.convert_element_type.default)
-def to_copy(op: Operation, x: Expr, *_dtype: object, **_options: object) -> Expr:
-    return x.cast(op.dtype)
+def to_copy(op: Operation, x: Operand, *_dtype: object, **_options: object) -> Expr:
+    """Under `vmap` a Python number may be converted."""
+    return op.rounded(x)
 
 
 @lowers(aten.clone.default, aten.lift_fresh_copy.default, aten.alias_copy.default)

@@ -159,14 +159,28 @@ std::optional<int> find_switch(const ir::Kernel& kernel, const Problem& problem)
              : std::nullopt;
 }
 
-ir::Program with_totals_as_accumulators(ir::Program epilogue, int maximum) {
-  for (ir::Instruction& instruction : epilogue.instructions) {
+// An accumulator may differ from column to column, so what is stored once for a row is then taken
+// as the row's maximum.
+ir::Program with_totals_as_accumulators(const ir::Program& old, int maximum) {
+  using rabbet::attention::maximum_member;
+  using rabbet::attention::sum_member;
+  ir::Program epilogue = ir::with_space_of(old);
+  ir::ProgramCopier copier(old, epilogue);
+  for (int i = 0; i < std::ssize(old.instructions); ++i) {
+    const ir::Instruction& instruction = old.instructions[i];
     if (const auto* carried = instruction.as<Carried>()) {
-      instruction.operation =
-          Accumulator{carried->instruction == maximum ? rabbet::attention::maximum_member
-                                                      : rabbet::attention::sum_member};
+      const Accumulator total{carried->instruction == maximum ? maximum_member : sum_member};
+      copier.replace(i, append(epilogue, {total, instruction.dtype}));
+    } else if (const auto* store = instruction.as<Store>(); store != nullptr && store->per_group) {
+      const int value = copier.copy(instruction.operands[0]);
+      if (!ir::same_across_group(epilogue)[value]) {
+        const DType dtype = compute_type(epilogue.instructions[value].dtype);
+        copier.replace(instruction.operands[0],
+                       append(epilogue, {Reduce{ReduceKind::max}, dtype, {value}}));
+      }
     }
   }
+  copier.copy_effects();
   return epilogue;
 }
 
