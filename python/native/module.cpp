@@ -28,6 +28,8 @@ void bind_options(nb::module_& module) {
       .def_rw("strict", &Options::strict)
       .def_prop_ro("prefers_library",
                    [](const Options& options) { return options.choices == Choices::library; })
+      .def_prop_ro("prefers_templates",
+                   [](const Options& options) { return options.choices == Choices::templates; })
       .def_prop_ro("measures", [](const Options& options) { return options.tune != Tune::off; })
       .def_rw("device_index", &Options::device_index)
       .def_rw("allow_tf32", &Options::allow_tf32)

@@ -129,7 +129,12 @@ def trace(
 
     def inference(gm: torch.fx.GraphModule, example_inputs: Sequence[Any]) -> Any:
         is_updated[:] = _input_updates()
-        tune_attention(gm, measure=parsed.measures, keep_backend=_picks_attention(module))
+        tune_attention(
+            gm,
+            parsed,
+            keep_backend=_picks_attention(module),
+            compile_own=lambda alone: translate(alone, parsed).runner,
+        )
         function = compile_aten(gm)
         return _boxed(replayed(function, gm.graph) if replay else function)
 

@@ -5,9 +5,13 @@
 #include "support/fail.h"
 #include "tune/failure.h"
 #include "tune/reference.h"
+#include "tune/sample_rows.h"
 
 namespace rabbet::tune {
 namespace {
+
+// The reference takes about 40 bytes for each of these elements.
+constexpr std::int64_t most_between_products = std::int64_t{1} << 24;
 
 // The values whose memory a choice writes: the outputs, then the updated inputs.
 std::vector<ir::ValueId> written_values(const ir::Graph& region) {
@@ -69,7 +73,7 @@ std::function<void()> runner(const RegionTrial::LoadedChoice& loaded, std::vecto
 
 std::vector<ir::Graph> check_graphs(const ir::Graph& region, bool allow_tf32) {
   std::vector<ir::Graph> graphs;
-  graphs.push_back(reference_graph(region, allow_tf32));
+  graphs.push_back(reference_graph(sample_rows(region, most_between_products), allow_tf32));
   for (const ir::ValueId value : written_values(region)) {
     graphs.push_back(comparison_graph(region.dtype(value)));
   }

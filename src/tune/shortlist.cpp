@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <numeric>
 #include <set>
 #include <string_view>
 
@@ -13,6 +14,7 @@ using target::StepKind;
 
 // The cost models are trusted to within this factor among choices of one kind.
 constexpr double hopeless_ratio = 2;
+constexpr std::int64_t wasteful_bytes = std::int64_t{256} << 20;
 // Library algorithms need no compiling.
 constexpr int library_breadth = 6;
 constexpr int most_loop_kernels = 4;
@@ -41,6 +43,16 @@ int places_for(StepKind kind, int breadth) {
     return library_breadth;
   }
   return kind == StepKind::loop ? std::min(breadth, most_loop_kernels) : breadth;
+}
+
+// Whether the choice is unlikely to win, and trying it would take much memory, as storing the
+// scores of a long attention does.
+bool is_wasteful(const Choice& choice, const Choice& best) {
+  const auto bytes = [](const Choice& of) {
+    return std::reduce(of.temporary_bytes.begin(), of.temporary_bytes.end());
+  };
+  return choice.estimated_microseconds > hopeless_ratio * best.estimated_microseconds &&
+         bytes(choice) - bytes(best) > wasteful_bytes;
 }
 
 // The choices at `positions` are of one kind.
@@ -100,6 +112,9 @@ std::vector<int> shortlist(std::span<const Choice> choices, std::span<const int>
   }
   std::vector<int> taken;
   for (const auto& [kind, positions] : by_kind) {
+    if (is_wasteful(choices[positions.front()], choices[eligible.front()])) {
+      continue;
+    }
     const std::vector<int> of_kind = shortlist_of_kind(choices, positions, breadth);
     taken.insert(taken.end(), of_kind.begin(), of_kind.end());
   }

@@ -42,6 +42,17 @@ TEST(Shortlist, TakesEachKindAndEachPromisingFamily) {
   EXPECT_EQ(shortlist(catalogue(), all, 10), (Positions{0, 1, 2, 3, 5, 6}));
 }
 
+TEST(Shortlist, LeavesOutAKindThatIsHopelessAndWouldTakeMuchMemory) {
+  std::vector<target::Choice> choices(2);
+  choices[0].kind = target::StepKind::own_product;
+  choices[0].estimated_microseconds = 100;
+  choices[1].kind = target::StepKind::library;
+  choices[1].estimated_microseconds = 900;
+  EXPECT_EQ(shortlist(choices, Positions{0, 1}, 3), (Positions{0, 1}));
+  choices[1].temporary_bytes = {std::int64_t{1} << 30};
+  EXPECT_EQ(shortlist(choices, Positions{0, 1}, 3), Positions{0});
+}
+
 TEST(Progress, ShowsOnATerminalAfterTwoSeconds) {
   const Descriptor terminal(posix_openpt(O_RDWR | O_NOCTTY), "a terminal");
   ASSERT_EQ(unlockpt(terminal.number()), 0);

@@ -11,17 +11,19 @@ import torch
 from torch.fx import Node
 from torch.fx.node import map_arg
 
-from rabbet.host_call import has_effects, readers
+from rabbet.host_call import has_effects
+from rabbet.lowering.attention import OWN_ATTENTION
 from rabbet.lowering.views import root_of
 
 aten = torch.ops.aten
 
-# The name of the mask's argument in each of PyTorch's fused back ends.
+# The name of the mask's argument in each of PyTorch's fused back ends, and in Rabbet's own.
 MASK_NAMES = {
     aten._scaled_dot_product_flash_attention.default: None,
     aten._scaled_dot_product_efficient_attention.default: "attn_bias",
     aten._scaled_dot_product_cudnn_attention.default: "attn_bias",
     aten._scaled_dot_product_flash_attention_for_cpu.default: "attn_mask",
+    OWN_ATTENTION: "mask",
 }
 # A score is hidden if its mask adds this or less. PyTorch turns False into this for cuDNN, and into
 # minus infinity for other back ends.
@@ -42,7 +44,7 @@ class Attention:
     query: Node
     key: Node
     value: Node
-    mask: Node | None  # added to the scores
+    mask: Node | None  # added to the scores; Rabbet's own may instead be true where it shows one
     is_causal: bool
     scale: float | None
 
@@ -52,9 +54,16 @@ def _is_static(node: Node) -> bool:
     return tensor.numel() != 0 and all(type(n) is int for n in (*tensor.shape, *tensor.stride()))
 
 
+def output_nodes(node: Node) -> list[Node]:
+    """Those that stand for an attention's output. PyTorch's back ends have further results."""
+    return [node] if node.target is OWN_ATTENTION else list(node.users)
+
+
 def read_attention(node: Node) -> Attention | None:
     """None unless the node is an attention of fixed sizes, without dropout, read for its output."""
-    if node.target not in MASK_NAMES or any(user.args[1:] != (0,) for user in node.users):
+    if node.target not in MASK_NAMES:
+        return None
+    if node.target is not OWN_ATTENTION and any(user.args[1:] != (0,) for user in node.users):
         return None
     names = [argument.name for argument in node.target._schema.arguments]
     given: dict[Any, Any] = dict(zip(names, node.args, strict=False)) | dict(node.kwargs)
@@ -93,6 +102,8 @@ def without_fixed_mask(attention: Attention, fixed: FixedValues) -> Attention:
     if attention.mask not in fixed.nodes:
         return attention
     mask = fixed.of(attention.mask)
+    if mask.dtype == torch.bool:
+        mask = torch.where(mask, 0.0, -torch.inf)
     if not mask.any():
         return dataclasses.replace(attention, mask=None)
     length = traced(attention.query).size(-2)
@@ -119,7 +130,8 @@ def _is_read_by_token(node: Node) -> bool:
     return all(
         reader.target in (aten.transpose.int, aten.permute.default)
         and reader.args[1:] in ((1, 2), (2, 1), (-3, -2), (-2, -3), ([0, 2, 1, 3],))
-        for reader in readers(node, (0,))
+        for output in output_nodes(node)
+        for reader in output.users
     )
 
 

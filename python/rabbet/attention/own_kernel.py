@@ -5,6 +5,7 @@ Left alone, AOTAutograd would commit each to one of PyTorch's back ends, or to f
 
 import dataclasses
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -15,7 +16,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from rabbet._native import Options
 from rabbet.attention.operands import before_repeat, traced
-from rabbet.lowering.attention import attention
+from rabbet.lowering.attention import OWN_ATTENTION, attention
 
 Tensor = torch.Tensor
 
@@ -113,9 +114,21 @@ def keep_attentions_whole(module: torch.fx.GraphModule, options: Options) -> Non
     module.recompile()
 
 
+def attention_alone(node: Node, operands: Sequence[Tensor]) -> torch.fx.GraphModule:
+    """A graph of only this attention of an ATen graph, on a traced query, key and value."""
+    graph = torch.fx.Graph()
+    placeholders = [graph.placeholder(name) for name in ("query", "key", "value")]
+    for placeholder, operand in zip(placeholders, operands, strict=True):
+        placeholder.meta["val"] = operand
+    call = graph.call_function(OWN_ATTENTION, (*placeholders, *node.args[3:]))
+    call.meta["val"] = traced(node)
+    graph.output([call])
+    return torch.fx.GraphModule({}, graph)
+
+
 def read_repeated_heads_once(graph: torch.fx.Graph) -> None:
     """Gives each attention of an ATen graph the keys and values that the model has repeated."""
-    for node in graph.find_nodes(op="call_function", target=torch.ops.rabbet.attention.default):
+    for node in graph.find_nodes(op="call_function", target=OWN_ATTENTION):
         key, value = (before_repeat(operand) for operand in node.args[1:3])
         if key is None or value is None or traced(key).size(1) != traced(value).size(1):
             continue

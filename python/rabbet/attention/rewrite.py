@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -12,20 +12,29 @@ from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.fx import Node
 
 from rabbet import agreement, scratch
+from rabbet._native import Options
 from rabbet.attention.forms import BACKEND_OF, Form, Heads
 from rabbet.attention.operands import (
     Attention,
     FixedValues,
     before_repeat,
+    output_nodes,
     read_attention,
     traced,
     without_copies,
     without_fixed_mask,
 )
+from rabbet.attention.own_kernel import attention_alone
 from rabbet.host_choices import HostChoice, Timing, has_timer, rank_choices
+from rabbet.lowering.attention import OWN_ATTENTION
 
 aten = torch.ops.aten
 Tensor = torch.Tensor
+
+_Run = Callable[[list[Any]], Sequence[Any]]
+Compile = Callable[[torch.fx.GraphModule], _Run]
+
+_OWN = "rabbet"  # among the names of the forms
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,7 +85,7 @@ class FormTuner:
         ]
         return {str(f): f for f in forms if f.is_possible(*self._operands_for(f))}
 
-    def _host_choices(self, forms: dict[str, Form]) -> list[HostChoice]:
+    def _host_choices(self, runs: dict[str, Callable[[], Tensor]]) -> list[HostChoice]:
         # A few heads of one sample show a wrong form, and keep the float reference small.
         def sample(x: Tensor | None, heads: int) -> Tensor | None:
             return None if x is None else scratch.widened(x[:1, :heads] if x.dim() == 4 else x)
@@ -91,25 +100,32 @@ class FormTuner:
             q, k, v, mask, scale=self._attention.scale, enable_gqa=True
         )
 
-        def check(form: Form) -> None:
-            got = self._run(form).reshape(*self._data[0].shape[:3], -1)[:1, :heads]
+        def check(run: Callable[[], Tensor]) -> None:
+            got = run().reshape(*self._data[0].shape[:3], -1)[:1, :heads]
             agreement.check_values(got, exact.to(got.dtype), exact)
 
-        return [
-            HostChoice(name, functools.partial(check, form), functools.partial(self._run, form))
-            for name, form in forms.items()
-        ]
+        return [HostChoice(name, functools.partial(check, run), run) for name, run in runs.items()]
 
-    def decide(self, backends: Sequence[str], can_repeat: bool, measure: bool) -> Decision | None:
-        """The fastest form, or without timings the first. None keeps PyTorch's own call."""
+    def _run_own(self, own: _Run) -> Tensor:
+        result: Tensor = own(self._data[:3])[0]
+        return result
+
+    def decide(
+        self, backends: Sequence[str], can_repeat: bool, measure: bool, own: _Run | None
+    ) -> Decision | None:
+        """The fastest form, or without timings the first. None keeps the node as it is."""
         forms = self._forms(backends, can_repeat)
-        ranked = [Timing(name, None, "") for name in forms]
-        if measure and len(forms) > 1:
-            signature = self._layouts, list(forms.values())
-            prepare = functools.partial(self._host_choices, forms)
+        runs: dict[str, Callable[[], Tensor]] = {}
+        if own is not None:
+            runs[_OWN] = functools.partial(self._run_own, own)
+        runs |= {name: functools.partial(self._run, form) for name, form in forms.items()}
+        ranked = [Timing(name, None, "") for name in runs]
+        if measure and len(runs) > 1:
+            signature = self._layouts, list(forms.values()), *([] if own is None else [_OWN])
+            prepare = functools.partial(self._host_choices, runs)
             timings = rank_choices("attention", signature, self._device, prepare, warn=False)
             ranked = timings or ranked
-        if not ranked or ranked[0].rejected:
+        if not ranked or ranked[0].rejected or ranked[0].name == _OWN:
             return None
         form = forms[ranked[0].name]
         result = self._run(form)
@@ -122,10 +138,14 @@ class FormTuner:
 class Rewriter:
     """Replaces attention nodes with their chosen forms. Equal attentions are decided once."""
 
-    def __init__(self, graph: torch.fx.Graph, measure: bool, keep_backend: bool) -> None:
+    def __init__(
+        self, graph: torch.fx.Graph, options: Options, keep_backend: bool, compile_own: Compile
+    ) -> None:
+        self._compile_own = compile_own
         self._graph = graph
         self._fixed = FixedValues(graph)
-        self._measure = measure
+        self._measure = options.measures
+        self._must_keep_own = not options.measures or options.strict or options.prefers_templates
         self._keep_backend = keep_backend
         self._decisions: dict[str, Decision | None] = {}
 
@@ -146,12 +166,20 @@ class Rewriter:
         )
         return key, value
 
+    def _backends(self, node: Node, attention: Attention) -> list[str]:
+        others = ["cpu"] if traced(attention.query).is_cpu else ["cudnn", "flash", "efficient"]
+        # Back ends disagree on a row that a mask hides altogether, and PyTorch's skip no block.
+        if self._keep_backend or attention.mask is not None:
+            others = []
+        if node.target is OWN_ATTENTION:
+            return [] if self._must_keep_own else others
+        return list(dict.fromkeys([BACKEND_OF[node.target], *others]))
+
     def _decide(self, node: Node, attention: Attention, key: Node, value: Node) -> Decision | None:
-        own = BACKEND_OF[node.target]
-        # Back ends disagree on a row that a mask hides altogether.
-        must_stay = own == "cpu" or self._keep_backend or attention.mask is not None
-        others = [] if must_stay else ["cudnn", "flash", "efficient"]
-        backends = list(dict.fromkeys([own, *others]))
+        backends = self._backends(node, attention)
+        if not backends:
+            return None
+        is_own = node.target is OWN_ATTENTION
         can_repeat = traced(attention.key).size(1) == traced(attention.query).size(1)
         nodes = attention.query, key, value, attention.mask
         operands = [None if x is None else traced(x) for x in nodes]
@@ -162,11 +190,18 @@ class Rewriter:
                 attention.scale,
                 backends,
                 can_repeat,
+                is_own,
             )
         )
         if question not in self._decisions:
+            alone = (
+                attention_alone(node, [traced(x) for x in (attention.query, key, value)])
+                if is_own
+                else None
+            )
+            own = None if alone is None else self._compile_own(alone)
             self._decisions[question] = FormTuner(operands, attention).decide(
-                backends, can_repeat, self._measure
+                backends, can_repeat, self._measure, own
             )
         return self._decisions[question]
 
@@ -175,12 +210,16 @@ class Rewriter:
         key, value = self._fewest_heads(node, original)
         with unset_fake_temporarily(), scratch.isolated(traced(key).device):
             attention = without_fixed_mask(original, self._fixed)
+            if node.target is OWN_ATTENTION:
+                node.update_arg(3, attention.mask)
+                node.update_arg(4, attention.is_causal)
             decision = self._decide(node, attention, key, value)
         if decision is None:
             return
         if decision.form.heads == "repeated":
             key, value = attention.key, attention.value
-        eager = node.meta["val"][0]
+        outputs = output_nodes(node)
+        eager = traced(node) if node.target is OWN_ATTENTION else node.meta["val"][0]
         layout = eager.new_empty_strided(decision.shape, decision.strides)
         operands = attention.query, key, value, attention.mask
         call = self._add(node, decision.form, *operands, value=layout)
@@ -192,10 +231,10 @@ class Rewriter:
             shaped = traced(dense).view(eager.shape)
             result = self._add(node, aten.view.default, dense, list(eager.shape), value=shaped)
         result = self._add(node, aten.clone.default, result, value=eager)
-        for user in list(node.users):
-            user.replace_all_uses_with(result)
-            self._graph.erase_node(user)
-        self._graph.erase_node(node)
+        for output in outputs:
+            output.replace_all_uses_with(result)
+        for replaced in dict.fromkeys([*outputs, node]):
+            self._graph.erase_node(replaced)
 
 
 def _can_run_now(device: torch.device) -> bool:
@@ -204,7 +243,9 @@ def _can_run_now(device: torch.device) -> bool:
     return has_timer(device) and not is_capturing
 
 
-def tune_attention(module: torch.fx.GraphModule, measure: bool, keep_backend: bool) -> None:
+def tune_attention(
+    module: torch.fx.GraphModule, options: Options, keep_backend: bool, compile_own: Compile
+) -> None:
     """Rewrites each attention of an inference graph.
 
     A training graph must keep its back ends, since each has its own backward and log-sum-exp.
@@ -213,7 +254,7 @@ def tune_attention(module: torch.fx.GraphModule, measure: bool, keep_backend: bo
     attentions = [(node, attention) for node, attention in found if attention is not None]
     if not attentions or not _can_run_now(traced(attentions[0][1].query).device):
         return
-    rewriter = Rewriter(module.graph, measure, keep_backend)
+    rewriter = Rewriter(module.graph, options, keep_backend, compile_own)
     for node, attention in attentions:
         rewriter.rewrite(node, attention)
     module.graph.eliminate_dead_code()

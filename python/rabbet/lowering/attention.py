@@ -43,6 +43,7 @@ def _empty_result(query: Tensor, _key: Tensor, value: Tensor, *rest: object) -> 
 
 
 attention.register_fake(_empty_result)
+OWN_ATTENTION = torch.ops.rabbet.attention.default
 
 
 class Scores:
@@ -106,7 +107,7 @@ class Scores:
         return x.reshape([self._batch, self._heads, self._length, x.shape[3]])
 
 
-@lowers(torch.ops.rabbet.attention.default)
+@lowers(OWN_ATTENTION)
 def lower_attention(
     op: Operation,
     query: Expr,
