@@ -96,6 +96,9 @@
 //   masked_load<A>(site, mask, indices...)  like load, but 0 where the mask is false, and no memory
 //                                      is read there. Lanes if the mask is Lanes
 //   yield<T>(site, lanes)              rounds to T, and hands the run to the skeleton
+//   carried<instruction>(site)         a scalar: the row's total of an online softmax, if the
+//   target
+//                                      leaves `Carried` in a program
 //
 // `site.arguments` is the kernel's Arguments. The rest of a site is the skeleton's own: it knows
 // the coordinates and which lanes lie inside the space, and keeps the others from touching memory,

@@ -154,6 +154,12 @@ RABBET_FUNCTION auto accumulator(const Site& site) {
   return Lanes<T, Site::width>{cpu::read<cpu::Vector<T, Site::width>>(site.accumulators(member))};
 }
 
+template <int total, class Site>
+RABBET_FUNCTION auto carried(const Site& site) {
+  using T = typename Site::Accumulator;
+  return static_cast<const T*>(site.tile.carried[total])[site.row - site.tile.rows.begin];
+}
+
 template <Fault fault, class Site, class Condition>
 RABBET_FUNCTION void require(const Site& site, Condition condition) {
   bool holds = true;

@@ -20,6 +20,10 @@ struct Block {
   Count row_stride, column_stride;
 };
 
+// The totals of an online softmax, as a Tile and the instructions that read them number them.
+inline constexpr int carried_maximum = 0;
+inline constexpr int carried_sum = 1;
+
 // A box of one program's space. It starts at a whole run, and holds whole groups and partners.
 struct Tile {
   int program;  // its position in ir::programs_of
@@ -34,6 +38,8 @@ struct Tile {
   Count result_stride;
   const Block*
       left;  // in the compute type, with contiguous rows padded with zeros to whole vectors
+  // After an online softmax: each total for the box's rows, in the accumulators' type.
+  const void* carried[2];
 };
 
 // Where the values go that a program yields.
@@ -83,12 +89,38 @@ using MultiplyFunction = void(const Multiplication& multiplication);
 // those of `left` have the compute type and are padded with zeros to whole vectors.
 using DotFunction = void(const Block& left, const Block& right, void* out, Count out_stride);
 
-// What a product needs that does not depend on its programs. There is one for each dtype.
+// The sums of a product, in its compute type, with rows padded to whole vectors.
+struct Accumulators {
+  void* data;
+  Count members, columns;
+  Count member_stride, row_stride;
+};
+
+// Takes one block of scores into an online softmax, all in the compute type.
+struct SoftmaxStep {
+  Count rows, keys;
+  // They become weights, in the form that `multiply` reads. Rows have room for whole pairs of
+  // vectors.
+  void* scores;
+  Count score_stride;
+  // The running totals of each row, with room for whole vectors. They start as -inf and 0.
+  void *maxima, *sums;
+  // Of the earlier steps. They are scaled to the new maxima.
+  Accumulators results;
+};
+
+using WeighFunction = void(const SoftmaxStep& step);
+
+// What a product needs that does not depend on its programs. There is one for each dtype, and
+// one for bf16 in pairs (cpu/paired.h).
 struct ProductRoutines {
   CopyFunction* copy_operand;   // from the product's dtype
   CopyFunction* copy_computed;  // from its compute type
   MultiplyFunction* multiply;
   DotFunction* dot;
+  WeighFunction* weigh;
+  // In the place of the copies above, for pairs: of a right operand, and of a left one.
+  CopyFunction *pair_rows, *pair_columns;
 };
 
 }  // namespace rabbet::cpu

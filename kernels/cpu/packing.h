@@ -70,17 +70,16 @@ void copy_block(const Block& block, void* destination, Count stride) {
   const Block from = block;
   const T* source = static_cast<const T*>(from.data);
   auto* to = static_cast<ComputeType<T>*>(destination);
-  const Count square_rows =
-      from.row_stride == 1 && from.column_stride != 1 ? from.rows & -width : 0;
+  if (from.row_stride != 1 || from.column_stride == 1 || from.rows < width) {
+    return copy_rows<T>(from, to, stride);
+  }
   for (Count column = 0; column < from.columns; column += width) {
-    for (Count row = 0; row < square_rows; row += width) {
+    for (Count start = 0; start < from.rows; start += width) {
+      const Count row = smaller(start, from.rows - width);  // the last square may overlap
       copy_square(source + row + column * from.column_stride, from.column_stride,
                   from.columns - column, to + row * stride + column, stride);
     }
   }
-  copy_rows<T>({source + square_rows, from.rows - square_rows, from.columns, from.row_stride,
-                from.column_stride},
-               to + square_rows * stride, stride);
 }
 
 }  // namespace rabbet::cpu

@@ -3,6 +3,7 @@
 
 #include "cpu/dot.h"
 #include "cpu/packing.h"
+#include "cpu/softmax.h"
 
 namespace rabbet::cpu {
 
@@ -39,22 +40,36 @@ struct Prefetcher {
   Count row_stride, steps_per_row, pace, steps_left;
 };
 
+// How a register tile multiplies: one value of K in each lane.
+template <class T>
+struct PlainProducts {
+  using Element = T;
+  using Sum = T;
+
+  RABBET_FUNCTION static FullVector<T> add_to(FullVector<T> sums, FullVector<T> a,
+                                              FullVector<T> b) {
+    return multiply_add(a, b, sums);
+  }
+};
+
 // Multiplies one register tile, whose corner is at `row` in panel number `panel`. Where the tile
 // reaches past the operand's last row, it repeats that row.
-template <class T, int rows, int vectors>
+template <class Products, int rows, int vectors, class Sum>
 __attribute__((noinline)) void multiply_tile(const Multiplication& job, Count row, Count panel,
-                                             T* out, Prefetcher& prefetcher) {
+                                             Sum* out, Prefetcher& prefetcher) {
+  using T = typename Products::Element;
   using V = FullVector<T>;
+  using Sums = FullVector<Sum>;
   constexpr int width = full_width<T>;
   const T* scalars[rows];
-  V sums[rows][vectors];
+  Sums sums[rows][vectors];
 #pragma GCC unroll 8
   for (int i = 0; i < rows; ++i) {
     scalars[i] =
         static_cast<const T*>(job.scalars) + smaller(row + i, job.rows - 1) * job.scalar_stride;
 #pragma GCC unroll 4
     for (int j = 0; j < vectors; ++j) {
-      sums[i][j] = V{};
+      sums[i][j] = Sums{};
     }
   }
 
@@ -75,7 +90,7 @@ __attribute__((noinline)) void multiply_tile(const Multiplication& job, Count ro
       const V scalar = splat<V>(scalars[i][k]);
 #pragma GCC unroll 4
       for (int j = 0; j < vectors; ++j) {
-        sums[i][j] = multiply_add(scalar, loaded[j], sums[i][j]);
+        sums[i][j] = Products::add_to(sums[i][j], scalar, loaded[j]);
       }
     }
   };
@@ -104,27 +119,28 @@ __attribute__((noinline)) void multiply_tile(const Multiplication& job, Count ro
   for (int i = 0; i < rows; ++i) {
 #pragma GCC unroll 4
     for (int j = 0; j < vectors; ++j) {
-      T* place = out + i * out_stride + j * width;
-      write(place, add ? sums[i][j] + read<V>(place) : sums[i][j]);
+      Sum* place = out + i * out_stride + j * width;
+      write(place, add ? sums[i][j] + read<Sums>(place) : sums[i][j]);
     }
   }
 }
 
 // Picks the narrowest register tile that covers these columns.
-template <class T, int rows, int vectors>
+template <class Products, int rows, int vectors, class T>
 RABBET_FUNCTION void multiply_columns(const Multiplication& job, Count row, Count panel,
                                       Count columns, T* out, Prefetcher& prefetcher) {
   if (vectors == 1 || columns > (vectors - 1) * full_width<T>) {
-    multiply_tile<T, rows, vectors>(job, row, panel, out, prefetcher);
+    multiply_tile<Products, rows, vectors>(job, row, panel, out, prefetcher);
   } else if constexpr (vectors > 1) {
-    multiply_columns<T, rows, vectors - 1>(job, row, panel, columns, out, prefetcher);
+    multiply_columns<Products, rows, vectors - 1>(job, row, panel, columns, out, prefetcher);
   }
 }
 
 // Carries out a Multiplication. The scalars of one register tile's rows stay in the first-level
 // cache while all the panels pass by.
-template <class T, int vectors>
+template <class Products, int vectors>
 void multiply(const Multiplication& job) {
+  using T = typename Products::Sum;
   constexpr int panel_width = vectors * full_width<T>;
   const Count panels = (job.columns + panel_width - 1) / panel_width;
   const Count tiles = (job.rows + tile_rows - 1) / tile_rows * panels;
@@ -135,11 +151,11 @@ void multiply(const Multiplication& job) {
       T* out = static_cast<T*>(job.out) + row * job.out_stride + panel * panel_width;
       const Count columns = job.columns - panel * panel_width;
       if (rows <= 2) {
-        multiply_columns<T, 2, vectors>(job, row, panel, columns, out, prefetcher);
+        multiply_columns<Products, 2, vectors>(job, row, panel, columns, out, prefetcher);
       } else if (rows <= 4 && columns >= panel_width) {
-        multiply_tile<T, 4, vectors>(job, row, panel, out, prefetcher);
+        multiply_tile<Products, 4, vectors>(job, row, panel, out, prefetcher);
       } else {
-        multiply_columns<T, tile_rows, vectors>(job, row, panel, columns, out, prefetcher);
+        multiply_columns<Products, tile_rows, vectors>(job, row, panel, columns, out, prefetcher);
       }
     }
   }
@@ -178,8 +194,8 @@ void dot_with_stored(const Block& left, const Block& right, void* out, Count out
 
 // The routines for operands of type T, and a register tile that is `vectors` wide.
 template <class T, int vectors>
-constexpr ProductRoutines product_routines = {copy_block<T>, copy_block<ComputeType<T>>,
-                                              multiply<ComputeType<T>, vectors>,
-                                              dot_with_stored<T, vectors>};
+constexpr ProductRoutines product_routines = {
+    copy_block<T>, copy_block<ComputeType<T>>, multiply<PlainProducts<ComputeType<T>>, vectors>,
+    dot_with_stored<T, vectors>, weigh<ComputeType<T>, WeightsInPlace>};
 
 }  // namespace rabbet::cpu

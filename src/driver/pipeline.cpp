@@ -73,6 +73,12 @@ std::vector<ir::Form> forms_for(const Request& request, const tune::Compilation&
   return forms;
 }
 
+passes::PassOptions passes_for(const Request& request, const tune::Compilation& compilation) {
+  passes::PassOptions options = request.passes;
+  options.wide_block_masks = compilation.target_context().target().runs_wide_softmax();
+  return options;
+}
+
 // One graph on its way to a plan. The work stops where kernels are needed and goes on in `finish`,
 // so that the graph's kernels and those of the graphs that check them compile as one batch.
 class Pipeline {
@@ -81,7 +87,7 @@ class Pipeline {
            ScheduleCache& schedule_cache, tune::Compilation& compilation)
       // Runs the passes and forms the regions.
       : compilation_(compilation),
-        scheduled_(schedule_cache.schedule(source, signature, request.passes,
+        scheduled_(schedule_cache.schedule(source, signature, passes_for(request, compilation),
                                            forms_for(request, compilation))) {
     if (request.strict) {
       forbid_calls(scheduled_.symbolic->graph());

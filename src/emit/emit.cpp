@@ -97,7 +97,11 @@ class ProgramPrinter {
         is_argument_(options.is_argument),
         arguments_(arguments),
         runs_(analyse_runs(kernel, program, width)),
-        sweep_plan_(plan_sweeps(program, runs_.in_lanes, options.carry)) {}
+        sweep_plan_(plan_sweeps(program, runs_.in_lanes, options.carry)) {
+    if (!options.tells_alignment) {
+      std::ranges::replace(runs_.accesses, Run::aligned, Run::contiguous);
+    }
+  }
 
   std::string print(std::string_view name) {
     line("struct {} {{", name);
@@ -416,6 +420,9 @@ class ProgramPrinter {
             [&](const Accumulator& accumulator) {
               return fmt::format("op::accumulator<{}>(site)", accumulator.member);
             },
+            [&](const Carried& carried) {
+              return fmt::format("op::carried<{}>(site)", carried.instruction);
+            },
             [&](const Apply& apply) { return apply_text(i, apply.op); },
             [&](const Reduce&) { return fmt::format("op::result(totals.v{})", i); },
             [&](const Argsort&) { return fmt::format("op::sorted_column(site, shared.s{})", i); },
@@ -453,7 +460,10 @@ class ProgramPrinter {
 
 EmittedPrograms emit_programs(const ir::Kernel& kernel, const EmitOptions& options) {
   ArgumentWords arguments = ArgumentWords::of(kernel);
-  const std::vector<const ir::Program*> programs = ir::programs_of(kernel);
+  std::vector<const ir::Program*> programs = ir::programs_of(kernel);
+  for (const ir::Program& variant : options.variants) {
+    programs.push_back(&variant);
+  }
   std::string definitions;
   for (std::size_t i = 0; i < programs.size(); ++i) {
     const int width = options.widths.empty() ? options.width : options.widths.at(i);

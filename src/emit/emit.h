@@ -33,6 +33,11 @@ struct EmitOptions {
   std::vector<int> widths;
   // Is asked about each number in turn. If it is not set, only the sizes that vary are arguments.
   std::function<bool(const Number&)> is_argument;
+  // Simpler forms of the kernel's programs. They are printed, numbered and given widths after
+  // those.
+  std::vector<ir::Program> variants;
+  // If not, aligned runs are printed as contiguous, so that more sizes share one source.
+  bool tells_alignment = true;
 };
 
 // The 64-bit words that a kernel takes: the fault address, one word for each buffer, then the sizes
@@ -60,7 +65,7 @@ struct EmittedPrograms {
   ArgumentWords arguments;
 };
 
-// Throws Error for an online softmax, which no target runs.
+// Throws Error for a running total, which a target has to take out of the link first.
 EmittedPrograms emit_programs(const ir::Kernel& kernel, const EmitOptions& options);
 
 // Whether no run of this width straddles two groups, and partners are whole runs or in one run.

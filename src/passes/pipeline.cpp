@@ -25,7 +25,8 @@ ir::Graph run_with_limit(ir::Graph graph, const PassOptions& options) {
 }
 
 ir::Graph summarize_usable_masks(ir::Graph graph, const PassOptions& options) {
-  return options.block_masks ? summarize_masks(std::move(graph)) : std::move(graph);
+  return options.block_masks ? summarize_masks(std::move(graph), options.wide_block_masks)
+                             : std::move(graph);
 }
 
 }  // namespace

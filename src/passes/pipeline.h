@@ -10,7 +10,8 @@ namespace rabbet::passes {
 
 struct PassOptions {
   int sibling_limit = 4;
-  bool block_masks = false;  // whether kernels may skip what a mask hides
+  bool block_masks = false;       // whether kernels may skip what a mask hides
+  bool wide_block_masks = false;  // and may do so in products of more than 16 bits too
 };
 
 // Move the graph in: a pass with nothing to do hands it back untouched.

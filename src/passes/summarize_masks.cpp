@@ -299,11 +299,12 @@ class SummaryWriter {
 
 }  // namespace
 
-ir::Graph summarize_masks(ir::Graph graph) {
+ir::Graph summarize_masks(ir::Graph graph, bool wide) {
   const MaskFinder finder(graph);
   std::vector<std::vector<Masking>> attentions;
   for (const ir::Node& node : graph.nodes()) {
-    if (node.as<ir::Contract>() != nullptr && byte_size(graph.dtype(node.operands[0])) == 2) {
+    if (node.as<ir::Contract>() != nullptr &&
+        (wide || byte_size(graph.dtype(node.operands[0])) == 2)) {
       std::vector<Masking> maskings = finder.maskings_of(node.operands[0]);
       if (!maskings.empty() && !finder.is_by_blocks(maskings.front()) &&
           graph.shape(node.operands[0]).back() > block) {

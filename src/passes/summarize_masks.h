@@ -13,6 +13,7 @@
 
 namespace rabbet::passes {
 
-ir::Graph summarize_masks(ir::Graph graph);
+// Weights of more than 16 bits count only if `wide` is set.
+ir::Graph summarize_masks(ir::Graph graph, bool wide);
 
 }  // namespace rabbet::passes

@@ -79,6 +79,8 @@ class Target {
   // Whether its own kernels run this form. Fusion refuses any other (`fusion::check_forms`), so no
   // function here is given one, and the library's functions are given none of these forms.
   virtual bool runs(ir::Form /*form*/) const { return false; }
+  // Whether an online softmax that it runs may lie between products of more than 16 bits.
+  virtual bool runs_wide_softmax() const { return false; }
 
   // The catalogue of our own kernels as it applies to this one, rejected entries included, in any
   // order. A loop kernel always has a candidate that is not rejected.

@@ -1,4 +1,4 @@
-"""Attention stays a call, in the cheapest form that computes the same."""
+"""An attention that stays PyTorch's takes the cheapest form that computes the same."""
 
 import pytest
 import torch
@@ -8,6 +8,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from comparison import assert_matches_eager, copies, kinds, needs_gpu, report_of
 
 TOLERANCE = {"atol": 2e-2, "rtol": 2e-2}
+OPTIONS = {"tune": "fast", "choices": "library"}
 
 
 def operands(device, queries=16, keys=16, key_heads=4):
@@ -19,8 +20,8 @@ def operands(device, queries=16, keys=16, key_heads=4):
 def account(function, *args):
     """Checks the function, and gives its report with what that says of attention."""
     tolerance = TOLERANCE if args[0].is_cuda else None
-    assert_matches_eager(function, *args, tolerance=tolerance, tune="fast")
-    report = report_of(function, *args, tune="fast")
+    assert_matches_eager(function, *args, tolerance=tolerance, **OPTIONS)
+    report = report_of(function, *args, **OPTIONS)
     return report, next(step["reason"] for step in report["steps"] if step["kind"] == "host")
 
 

@@ -42,7 +42,11 @@ def _example(node: Node) -> Any:
     return node.meta.get("example_value")
 
 
-def _has_kernel(device: torch.device, options: Options) -> bool:
+def _is_for_cpu(device: torch.device, options: Options) -> bool:
+    return (options.target or device.type).partition(":")[0] == "cpu"
+
+
+def _is_for_hopper(device: torch.device, options: Options) -> bool:
     if options.target not in ("", "cuda"):
         return options.target == "cuda:sm_90a"
     is_nvidia = device.type == "cuda" and torch.version.hip is None
@@ -56,17 +60,29 @@ def _has_every_backend() -> bool:
     return all(is_enabled() for is_enabled in enabled)
 
 
-def _fits_kernel(x: object) -> bool:
+def _has_fixed_heads(x: object) -> bool:
     if type(x) is not FakeTensor or x.dim() != 4 or x.layout != torch.strided:
         return False
-    heads, size = x.size(1), x.size(3)
-    if not (isinstance(heads, int) and isinstance(size, int)) or size > _LARGEST_HEAD:
-        return False
-    steps = (size, x.storage_offset(), *x.stride()[:3])
+    is_fixed = isinstance(x.size(1), int) and isinstance(x.size(3), int)
+    return is_fixed and not statically_known_true(x.numel() == 0)
+
+
+def _fits_hopper(x: Tensor) -> bool:
+    steps = (x.size(3), x.storage_offset(), *x.stride()[:3])
     return (
-        not statically_known_true(x.numel() == 0)
+        x.size(3) <= _LARGEST_HEAD
         and statically_known_true(x.stride(3) == 1)
         and all(statically_known_true(step % _ALIGNED_ELEMENTS == 0) for step in steps)
+    )
+
+
+def _has_kernel(call: _Call, result: Tensor, options: Options) -> bool:
+    if _is_for_cpu(result.device, options):
+        return result.dtype in (torch.float32, torch.bfloat16, torch.float16)
+    return (
+        result.dtype in (torch.bfloat16, torch.float16)
+        and all(_fits_hopper(_example(x)) for x in (call.query, call.key, call.value))
+        and _is_for_hopper(result.device, options)
     )
 
 
@@ -75,13 +91,12 @@ def _can_run(call: _Call, result: object) -> bool:
         return False
     operands = query, key, value = [_example(x) for x in (call.query, call.key, call.value)]
     return (
-        result.dtype in (torch.bfloat16, torch.float16)
-        and call.dropout_p == 0
+        call.dropout_p == 0
         and not isinstance(call.is_causal, Node)
         and not isinstance(call.scale, Node)
         and (call.attn_mask is None or not call.is_causal)
         and (call.attn_mask is None or type(_example(call.attn_mask)) is FakeTensor)
-        and all(map(_fits_kernel, operands))
+        and all(map(_has_fixed_heads, operands))
         and all(statically_known_true(x.size(0) == result.size(0)) for x in operands)
         and key.size(1) == value.size(1)
         and query.size(1) % key.size(1) == 0
@@ -105,7 +120,7 @@ def keep_attentions_whole(module: torch.fx.GraphModule, options: Options) -> Non
         return
     for node in nodes:
         call, result = _Call(*node.args, **node.kwargs), _example(node)
-        if _can_run(call, result) and _has_kernel(result.device, options):
+        if _can_run(call, result) and _has_kernel(call, result, options):
             size = _example(call.query).size(3)
             scale = 1 / math.sqrt(size) if call.scale is None else call.scale
             operands = call.query, call.key, call.value, call.attn_mask

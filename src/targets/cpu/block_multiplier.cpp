@@ -1,6 +1,7 @@
 #include "targets/cpu/block_multiplier.h"
 
 #include <algorithm>
+#include <cstring>
 
 namespace rabbet::cpu {
 namespace {
@@ -42,6 +43,9 @@ void BlockMultiplier::set_left(const OperandBlock& left) {
   if (plan_.method == Method::swapped) {
     const Count stride = pack_panels(left.transposed(), packed_left_);
     left_ = {packed_left_, left.rows(), left.columns(), 1, stride};
+  } else if (plan_.method == Method::paired) {
+    left_ = {packed_left_, left.rows(), left.columns(), plan_.padded(left.columns()), 1};
+    routines_.pair_columns(left.memory(), packed_left_, left_.row_stride);
   } else if (plan_.packs_left) {
     left_ = {packed_left_, left.rows(), left.columns(), plan_.padded(left.columns()), 1};
     packer_.pack(left, packed_left_, left_.row_stride);
@@ -55,8 +59,12 @@ void BlockMultiplier::set_chained_left(Count rows, Count k) {
   set_left({{chained_, rows, k, plan_.padded(k), 1}, static_cast<int>(plan_.element_bytes)});
 }
 
+void BlockMultiplier::clear_accumulators() {
+  std::memset(accumulators_, 0, plan_.accumulators_size * plan_.element_bytes);
+}
+
 void BlockMultiplier::multiply(const OperandBlock& right, const OperandBlock& next_right,
-                               int member) {
+                               int member, bool add) {
   std::byte* out = accumulators_ + member * plan_.member_stride * plan_.element_bytes;
   if (right.is_computed() && plan_.computes_in_registers()) {
     Tile tile = right.tile();
@@ -67,12 +75,12 @@ void BlockMultiplier::multiply(const OperandBlock& right, const OperandBlock& ne
   } else if (plan_.method == Method::dot) {
     routines_.dot(left_, transposed(right.memory()), out, plan_.accumulator_stride);
   } else {
-    multiply_in_steps(right, next_right, out);
+    multiply_in_steps(right, next_right, out, add);
   }
 }
 
 void BlockMultiplier::multiply_in_steps(const OperandBlock& right, const OperandBlock& next_right,
-                                        std::byte* out) {
+                                        std::byte* out, bool add) {
   const Count step_k = plan_.step_k;
   for (Count column = 0; column < right.columns();) {
     const Range columns = step_from(column, right);
@@ -87,8 +95,10 @@ void BlockMultiplier::multiply_in_steps(const OperandBlock& right, const Operand
                                     : following;
       if (plan_.method == Method::swapped) {
         step_swapped(block, next, k);
+      } else if (plan_.method == Method::paired) {
+        step_in_pairs(block, next, k, place, add || k > 0);
       } else {
-        step_along_columns(block, next, k, place);
+        step_along_columns(block, next, k, place, add || k > 0);
       }
     }
     if (plan_.method == Method::swapped) {
@@ -111,7 +121,7 @@ Range BlockMultiplier::step_from(Count column, const OperandBlock& right) const 
 }
 
 void BlockMultiplier::step_along_columns(const OperandBlock& block, const OperandBlock& next,
-                                         Count k, std::byte* out) const {
+                                         Count k, std::byte* out, bool add) const {
   const bool in_place =
       plan_.method == Method::streamed && !needs_copy(block) && block.columns() % plan_.lanes == 0;
   const Count stride = in_place ? block.memory().row_stride : pack_panels(block, packed_right_);
@@ -125,7 +135,29 @@ void BlockMultiplier::step_along_columns(const OperandBlock& block, const Operan
                       .panel_stride = in_place ? plan_.panel_width : stride * block.rows(),
                       .out = out,
                       .out_stride = plan_.accumulator_stride,
-                      .add = k > 0,
+                      .add = add,
+                      .lookahead = next.lookahead()});
+}
+
+void BlockMultiplier::step_in_pairs(const OperandBlock& block, const OperandBlock& next, Count k,
+                                    std::byte* out, bool add) const {
+  const Count pairs = divide_up(block.rows(), 2);
+  const Count stride = plan_.panel_stride(block.columns());
+  for (Count column = 0; column < block.columns(); column += stride) {
+    routines_.pair_rows(block.slice({0, block.rows()}, {column, column + stride}).memory(),
+                        packed_right_ + column * pairs * plan_.element_bytes, stride);
+  }
+  routines_.multiply({.rows = left_.rows,
+                      .columns = block.columns(),
+                      .k = pairs,
+                      .scalars = bytes_of(left_) + k / 2 * plan_.element_bytes,
+                      .scalar_stride = left_.row_stride,
+                      .vectors = packed_right_,
+                      .vector_stride = stride,
+                      .panel_stride = stride * pairs,
+                      .out = out,
+                      .out_stride = plan_.accumulator_stride,
+                      .add = add,
                       .lookahead = next.lookahead()});
 }
 

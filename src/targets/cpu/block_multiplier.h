@@ -24,10 +24,15 @@ class BlockMultiplier {
   void* chained_left(Count k) const { return chained_ + k * plan_.element_bytes; }
   void set_chained_left(Count rows, Count k);
 
-  // Leaves left * right in a member's accumulators, and starts to prefetch `next_right`.
-  void multiply(const OperandBlock& right, const OperandBlock& next_right, int member);
+  // Takes a step of an online softmax as the left operand, as the routines' `weigh` has left it.
+  void set_weights(const Block& weights) { left_ = weights; }
 
-  const void* accumulators() const { return accumulators_; }
+  // Leaves left * right in a member's accumulators, and starts to prefetch `next_right`. Only a
+  // product that follows a softmax may `add` to what is there.
+  void multiply(const OperandBlock& right, const OperandBlock& next_right, int member, bool add);
+
+  void* accumulators() const { return accumulators_; }
+  void clear_accumulators();
 
  private:
   // Packs the block as panels of a register tile's width. Returns the stride of a panel's rows.
@@ -38,11 +43,14 @@ class BlockMultiplier {
     return block.is_computed() || block.element_bytes() != plan_.element_bytes;
   }
 
-  void multiply_in_steps(const OperandBlock& right, const OperandBlock& next_right, std::byte* out);
+  void multiply_in_steps(const OperandBlock& right, const OperandBlock& next_right, std::byte* out,
+                         bool add);
   Range step_from(Count column, const OperandBlock& right) const;
   // Each adds the product with one block of the right operand, which starts at `k`.
   void step_along_columns(const OperandBlock& block, const OperandBlock& next, Count k,
-                          std::byte* out) const;
+                          std::byte* out, bool add) const;
+  void step_in_pairs(const OperandBlock& block, const OperandBlock& next, Count k, std::byte* out,
+                     bool add) const;
   void step_swapped(const OperandBlock& block, const OperandBlock& next, Count k) const;
 
   const ProductPlan& plan_;
@@ -50,7 +58,8 @@ class BlockMultiplier {
   const BoundPrograms& programs_;
   Packer packer_;
   std::byte *chained_, *packed_left_, *packed_right_, *transposed_, *accumulators_;
-  Block left_{};  // as it is read: in the compute type, and for the swapped method in panels
+  Block left_{};  // as it is read: in the compute type or in pairs, and for the swapped method in
+                  // panels
 };
 
 }  // namespace rabbet::cpu

@@ -23,8 +23,10 @@ class CpuTarget final : public target::Target {
   bool runs(ir::Form form) const override {
     return form == ir::Form::operand_program || form == ir::Form::chain ||
            form == ir::Form::reducing_link || form == ir::Form::scan || form == ir::Form::sort ||
-           form == ir::Form::loop_parts;
+           form == ir::Form::loop_parts || form == ir::Form::online_softmax;
   }
+
+  bool runs_wide_softmax() const override { return true; }
 
   std::vector<target::Candidate> own_candidates(const target::KernelPtr& kernel) const override {
     if (kernel->product) {

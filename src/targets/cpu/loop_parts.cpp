@@ -135,7 +135,7 @@ target::Generated generate(const ir::Kernel& kernel, std::vector<PartParameters>
     const ir::Program& program = loop.parts.front().program;
     const int width = parts[part].grid.width;
     to_emit.push_back({&loop,
-                       {.width = width, .carry = should_carry(program)},
+                       {.width = width, .carry = should_carry(program), .tells_alignment = false},
                        program_configuration(loop, program, width, Destination::memory)});
   }
   emit::EmittedParts emitted = emit::emit_parts(to_emit);

@@ -13,7 +13,7 @@ struct Machine {
   std::string compiler_flag;  // selects that architecture; empty for the compiler's default
   int vector_bytes;
   int tile_vectors;      // across a product's register tile
-  bool multiplies_bf16;  // in hardware, which only the library uses
+  bool multiplies_bf16;  // in hardware, with AVX512-BF16
   int threads;
 
   // Elements of the dtype's compute type in one vector.

@@ -30,8 +30,11 @@ OperandBlock::OperandBlock(const OperandParameters& operand, std::span<void* con
   if (const std::optional<MatrixParameters>& matrix = operand.memory) {
     memory_.row_stride = matrix->row_stride;
     memory_.column_stride = matrix->column_stride;
-    const Count offset = matrix->offset + batch * matrix->batch_stride +
-                         rows.begin * memory_.row_stride + columns.begin * memory_.column_stride;
+    Count offset =
+        matrix->offset + rows.begin * memory_.row_stride + columns.begin * memory_.column_stride;
+    for (const BatchDigit& digit : matrix->batch_digits) {
+      offset += digit.stride * (batch / digit.divisor % digit.extent);
+    }
     memory_.data = static_cast<const std::byte*>(buffers[matrix->buffer]) + offset * element_bytes_;
   }
 }

@@ -16,6 +16,9 @@ constexpr double vector_cycles = 0.58;  // two multiply-adds a cycle, nearly
 // cache still has them.
 constexpr std::int64_t shallow_step_columns = 48;
 
+// The rows of an attention's values are short, so more of them are streamed at a time.
+constexpr std::int64_t streamed_value_rows = 32;
+
 // Cycles to pack one element, into vectors that run along the operand's columns or along its rows.
 double packing_cycles(const ChainOperand& operand, bool along_columns) {
   const bool as_it_lies =
@@ -29,11 +32,36 @@ double packing_cycles(const ChainOperand& operand, bool along_columns) {
   return as_it_lies ? 0.6 : (transposes ? 0.8 : 3);
 }
 
+bool has_computed_right(const ChainProduct& product) {
+  return std::ranges::any_of(product.parts, [](const ChainPart& part) {
+    return std::ranges::find(part.rights, Kind::computed, &ChainOperand::kind) != part.rights.end();
+  });
+}
+
+std::optional<Refused> check_pairs(const ChainProduct& product, const Machine& machine) {
+  if (product.dtype != DType::bf16 || !machine.multiplies_bf16) {
+    return refuse("it takes bf16, on a processor with AVX512-BF16");
+  }
+  if ((product.left.kind != Kind::stored && !product.follows_softmax) ||
+      has_computed_right(product)) {
+    return refuse("an operand is computed");
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 std::optional<Refused> check_operands(const ProductChain& chain, const ChainProduct& product,
-                                      const Blocking& blocking) {
+                                      const Blocking& blocking, const Machine& machine) {
   const Method method = blocking.method;
+  if (method == Method::paired) {
+    return check_pairs(product, machine);
+  }
+  const bool adds_in_steps =
+      method == Method::packed || (method == Method::streamed && !has_computed_right(product));
+  if (product.follows_softmax && !adds_in_steps) {
+    return refuse("it takes all of K at once, and an online softmax gives it step by step");
+  }
   if ((method == Method::streamed || method == Method::dot) && chain.rows > blocking.rows) {
     return refuse("{} rows: it takes at most {}", chain.rows, blocking.rows);
   }
@@ -88,7 +116,10 @@ ProductBlocks::ProductBlocks(const ProductChain& chain, const ChainProduct& prod
     most_k *= std::max<std::int64_t>(
         blocking.columns / round_up(product.parts.front().columns(), plan_.lanes), 1);
   }
-  plan_.step_k = block_size(product.k, divide_up(product.k, most_k), k_unit);
+  if (plan_.method == Method::streamed && product.follows_softmax) {
+    most_k = streamed_value_rows;
+  }
+  plan_.step_k = block_size(product.held_k, divide_up(product.held_k, most_k), k_unit);
 }
 
 std::int64_t ProductBlocks::cut_columns(std::int64_t most) {
@@ -119,7 +150,9 @@ ProductPlan ProductBlocks::plan(std::int64_t rows) const {
   const std::int64_t k = product_->k;
   const std::int64_t columns = plan.step_columns =
       std::min(is_shallow() ? shallow_step_columns : blocking_->columns, widest_band());
-  plan.chained_size = product_->left.kind == Kind::chained ? rows * plan.padded(k) : 0;
+  plan.chained_size = product_->left.kind == Kind::chained && !product_->follows_softmax
+                          ? rows * plan.padded(k)
+                          : 0;
   if (plan.method == Method::swapped) {
     plan.left_size = k * round_up(rows, plan.panel_stride(rows));
     plan.right_size = converts_ || computes_right_ ? columns * plan.padded(plan.step_k) : 0;
@@ -143,6 +176,8 @@ double ProductBlocks::multiply_cycles(std::int64_t rows) const {
     case Method::packed:
     case Method::streamed:
       return even_rows / lanes * vector_cycles * (1 + 6 / step_k);
+    case Method::paired:
+      return even_rows / lanes * vector_cycles * (0.5 + 6 / step_k);
     case Method::swapped:
       return std::max(static_cast<double>(divide_up(rows, plan_.lanes)) * vector_cycles, 1.1) *
              (1 + 8 / step_k + (is_shallow() ? 16 : 48) / static_cast<double>(product_->k));
@@ -165,6 +200,8 @@ double ProductBlocks::right_element_cycles(const ChainOperand& right, std::int64
                               (is_dot ? 8 / static_cast<double>(product_->k) : 0);
     multiply =
         right.program_cycles * static_cast<double>(times) + row_cycles * static_cast<double>(rows);
+  } else if (plan_.method == Method::paired) {
+    packing = packing_cycles(right, true) / 2;
   } else if (right.kind == Kind::computed || plan_.method == Method::packed ||
              (converts_ && plan_.method != Method::dot)) {
     packing = packing_cycles(right, along_columns());
@@ -184,6 +221,7 @@ double ProductBlocks::cycles(std::int64_t rows, std::int64_t left_packings) cons
       cycles += row_blocks * static_cast<double>(columns * k) * right_element_cycles(right, rows);
     }
   }
+  cycles *= product_->visited_share;
   if (plan_.packs_left) {
     const ChainOperand& left = product_->left;
     const double reading =

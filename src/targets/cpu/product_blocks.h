@@ -23,6 +23,8 @@ enum class Method {
   swapped,
   // Vectors run along K in both operands.
   dot,
+  // As `packed`, but bf16 is not widened: each lane multiplies two values of K.
+  paired,
 };
 
 struct Blocking {
@@ -66,7 +68,7 @@ struct ProductPlan {
 
 // Why the blocking cannot multiply the product's operands, if it cannot.
 std::optional<Refused> check_operands(const ProductChain& chain, const ChainProduct& product,
-                                      const Blocking& blocking);
+                                      const Blocking& blocking, const Machine& machine);
 
 // In the functions below, `rows` are those of one work item.
 class ProductBlocks {
@@ -78,6 +80,8 @@ class ProductBlocks {
   // Cuts each part into bands of at most this many columns, or else the fewest that keep groups and
   // vectors whole. Returns the widest band.
   std::int64_t cut_columns(std::int64_t most);
+  // Gives the one part a band of just this width.
+  void set_band(std::int64_t columns) { plan_.band_columns = {columns}; }
   std::int64_t widest_band() const;
   std::int64_t band_count() const;
 
@@ -93,7 +97,7 @@ class ProductBlocks {
 
  private:
   bool along_columns() const {
-    return plan_.method == Method::packed || plan_.method == Method::streamed;
+    return plan_.method != Method::swapped && plan_.method != Method::dot;
   }
   bool is_shallow() const { return plan_.method == Method::swapped && plan_.step_k >= product_->k; }
 

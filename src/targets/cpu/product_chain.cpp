@@ -1,11 +1,21 @@
 #include "targets/cpu/product_chain.h"
 
 #include <algorithm>
+#include <map>
 
+#include "ir/program_copier.h"
+#include "targets/cpu/softmax_programs.h"
 #include "targets/cpu/tile_code.h"
 
 namespace rabbet::cpu {
 namespace {
+
+// A step's scores, 128 KiB for 128 rows of f32, stay in a core's own cache beside the operands.
+constexpr std::int64_t most_step_keys = 256;
+constexpr std::int64_t step_key_unit = 64;  // whole panels and runs on every machine
+// What a mask hides is known only when the kernel runs. A causal one hides about half.
+constexpr double share_under_a_mask = 0.5;
+constexpr double cycles_to_weigh_a_vector = 14;
 
 // `spare` is a variable that the index does not use.
 ir::Index with_axes_swapped(ir::Index index, int spare) {
@@ -69,24 +79,62 @@ std::optional<ir::Matrix> largest_matrix(const ir::Kernel& kernel, const ir::Pro
   return largest;
 }
 
+// Makes a stored matrix of an operand program that only loads one. Returns its batch offset.
+std::optional<ir::Index> read_view_in_place(const ir::Kernel& kernel, ir::Operand& operand) {
+  const auto* program = operand.as<ir::Program>();
+  const std::optional<ir::Access> access =
+      program != nullptr ? ir::only_load_of(*program) : std::nullopt;
+  if (!access || kernel.buffers[access->buffer].by_value) {
+    return std::nullopt;
+  }
+  const std::optional<Size> row_stride = access->offset.stride(ir::row_variable);
+  const std::optional<Size> column_stride = access->offset.stride(ir::column_variable);
+  const auto is_nested = [](const ir::Term& term) { return term.digit.nested != nullptr; };
+  if (!row_stride || !column_stride || std::ranges::any_of(access->offset.terms(), is_nested)) {
+    return std::nullopt;
+  }
+  operand.source = ir::Matrix{access->buffer, 0, 0, *row_stride, *column_stride};
+  return access->offset.substitute(ir::row_variable, {}).substitute(ir::column_variable, {});
+}
+
 class ChainDescriber {
  public:
-  ChainDescriber(const target::KernelPtr& kernel, const Machine& machine)
-      : kernel_(*kernel), machine_(machine), programs_(ir::programs_of(kernel_)) {
+  ChainDescriber(const ir::Kernel& kernel, const Machine& machine)
+      : own_kernel_(std::make_shared<ir::Kernel>(kernel)),
+        kernel_(*own_kernel_),
+        machine_(machine) {
     const ir::Program& space = kernel_.parts.front().program;
-    chain_ = {kernel, std::vector(programs_.size(), run_width(kernel_, machine)),
-              space.batch.value(), space.rows.value()};
+    chain_ = {.kernel = own_kernel_, .batches = space.batch.value(), .rows = space.rows.value()};
   }
 
-  ProductChain describe() {
+  Refusable<ProductChain> describe() {
+    const bool has_softmax = std::ranges::any_of(kernel_.links, [](const ir::Link& link) {
+      return ir::has<ir::scalar::Running>(link.part.program);
+    });
+    if (has_softmax) {
+      Refusable<std::optional<ir::Program>> plain_scores = separate_softmax(kernel_);
+      if (!plain_scores) {
+        return plain_scores.refusal();
+      }
+      if (*plain_scores) {
+        chain_.variants.push_back(std::move(**plain_scores));
+      }
+    }
+    for (ir::Link& link : kernel_.links) {
+      read_views_in_place(link.product, {&link.part, 1});
+    }
+    read_views_in_place(*kernel_.product, kernel_.parts);
+
+    programs_ = ir::programs_of(kernel_);
+    chain_.widths.assign(programs_.size(), run_width(kernel_, machine_));
     for (const ir::Link& link : kernel_.links) {
       const ir::Program& program = link.part.program;
       chain_.widths[number_of(program)] = run_width(kernel_, program, machine_);
       add_product(link.product, {&link.part, 1});
     }
     add_product(*kernel_.product, kernel_.parts);
-    if (!transposed_.empty()) {
-      use_transposed_programs();
+    if (has_softmax) {
+      add_softmax();
     }
     return std::move(chain_);
   }
@@ -94,6 +142,44 @@ class ChainDescriber {
  private:
   int number_of(const ir::Program& program) const {
     return static_cast<int>(std::ranges::find(programs_, &program) - programs_.begin());
+  }
+
+  void read_views_in_place(ir::Product& product, std::span<ir::Part> parts) {
+    const auto read = [&](ir::Operand& operand) {
+      if (std::optional<ir::Index> offset = read_view_in_place(kernel_, operand)) {
+        batch_offsets_[&operand] = std::move(*offset);
+      }
+    };
+    read(product.left);
+    for (ir::Part& part : parts) {
+      std::ranges::for_each(part.rights, read);
+    }
+  }
+
+  void add_softmax() {
+    ChainProduct& last = chain_.products.back();
+    ChainProduct& link = chain_.products[chain_.products.size() - 2];
+    const std::int64_t even_step =
+        block_size(last.k, divide_up(last.k, most_step_keys), step_key_unit);
+    ChainSoftmax softmax{last.k, std::min(even_step, last.k), chain_.rows, last.k};
+    if (const std::optional<ir::BlockMask>& mask = kernel_.product->visited_k) {
+      softmax.step_keys = std::min(most_step_keys, last.k);
+      softmax.block_rows = mask->rows.value();
+      softmax.block_keys = mask->columns.value();
+      softmax.states_program = number_of(mask->program);
+      chain_.widths[softmax.states_program] = 1;
+      link.visited_share = last.visited_share = share_under_a_mask;
+    }
+    for (const ir::Program& plain_scores : chain_.variants) {
+      softmax.plain_program = static_cast<int>(chain_.widths.size());
+      chain_.widths.push_back(run_width(kernel_, plain_scores, machine_));
+    }
+    last.follows_softmax = true;
+    last.held_k = softmax.step_keys;
+    ChainPart& scores = link.parts.front();
+    scores.program_cycles +=
+        points_of(*scores.program) * cycles_to_weigh_a_vector / machine_.lanes(last.dtype);
+    chain_.softmax = softmax;
   }
 
   void add_product(const ir::Product& product, std::span<const ir::Part> parts) {
@@ -119,6 +205,7 @@ class ChainDescriber {
     if (const auto* matrix = source.as<ir::Matrix>()) {
       return {.kind = ChainOperand::Kind::stored,
               .memory = *matrix,
+              .batch_offset = batch_offsets_[&source],
               .element_bytes = byte_size(dtype),
               .vectors_along_columns = matrix->column_stride == 1,
               .vectors_along_rows = matrix->row_stride == 1,
@@ -152,36 +239,22 @@ class ChainDescriber {
         .program_cycles = element_cycles(chosen)};
     chain_.widths[number] = run_width(kernel_, chosen, machine_);
     if (along_rows) {
-      transposed_.emplace_back(number, std::move(turned));
+      *programs_[number] = std::move(turned);
     }
     return result;
   }
 
-  // The given kernel is shared, so the chain gets a copy of its own.
-  void use_transposed_programs() {
-    const auto copy = std::make_shared<ir::Kernel>(kernel_);
-    const std::vector<ir::Program*> programs = ir::programs_of(*copy);
-    for (auto& [number, program] : transposed_) {
-      *programs[number] = std::move(program);
-    }
-    for (ChainProduct& product : chain_.products) {
-      for (ChainPart& part : product.parts) {
-        part.program = programs[part.number];
-      }
-    }
-    chain_.kernel = copy;
-  }
-
-  const ir::Kernel& kernel_;
+  std::shared_ptr<ir::Kernel> own_kernel_;  // the given one is shared, and must stay as it is
+  ir::Kernel& kernel_;
   const Machine& machine_;
-  std::vector<const ir::Program*> programs_;
-  std::vector<std::pair<int, ir::Program>> transposed_;
+  std::vector<ir::Program*> programs_;
+  std::map<const ir::Operand*, ir::Index> batch_offsets_;
   ProductChain chain_;
 };
 
 }  // namespace
 
-ProductChain describe_chain(const target::KernelPtr& kernel, const Machine& machine) {
+Refusable<ProductChain> describe_chain(const ir::Kernel& kernel, const Machine& machine) {
   return ChainDescriber(kernel, machine).describe();
 }
 

@@ -6,6 +6,7 @@
 #include <optional>
 #include <vector>
 
+#include "support/refusable.h"
 #include "targets/cpu/machine.h"
 
 namespace rabbet::cpu {
@@ -17,6 +18,9 @@ struct ChainOperand {
   // A stored operand itself. For a computed one, the largest matrix that its program reads, if
   // there is one, which is only prefetched.
   std::optional<ir::Matrix> memory;
+  // Added to the offset of `memory`. It serves batches that no one stride does, such as the heads
+  // of several samples, or heads that share their keys.
+  ir::Index batch_offset;
   int element_bytes = 0;  // of `memory`
   // Whether vectors can be read, or are computed, along that axis. A computed operand has exactly
   // one: its program is transposed if it runs along the operand's rows.
@@ -43,15 +47,30 @@ struct ChainProduct {
   std::int64_t k;
   ChainOperand left;
   std::vector<ChainPart> parts;
+  bool follows_softmax = false;
+  std::int64_t held_k = k;   // how much of the left operand a thread has at one time
+  double visited_share = 1;  // of its terms, as far as that can be guessed
+};
+
+// An online softmax between the last link and the last product. The link's columns are its *keys*.
+struct ChainSoftmax {
+  std::int64_t keys, step_keys;         // in all, and the most that are weighed at one time
+  std::int64_t block_rows, block_keys;  // of its block mask; all of them if there is none
+  // The programs that yield each block's BlockState and the scores of a plain block, or -1.
+  int states_program = -1, plain_program = -1;
 };
 
 struct ProductChain {
-  target::KernelPtr kernel;  // with operand programs transposed where that makes them cheaper
-  std::vector<int> widths;   // of the runs of each of its programs
+  // As it is emitted: without the programs that are only views of memory, with other operand
+  // programs transposed where that makes them cheaper, and with an online softmax taken out.
+  target::KernelPtr kernel;
+  std::vector<ir::Program> variants;  // as EmitOptions has them
+  std::vector<int> widths;  // of the runs of each of its programs, and then of the variants
   std::int64_t batches, rows;
   std::vector<ChainProduct> products;  // the links, then the last product
+  std::optional<ChainSoftmax> softmax;
 };
 
-ProductChain describe_chain(const target::KernelPtr& kernel, const Machine& machine);
+Refusable<ProductChain> describe_chain(const ir::Kernel& kernel, const Machine& machine);
 
 }  // namespace rabbet::cpu

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "targets/cpu/block_multiplier.h"
+#include "targets/cpu/chain_worker.h"
 #include "targets/cpu/compiler.h"
 #include "targets/cpu/product_parameters.h"
 #include "targets/cpu/threads.h"
@@ -19,102 +19,15 @@ target::Source routines_source(DType dtype, std::int64_t tile_vectors) {
                              entry, name_of(dtype), tile_vectors)};
 }
 
+target::Source paired_routines_source(std::int64_t tile_vectors) {
+  const std::string entry = "rabbet_multiply_pairs";
+  return {entry, fmt::format("#include \"cpu/paired.h\"\n\n"
+                             "extern \"C\" const rabbet::cpu::ProductRoutines {} =\n"
+                             "    rabbet::cpu::paired_routines<{}>;\n",
+                             entry, tile_vectors)};
+}
+
 using ChainPtr = std::shared_ptr<const ProductChain>;
-
-// Columns of one part, whose accumulators a thread holds at one time.
-struct Band {
-  const PartParameters* part;
-  Range columns;
-};
-
-// One product of a chain, ready to run.
-struct BoundProduct {
-  const ProductParameters& product;
-  const ProductPlan& plan;
-  const ProductRoutines& routines;
-  std::vector<Band> bands;
-};
-
-// One thread's state during one launch.
-class Worker {
- public:
-  Worker(std::span<const BoundProduct> products, const BoundPrograms& programs,
-         std::span<void* const> buffers, std::byte* workspace)
-      : products_(products), programs_(programs), buffers_(buffers) {
-    multipliers_.reserve(products.size());
-    for (const BoundProduct& product : products) {
-      multipliers_.emplace_back(product.plan, product.routines, programs, workspace);
-      workspace += product.plan.thread_bytes();
-    }
-  }
-
-  // Runs one work item: these bands of the last product.
-  void run(Count batch, Range rows, Range bands) {
-    const bool has_left = rows.begin == rows_.begin && (batch == batch_ || batches_share_left());
-    batch_ = batch;
-    rows_ = rows;
-    if (!has_left) {
-      prepare_left();
-    }
-    for (Count band = bands.begin; band < bands.end; ++band) {
-      programs_.run(multiply(products_.size() - 1, band));
-    }
-  }
-
- private:
-  bool batches_share_left() const {
-    const OperandParameters& left = products_.back().product.left;
-    return left.is_stored() && left.memory->batch_stride == 0;
-  }
-
-  // Gives the last product its left operand for the present rows, by way of all the links.
-  void prepare_left() {
-    const ProductParameters& first = products_.front().product;
-    multipliers_.front().set_left({first.left, buffers_, batch_, rows_, {0, first.k}});
-    for (std::size_t next = 1; next < products_.size(); ++next) {
-      const Count k = products_[next].product.k;
-      for (std::size_t band = 0; band < products_[next - 1].bands.size(); ++band) {
-        Tile tile = multiply(next - 1, band);
-        tile.results = multipliers_[next].chained_left(tile.columns.begin);
-        tile.result_stride = products_[next].plan.padded(k);
-        programs_.run(tile);
-      }
-      multipliers_[next].set_chained_left(rows_.size(), k);
-    }
-  }
-
-  // Fills the accumulators of one band of a product, and returns the tile that reads them.
-  Tile multiply(std::size_t product, std::size_t band_number) {
-    const BoundProduct& bound = products_[product];
-    const Band& band = bound.bands[band_number];
-    const Band& next_band = bound.bands[(band_number + 1) % bound.bands.size()];
-    const auto right_of = [&](const Band& of, int member) {
-      return OperandBlock(of.part->rights[member], buffers_, batch_, {0, bound.product.k},
-                          of.columns);
-    };
-    BlockMultiplier& multiplier = multipliers_[product];
-    const int members = static_cast<int>(band.part->rights.size());
-    for (int member = 0; member < members; ++member) {
-      const OperandBlock next =
-          member + 1 < members ? right_of(band, member + 1) : right_of(next_band, 0);
-      multiplier.multiply(right_of(band, member), next, member);
-    }
-    return {.program = band.part->program,
-            .batches = {batch_, batch_ + 1},
-            .rows = rows_,
-            .columns = band.columns,
-            .accumulators = multiplier.accumulators(),
-            .row_stride = bound.plan.accumulator_stride,
-            .member_stride = bound.plan.member_stride};
-  }
-
-  std::span<const BoundProduct> products_;
-  const BoundPrograms& programs_;
-  std::span<void* const> buffers_;
-  std::vector<BlockMultiplier> multipliers_;  // one for each product
-  Count batch_ = -1;
-  Range rows_{-1, -1};
-};
 
 class ProductLaunch final : public runtime::Launch {
  public:
@@ -135,11 +48,11 @@ class ProductLaunch final : public runtime::Launch {
     const BoundPrograms programs = programs_.bind(buffers, context);
     const int team = thread_count(context.threads);
     const int threads = std::min(team, chain_.grid.threads);
-    std::vector<Worker> workers;
+    std::vector<ChainWorker> workers;
     workers.reserve(threads);
     for (int thread = 0; thread < threads; ++thread) {
       workers.emplace_back(
-          products_, programs, buffers,
+          chain_, products_, programs, buffers,
           static_cast<std::byte*>(workspace) + thread * chain_.grid.thread_bytes());
     }
     const Count row_blocks = divide_up(chain_.rows, chain_.grid.item_rows);
@@ -193,10 +106,13 @@ std::vector<Destination> destinations(const ProductChain& chain, const ChainPlan
 }
 
 target::Generated generate(const ChainPtr& chain, const ChainPlan& plan, int tile_vectors) {
-  TileCode code = generate_tile_code(*chain->kernel, chain->widths, destinations(*chain, plan));
+  TileCode code = generate_tile_code(*chain->kernel, chain->widths, destinations(*chain, plan),
+                                     chain->variants);
   std::vector<target::Source> sources{std::move(code.source)};
-  for (const ChainProduct& product : chain->products) {
-    sources.push_back(routines_source(product.dtype, tile_vectors));
+  for (std::size_t i = 0; i < chain->products.size(); ++i) {
+    sources.push_back(plan.products[i].method == Method::paired
+                          ? paired_routines_source(tile_vectors)
+                          : routines_source(chain->products[i].dtype, tile_vectors));
   }
   return {std::move(sources),
           {product_launch_kind, describe_launch(*chain, plan, std::move(code.arguments))}};
@@ -206,9 +122,13 @@ target::Generated generate(const ChainPtr& chain, const ChainPlan& plan, int til
 
 std::vector<target::Candidate> product_candidates(const target::KernelPtr& kernel,
                                                   const Machine& machine) {
-  const auto chain = std::make_shared<const ProductChain>(describe_chain(kernel, machine));
+  Refusable<ProductChain> described = describe_chain(*kernel, machine);
+  if (!described) {
+    return {{"online_softmax", target::StepKind::own_product, described.refusal().reason}};
+  }
+  const auto chain = std::make_shared<const ProductChain>(std::move(*described));
   std::vector<target::Candidate> candidates;
-  for (const Blocking& blocking : product_catalogue()) {
+  for (const Blocking& blocking : product_catalogue(*chain)) {
     target::Candidate& candidate = candidates.emplace_back(
         target::Candidate{std::string(blocking.name), target::StepKind::own_product});
     const Refusable<ChainPlan> plan = plan_chain(*chain, blocking, machine);

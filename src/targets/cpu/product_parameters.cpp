@@ -1,41 +1,56 @@
 #include "targets/cpu/product_parameters.h"
 
-#include <algorithm>
-#include <iterator>
-
 #include "support/convert_description.h"
 
 namespace rabbet::cpu {
 
-RABBET_DESCRIBE_ENUM(Method, packed, streamed, swapped, dot);
+RABBET_DESCRIBE_ENUM(Method, packed, streamed, swapped, dot, paired);
 RABBET_DESCRIBE(ProductPlan, method, element_bytes, lanes, panel_width, packs_left, band_columns,
                 step_columns, step_k, chained_size, left_size, right_size, transposed_size,
                 accumulators_size, accumulator_stride, member_stride);
-RABBET_DESCRIBE(ChainPlan, products, item_rows, items_per_row_block, threads, microseconds);
-RABBET_DESCRIBE(MatrixParameters, buffer, offset, batch_stride, row_stride, column_stride);
+RABBET_DESCRIBE(ChainPlan, products, item_rows, items_per_row_block, threads, microseconds,
+                softmax_bytes);
+RABBET_DESCRIBE(ChainSoftmax, keys, step_keys, block_rows, block_keys, states_program,
+                plain_program);
+RABBET_DESCRIBE(BatchDigit, stride, divisor, extent);
+RABBET_DESCRIBE(MatrixParameters, buffer, offset, row_stride, column_stride, batch_digits);
 RABBET_DESCRIBE(OperandParameters, memory, element_bytes, program, vectors_along_rows);
 RABBET_DESCRIBE(PartParameters, program, columns, rights);
 RABBET_DESCRIBE(ProductParameters, k, left, parts);
-RABBET_DESCRIBE(ChainParameters, batches, rows, products, grid, arguments);
+RABBET_DESCRIBE(ChainParameters, batches, rows, products, softmax, grid, arguments);
 
 namespace {
 
-OperandParameters operand_parameters(const ChainOperand& operand) {
-  OperandParameters parameters{std::nullopt, operand.element_bytes, operand.program,
-                               operand.vectors_along_rows};
-  if (const std::optional<ir::Matrix>& matrix = operand.memory) {
-    parameters.memory = {matrix->buffer, matrix->offset.value(), matrix->batch_stride.value(),
-                         matrix->row_stride.value(), matrix->column_stride.value()};
+MatrixParameters matrix_parameters(const ir::Matrix& matrix, const ir::Index& batch_offset,
+                                   Count batches) {
+  MatrixParameters parameters{matrix.buffer, (matrix.offset + batch_offset.constant()).value(),
+                              matrix.row_stride.value(), matrix.column_stride.value()};
+  if (matrix.batch_stride != 0) {
+    parameters.batch_digits.push_back({matrix.batch_stride.value(), 1, batches});
+  }
+  for (const auto& [factor, digit] : batch_offset.terms()) {
+    parameters.batch_digits.push_back(
+        {factor.value(), digit.divisor.value(), digit.extent.value()});
   }
   return parameters;
 }
 
-ProductParameters product_parameters(const ChainProduct& product) {
-  ProductParameters parameters{product.k, operand_parameters(product.left)};
+OperandParameters operand_parameters(const ChainOperand& operand, Count batches) {
+  OperandParameters parameters{std::nullopt, operand.element_bytes, operand.program,
+                               operand.vectors_along_rows};
+  if (operand.memory) {
+    parameters.memory = matrix_parameters(*operand.memory, operand.batch_offset, batches);
+  }
+  return parameters;
+}
+
+ProductParameters product_parameters(const ChainProduct& product, Count batches) {
+  ProductParameters parameters{product.k, operand_parameters(product.left, batches)};
   for (const ChainPart& part : product.parts) {
     parameters.parts.push_back({part.number, part.columns()});
-    std::ranges::transform(part.rights, std::back_inserter(parameters.parts.back().rights),
-                           operand_parameters);
+    for (const ChainOperand& right : part.rights) {
+      parameters.parts.back().rights.push_back(operand_parameters(right, batches));
+    }
   }
   return parameters;
 }
@@ -44,9 +59,11 @@ ProductParameters product_parameters(const ChainProduct& product) {
 
 Description describe_launch(const ProductChain& chain, const ChainPlan& plan,
                             emit::ArgumentWords arguments) {
-  ChainParameters parameters{chain.batches, chain.rows, {}, plan, std::move(arguments)};
-  std::ranges::transform(chain.products, std::back_inserter(parameters.products),
-                         product_parameters);
+  ChainParameters parameters{chain.batches, chain.rows, {},
+                             chain.softmax, plan,       std::move(arguments)};
+  for (const ChainProduct& product : chain.products) {
+    parameters.products.push_back(product_parameters(product, chain.batches));
+  }
   return to_description(parameters);
 }
 

@@ -10,10 +10,16 @@
 
 namespace rabbet::cpu {
 
-// An ir::Matrix at the sizes of one plan.
+// A batch's matrix starts `stride * (batch / divisor % extent)` further on.
+struct BatchDigit {
+  Count stride, divisor, extent;
+};
+
+// An operand's memory at the sizes of one plan.
 struct MatrixParameters {
   int buffer;
-  Count offset, batch_stride, row_stride, column_stride;
+  Count offset, row_stride, column_stride;
+  std::vector<BatchDigit> batch_digits;
 };
 
 // The fields mean what those of ChainOperand do.
@@ -41,6 +47,7 @@ struct ProductParameters {
 struct ChainParameters {
   Count batches, rows;
   std::vector<ProductParameters> products;  // the links, then the last product
+  std::optional<ChainSoftmax> softmax;
   ChainPlan grid;
   emit::ArgumentWords arguments;
 };

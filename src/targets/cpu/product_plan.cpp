@@ -5,6 +5,7 @@
 #include <numeric>
 #include <optional>
 
+#include "targets/cpu/running_softmax.h"
 #include "targets/cpu/tile_code.h"
 
 namespace rabbet::cpu {
@@ -12,13 +13,16 @@ namespace {
 
 constexpr std::int64_t whole_k = std::int64_t{1} << 50;
 
-constexpr std::array<Blocking, 6> catalogue{{
+// The last is only for attention: elsewhere subnormal numbers count, and its instructions drop
+// them.
+constexpr std::array<Blocking, 7> catalogue{{
     {"packed_256x256", Method::packed, 256, 256, 192},
     {"packed_128x512", Method::packed, 128, 512, 96},
     {"swapped_64x192", Method::swapped, 64, 192, 1024},
     {"swapped_128x384", Method::swapped, 128, 384, 512},
     {"few_rows_streamed", Method::streamed, 64, 4096, 8},
     {"few_rows_dot", Method::dot, 16, 256, whole_k},
+    {"paired_256x256", Method::paired, 256, 256, 256},
 }};
 
 // A work item's accumulators must stay in a core's own cache, and be tall and wide enough to pay
@@ -67,6 +71,9 @@ class Planner {
     if (blocking_.method == Method::swapped && least_rows > 2 * blocking_.rows) {
       return refuse("groups of {} rows: it takes at most {}", least_rows, 2 * blocking_.rows);
     }
+    if (masked_rows() % row_unit_ != 0) {
+      return refuse("groups of {} rows straddle the mask's blocks", row_unit_);
+    }
     std::int64_t most_rows = blocking_.rows;
     for (std::size_t link = 0; link + 1 < chain_.products.size(); ++link) {
       const std::int64_t rows = most_accumulator_bytes / link_row_bytes(link);
@@ -79,7 +86,7 @@ class Planner {
     fit_cache(least_rows, most_rows);
     // Before the threads are counted, since a blocking decides the order of the sums.
     for (std::size_t link = 0; link + 1 < chain_.products.size(); ++link) {
-      links_.push_back(fastest_blocks(chain_.products[link]));
+      links_.push_back(fastest_blocks(link));
     }
     share_among_threads();
 
@@ -92,6 +99,9 @@ class Planner {
       plan.products.push_back(link.plan(cut_.rows));
     }
     plan.products.push_back(cut_.last.plan(cut_.rows));
+    if (chain_.softmax) {
+      plan.softmax_bytes = RunningSoftmax::workspace_bytes(*chain_.softmax, cut_.rows);
+    }
     return plan;
   }
 
@@ -106,12 +116,25 @@ class Planner {
   std::int64_t link_row_bytes(std::size_t link) const {
     const ChainProduct& own = chain_.products[link];
     const ChainProduct& next = chain_.products[link + 1];
-    return next.k * std::max<std::int64_t>(
-                        std::ssize(own.parts.front().rights) * byte_size(compute_type(own.dtype)),
-                        byte_size(compute_type(next.dtype)));
+    return next.held_k * std::max<std::int64_t>(std::ssize(own.parts.front().rights) *
+                                                    byte_size(compute_type(own.dtype)),
+                                                byte_size(compute_type(next.dtype)));
+  }
+
+  // The rows of a block of the mask, which no work item may straddle, or 0 if that holds them all.
+  std::int64_t masked_rows() const {
+    return chain_.softmax && chain_.softmax->block_rows < chain_.rows ? chain_.softmax->block_rows
+                                                                      : 0;
   }
 
   void cut_rows(std::int64_t most) {
+    if (masked_rows() > 0) {
+      cut_.rows = masked_rows();
+      while (cut_.rows > most && cut_.rows % (2 * row_unit_) == 0) {
+        cut_.rows /= 2;
+      }
+      return;
+    }
     const std::int64_t units = std::max<std::int64_t>(most / row_unit_, 1);
     const std::int64_t pieces = divide_up(chain_.rows, units * row_unit_);
     cut_.rows = std::min(block_size(chain_.rows, pieces, row_unit_), chain_.rows);
@@ -130,12 +153,19 @@ class Planner {
   }
 
   // The packed blockings take any operands, so there always is one.
-  ProductBlocks fastest_blocks(const ChainProduct& link) const {
+  ProductBlocks fastest_blocks(std::size_t number) const {
     std::vector<ProductBlocks> legal;
-    for (const Blocking& blocking : catalogue) {
+    const ChainProduct& link = chain_.products[number];
+    const ChainProduct& next = chain_.products[number + 1];
+    for (const Blocking& blocking : product_catalogue(chain_)) {
       const bool is_too_tall = blocking.method == Method::swapped && cut_.rows > 2 * blocking.rows;
-      if (!is_too_tall && !check_operands(chain_, link, blocking)) {
-        cut_columns_to_fit(legal.emplace_back(chain_, link, blocking, machine_), blocking);
+      if (!is_too_tall && !check_operands(chain_, link, blocking, machine_)) {
+        ProductBlocks& blocks = legal.emplace_back(chain_, link, blocking, machine_);
+        if (next.follows_softmax) {
+          blocks.set_band(next.held_k);
+        } else {
+          cut_columns_to_fit(blocks, blocking);
+        }
       }
     }
     return *std::ranges::min_element(
@@ -155,6 +185,10 @@ class Planner {
     double cycles = 0;
     for (const ProductBlocks& link : links_) {
       cycles += link.cycles(cut_.rows, 1);
+    }
+    if (chain_.softmax) {  // each band of the last product weighs the keys for itself
+      cycles +=
+          links_.back().cycles(cut_.rows, 1) * static_cast<double>(cut_.last.band_count() - 1);
     }
     return cycles;
   }
@@ -215,6 +249,9 @@ class Planner {
 
   // Fewer columns do not shorten a chain's links, so a chain gives up rows first.
   bool make_items_smaller() {
+    if (chain_.softmax) {
+      return take_fewer_rows();
+    }
     return links_.empty() ? take_fewer_columns() || take_fewer_rows()
                           : take_fewer_rows() || take_fewer_columns();
   }
@@ -241,12 +278,12 @@ class Planner {
 
 }  // namespace
 
-std::span<const Blocking> product_catalogue() {
-  return catalogue;
+std::span<const Blocking> product_catalogue(const ProductChain& chain) {
+  return std::span(catalogue).first(catalogue.size() - (chain.softmax ? 0 : 1));
 }
 
 std::int64_t ChainPlan::thread_bytes() const {
-  std::int64_t bytes = 0;
+  std::int64_t bytes = softmax_bytes;
   for (const ProductPlan& product : products) {
     bytes += product.thread_bytes();
   }
@@ -255,7 +292,8 @@ std::int64_t ChainPlan::thread_bytes() const {
 
 Refusable<ChainPlan> plan_chain(const ProductChain& chain, const Blocking& blocking,
                                 const Machine& machine) {
-  if (std::optional<Refused> refused = check_operands(chain, chain.products.back(), blocking)) {
+  if (std::optional<Refused> refused =
+          check_operands(chain, chain.products.back(), blocking, machine)) {
     return *refused;
   }
   for (const ChainProduct& product : chain.products) {

@@ -3,7 +3,8 @@
 // A *work item* is a block of rows by one or more bands of columns of the last product. For each
 // band its thread multiplies into a private buffer that stays in the cache, then runs the part's
 // program over that buffer. In a chain the thread first does the same for each link, over those
-// rows and all of the link's columns.
+// rows and all of the link's columns. Through an online softmax the last link and the last product
+// take turns, over one step of keys after another.
 #pragma once
 
 #include <cstdint>
@@ -15,7 +16,7 @@
 
 namespace rabbet::cpu {
 
-std::span<const Blocking> product_catalogue();
+std::span<const Blocking> product_catalogue(const ProductChain& chain);
 
 struct ChainPlan {
   std::vector<ProductPlan> products;  // as in the ProductChain
@@ -23,6 +24,7 @@ struct ChainPlan {
   std::int64_t items_per_row_block;  // they share the last product's bands evenly
   int threads;
   double microseconds;
+  std::int64_t softmax_bytes = 0;  // of a thread's RunningSoftmax, after its products' buffers
 
   std::int64_t thread_bytes() const;
 };

@@ -191,8 +191,12 @@ std::string program_configuration(const ir::Kernel& kernel, const ir::Program& p
 }
 
 TileCode generate_tile_code(const ir::Kernel& kernel, const std::vector<int>& widths,
-                            const std::vector<Destination>& destinations) {
-  const std::vector<const ir::Program*> all = ir::programs_of(kernel);
+                            const std::vector<Destination>& destinations,
+                            const std::vector<ir::Program>& variants) {
+  std::vector<const ir::Program*> all = ir::programs_of(kernel);
+  for (const ir::Program& variant : variants) {
+    all.push_back(&variant);
+  }
   bool carry = true;
   std::string configurations;
   for (std::size_t i = 0; i < all.size(); ++i) {
@@ -201,7 +205,8 @@ TileCode generate_tile_code(const ir::Kernel& kernel, const std::vector<int>& wi
         "    {},\n", program_configuration(kernel, program, widths[i], destinations[i]));
     carry &= should_carry(program);
   }
-  emit::EmittedPrograms programs = emit::emit_programs(kernel, {.carry = carry, .widths = widths});
+  emit::EmittedPrograms programs = emit::emit_programs(
+      kernel, {.carry = carry, .widths = widths, .variants = variants, .tells_alignment = false});
   const std::string entry = "rabbet_" + kernel.name;
   std::string text = fmt::format(
       "#include \"cpu/tile.h\"\n\n"

@@ -44,9 +44,11 @@ struct TileCode {
   emit::ArgumentWords arguments;
 };
 
-// There is a width and a destination for each of ir::programs_of(kernel).
+// There is a width and a destination for each of ir::programs_of(kernel), and then for each of the
+// `variants`, which are as EmitOptions has them.
 TileCode generate_tile_code(const ir::Kernel& kernel, const std::vector<int>& widths,
-                            const std::vector<Destination>& destinations);
+                            const std::vector<Destination>& destinations,
+                            const std::vector<ir::Program>& variants = {});
 
 // Compiled tile code with the arguments of one launch.
 class BoundPrograms {

@@ -1,0 +1,121 @@
+"""Attention in the CPU's own kernel."""
+
+import math
+
+import pytest
+import torch
+
+import small_models
+import test_own_attention as attention
+from comparison import (
+    assert_as_accurate,
+    assert_none_found_wrong,
+    compiled,
+    kinds,
+    left_to_host,
+    report_of,
+)
+from test_own_attention import causal, masked, plain
+
+
+def operands(queries, keys, dtype=torch.float32, **sizes):
+    return attention.operands("cpu", queries, keys, dtype=dtype, **sizes)
+
+
+def assert_near_float64(result, function, args):
+    if result.dtype != torch.float32:
+        return attention.assert_near_float64(result, function, args)
+    exact = function(*(x.double() if x.is_floating_point() else x for x in args))
+    assert_as_accurate(result, function(*args), exact)
+
+
+def assert_is_one_chain(report):
+    assert [kind for kind in kinds(report) if kind != "loop"] == ["template"]
+    assert report["steps"][-1]["name"].startswith("chain")
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("name", attention.CASES)
+def test_scores_never_reach_memory(name, dtype):
+    function, complete, sizes = attention.CASES[name]
+    args = complete(*operands(**sizes | {"dtype": dtype}))
+    assert_is_one_chain(report_of(function, *args))
+    assert_near_float64(compiled(function, strict=True)(*args), function, args)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16], ids=str)
+def test_heads_need_no_alignment(dtype):
+    args = operands(35, 141, dtype, size=37, value_size=301, key_heads=2)
+    assert_is_one_chain(report_of(plain, *args))
+    assert_near_float64(compiled(plain, strict=True)(*args), plain, args)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_every_blocking_passes_the_tuners_check(dtype, one_thread):
+    args = attention.with_padding(*operands(3, 300, dtype, key_heads=2))
+    assert_none_found_wrong(report_of(masked, *args, tune="full", choices="template"))
+
+
+def test_nans_and_infinities_give_eagers_answers():
+    q, k, v = operands(140, 300)
+    bias = torch.zeros(140, 300)
+    bias[1] = bias[2, :-1] = bias[3, 1:] = -math.inf
+    bias[4] = bias[5, 290] = math.nan
+    bias[6, 7] = math.inf
+    bias[7] = torch.finfo(torch.float32).min
+    k[0, 0, 200, 0] = v[1, 1, 299, 3] = math.nan
+
+    def both(q, k, v, bias):
+        by_hand = (k.flip(2) @ q.mT).mT.add(bias).softmax(-1) @ v
+        return masked(q, k, v, bias), by_hand
+
+    with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
+        wanted = both(q, k, v, bias)
+    got = compiled(both, strict=True)(q, k, v, bias)
+    torch.testing.assert_close(got, wanted, equal_nan=True, atol=1e-4, rtol=1e-4)
+    assert not got[0][2, :, 1].any() and got[1][2, :, 1].isnan().all()
+
+
+def test_hidden_blocks_are_never_read():
+    q, k, v = operands(260, 640)
+    position = torch.arange(640)
+    mask = (position < 100) | (position >= 515)
+    wanted = masked(q, k, v, mask[None])
+    k[:, :, 128:512] = v[:, :, 128:512] = math.nan
+    torch.testing.assert_close(compiled(masked, strict=True)(q, k, v, mask[None]), wanted)
+
+
+def test_threads_do_not_change_the_bits():
+    args = [x[:1, :1] for x in operands(200, 400)]
+    results = []
+    threads = torch.get_num_threads()
+    try:
+        for count in (1, 5):
+            torch.set_num_threads(count)
+            torch.compiler.reset()
+            results.append(compiled(causal, strict=True)(*args))
+    finally:
+        torch.set_num_threads(threads)
+    assert torch.equal(*results)
+
+
+def test_a_new_length_needs_no_new_kernel():
+    def sources(length):
+        args = operands(length, length, key_heads=2)
+        for x in args:
+            torch._dynamo.mark_dynamic(x, 2)
+        assert_near_float64(compiled(causal, strict=True)(*args), causal, args)
+        return report_of(causal, *args)["sources"]
+
+    assert sources(300) == sources(385) == sources(640)
+
+
+def test_the_library_keeps_pytorchs_kernel():
+    assert left_to_host(report_of(plain, *operands(16, 16), choices="library"))
+
+
+@torch.no_grad()
+def test_a_transformer_has_no_host_call():
+    model = small_models.llama().eval()
+    report = report_of(lambda x: model(x, use_cache=False)[0], small_models.tokens("cpu"))
+    assert not left_to_host(report)
