@@ -6,49 +6,57 @@ With names of OpInfo entries as arguments, it prints the verdicts on those inste
 import collections
 import dataclasses
 import functools
-import operator
 import random
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
-from unittest import mock
 
 import torch
-from torch._guards import detect_fake_mode
-from torch._inductor import lowering as inductor
+from torch._dispatch.python import enable_python_dispatcher
+from torch._inductor import ir
 from torch._inductor.decomposition import select_decomp_table
+from torch._inductor.exc import LoweringException
+from torch._inductor.fx_passes.replace_random import replace_random_passes
+from torch._inductor.graph import GraphLowering
+from torch._inductor.virtualized import V
+from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx import Graph, GraphModule
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, ShapeEnv
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
-from rabbet.backend import trace
-from rabbet.lowering.operation import DECOMPOSITIONS, LOWERINGS
+from rabbet.backend import trace, translate
+from rabbet.lowering import LOWERINGS
+from rabbet.lowering.complex_arithmetic import FORMULAS
 from rabbet.options import parse_options
-from rabbet.translate import Translation
+
+aten = torch.ops.aten
 
 SAMPLES = 4
-CPU = torch.device("cpu")
-# Inductor's lowerings of these only lay out the operands of a call to the vendor's library.
-LIBRARY_CALLS = ("convolution", "_convolution", "convolution_backward", "mkldnn_rnn_layer")
+OPTIONS = parse_options(None, {"tune": "off"})
+# Inductor calls the library for these, but they count as compiled.
+PRODUCTS = (aten.mm.out, aten.bmm.out, aten.addmm.out, aten.baddbmm.out)
 
 INTRODUCTION = """\
 # Operations
 
 Rabbet lowers [some ATen operations itself](#lowered-directly), and compiles any other through
-PyTorch's decomposition of it. If a piece of that cannot be lowered, PyTorch runs the whole operation in
-the middle of the plan, and [the report says why](pytorch.md#what-is-left-to-pytorch).
+PyTorch's decomposition of it. If a piece of that cannot be lowered, PyTorch runs the whole
+operation in the middle of the plan, and [the report says why](pytorch.md#what-is-left-to-pytorch).
 
 This page is the output of `python scripts/operation_coverage.py`, under PyTorch {version}.
 
 ## Compared with Inductor
 
-The script traces {samples} seeded samples of each entry of PyTorch's OpInfo database on the CPU, in fp32 or
-else the entry's first dtype, and their gradients. It generates no code. Inductor *compiles* a graph if,
-after its decompositions, every node has a lowering that is neither a registered fallback nor a call to
-the convolution or RNN library. A lowering that falls back for some arguments or devices counts as
-compiling. An entry is *left* if Rabbet has a host call in any graph of it that Inductor compiles.
+The script traces up to {samples} seeded samples of each entry of PyTorch's OpInfo database, and
+their gradients, on the CPU in fp32 or else another dtype that the entry takes. Both compilers lower
+each graph, and neither generates code.
+
+Inductor *compiles* a graph if it lowers it with no call to ATen or a library, other than for a
+matrix product. That includes random draws, for which it has a generator of its own. An entry is
+*left* if Rabbet has a host call in any graph of it that Inductor compiles.
 """
 
 
@@ -81,17 +89,34 @@ def traced_graphs(info: Any, sample: Any) -> list[GraphModule]:
     tensors = [leaves[i] for i in places]
     try:
         with torch._functorch.config.patch(force_non_lazy_backward_lowering=True):
-            trace(GraphModule({}, graph), tensors, keep, parse_options(None, {"tune": "off"}))
+            trace(GraphModule({}, graph), tensors, keep, OPTIONS)
     except Exception:  # Dynamo would break the graph here, for either back end
         return []
     return graphs
 
 
-def has_inductor_lowering(target: Any) -> bool:
-    if not isinstance(target, torch._ops.OpOverload):
-        return target is operator.getitem
-    is_library = target.overloadpacket.__name__ in LIBRARY_CALLS
-    return target in inductor.lowerings and target not in inductor.fallbacks and not is_library
+def lowered_by_inductor(module: GraphModule) -> list[ir.Operation]:
+    """The steps that Inductor would schedule for the graph."""
+    inputs = [node.meta["val"] for node in module.graph.find_nodes(op="placeholder")]
+    mode = FakeTensorMode(shape_env=ShapeEnv(), allow_non_fake_inputs=True)
+    with mode, V.set_fake_mode(mode), enable_python_dispatcher(), torch.no_grad():
+        inputs = [
+            torch.empty_strided(
+                (x.untyped_storage().nbytes() // x.itemsize,), (1,), dtype=x.dtype
+            ).as_strided(x.shape, x.stride(), x.storage_offset())
+            for x in inputs
+        ]
+        pieces = make_fx(module, decomposition_table=select_decomp_table())(*inputs)
+        replace_random_passes(pieces)
+        graph = GraphLowering(pieces, inputs, shape_env=mode.shape_env, is_inference=True)
+        with V.set_graph_handler(graph), V.set_extern_kernel_nodes([]):
+            graph.run(*inputs)
+    return graph.operations
+
+
+def is_host_call(step: ir.Operation) -> bool:
+    is_own = isinstance(step, ir.RandomSeeds | ir.MultiOutput | ir.AssertScalar)
+    return isinstance(step, ir.ExternKernel) and not is_own and step.op_overload not in PRODUCTS
 
 
 def inductor_compiles(module: GraphModule) -> bool:
@@ -99,18 +124,20 @@ def inductor_compiles(module: GraphModule) -> bool:
     tensors = [x for x in tree_leaves(values) if torch.is_tensor(x)]
     if not tensors or any(x.is_complex() or x.layout != torch.strided for x in tensors):
         return False
-    inputs = [node.meta["val"] for node in module.graph.find_nodes(op="placeholder")]
-    mode: Any = detect_fake_mode(tensors)
-    with mode, mock.patch.object(mode, "allow_non_fake_inputs", True):
-        pieces = make_fx(module, decomposition_table=select_decomp_table())(*inputs)
-    return all(has_inductor_lowering(x.target) for x in pieces.graph.nodes if x.op == "call_function")
+    try:
+        return not any(map(is_host_call, lowered_by_inductor(module)))
+    except (GuardOnDataDependentSymNode, LoweringException):
+        return False
 
 
 def samples_of(info: Any, requires_grad: bool) -> list[Any]:
     dtypes = sorted(info.supported_dtypes("cpu"), key=lambda x: (x != torch.float32, str(x)))
-    if not dtypes or (requires_grad and not (info.supports_autograd and dtypes[0].is_floating_point)):
+    if not dtypes or (
+        requires_grad and not (info.supports_autograd and dtypes[0].is_floating_point)
+    ):
         return []
-    samples = list(info.sample_inputs("cpu", dtypes[0], requires_grad=requires_grad))
+    torch.manual_seed(0)
+    samples = list(info.sample_inputs_func(info, "cpu", dtypes[0], requires_grad))
     return random.Random(0).sample(samples, min(len(samples), SAMPLES))
 
 
@@ -120,7 +147,7 @@ def verdict_on(info: Any, backward: bool) -> Verdict:
         graphs = traced_graphs(info, sample)
         for module in filter(inductor_compiles, graphs[1:] if backward else graphs):
             verdict.graphs += 1
-            verdict.reasons.update(Translation(module, CPU, for_gpu=False).host_reasons)
+            verdict.reasons.update(translate(module, OPTIONS).host_reasons)
     return verdict
 
 
@@ -150,9 +177,10 @@ def comparison() -> Iterator[str]:
 
 def lowered_directly() -> Iterator[str]:
     kinds = collections.defaultdict(set)
-    for target, lowering in (LOWERINGS | DECOMPOSITIONS).items():
-        function = lowering.func if isinstance(lowering, functools.partial) else lowering
-        kinds[function.__module__.split(".")[-1]].add(str(target).split(".")[1])
+    for target, lowering in [*LOWERINGS.items(), *FORMULAS.items()]:
+        if isinstance(target, torch._ops.OpOverload):
+            function = lowering.func if isinstance(lowering, functools.partial) else lowering
+            kinds[function.__module__.split(".")[-1]].add(target.overloadpacket.__name__)
     yield "\n## Lowered directly\n\n| kind | operations |\n|---|---|"
     for kind, names in sorted(kinds.items()):
         yield f"| {kind.replace('_', ' ')} | {listed(names)} |"

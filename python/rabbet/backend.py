@@ -11,7 +11,7 @@ from torch._functorch.aot_autograd import aot_module_simplified
 
 from rabbet._native import Error, Options, Runner
 from rabbet.attention import keep_attentions_whole, read_repeated_heads_once, tune_attention
-from rabbet.boundary import ViewingRunner, cut_at_boundary, views_as_other_dtypes
+from rabbet.boundary import ViewingRunner, cut_at_boundary, has_boundary_views
 from rabbet.changing_floats import decompositions_for_floats
 from rabbet.complex_pairs import has_complex_values, rewrite_as_pairs
 from rabbet.control_flow import compile_bodies, copy_of, has_bodies
@@ -34,6 +34,7 @@ class CompiledGraph:
     runner: Runner | ViewingRunner
     device: torch.device  # of its tensors
     options: Options
+    host_reasons: Sequence[str]  # one for each host call
     # Those of its branches and loops, each with the graph that it was compiled from.
     bodies: Sequence[tuple["CompiledGraph", torch.fx.GraphModule]] = ()
 
@@ -61,8 +62,8 @@ def translate(module: torch.fx.GraphModule, parsed: Options) -> CompiledGraph:
         module = copy_of(module)
         compile_body = functools.partial(_translate_body, device=device, parsed=parsed)
         bodies = compile_bodies(module, compile_body, parsed.strict)
-    has_other_dtypes = has_complex_values(module.graph) or views_as_other_dtypes(module.graph)
-    if has_other_dtypes and reason_for_program_order(list(module.graph.nodes)) is None:
+    has_boundary = has_complex_values(module.graph) or has_boundary_views(module.graph)
+    if has_boundary and reason_for_program_order(list(module.graph.nodes)) is None:
         module = copy_of(module)
         rewrite_as_pairs(module.graph, device)
         boundary = cut_at_boundary(module)
@@ -70,9 +71,8 @@ def translate(module: torch.fx.GraphModule, parsed: Options) -> CompiledGraph:
     prepare_convolutions(module.graph, is_for_gpu(options))
     translation = Translation(module, device, options)
     runner = Runner(translation.graph, options, translation.frame, Device(device))
-    return CompiledGraph(
-        runner if boundary is None else ViewingRunner(runner, boundary), device, options, bodies
-    )
+    viewing = runner if boundary is None else ViewingRunner(runner, boundary)
+    return CompiledGraph(viewing, device, options, translation.host_reasons, bodies)
 
 
 def _boxed(function: BoxedFunction) -> BoxedFunction:

@@ -1,6 +1,7 @@
-"""Views with another dtype that are taken of a graph's inputs, or are among its results.
+"""Views that a plan cannot take, of a graph's inputs or among its results.
 
-A value of Rabbet's graph has one dtype, so such views are taken outside the plan: of the arguments
+A value of Rabbet's graph has one dtype, and does not know where in its storage an input starts. So
+views with another dtype or an offset in that storage are taken outside the plan: of the arguments
 before it runs, and of its results afterwards. They copy nothing, and keep every bit.
 """
 
@@ -10,6 +11,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
+from torch._dispatch.python import enable_python_dispatcher
 from torch.fx import Graph, GraphModule, Node
 
 from rabbet._native import Report, Runner
@@ -19,10 +21,6 @@ from rabbet.sizes import Symbolic
 aten = torch.ops.aten
 
 _REINTERPRETATIONS = (aten.view.dtype, aten.view_as_real.default, aten.view_as_complex.default)
-
-
-def views_as_other_dtypes(graph: Graph) -> bool:
-    return any(node.target in _REINTERPRETATIONS for node in graph.nodes)
 
 
 def _base(node: Node) -> Node | None:
@@ -42,6 +40,37 @@ def _chain(node: Node) -> list[Node]:
 
 def _is_update(node: Node) -> bool:
     return node.target is aten.copy_.default and node.all_input_nodes[0].op == "placeholder"
+
+
+def _counts_from_storage(node: Node) -> bool:
+    """Whether it reads an input at an offset in its storage, which no update can then reach."""
+    return (
+        node.target in (aten.as_strided.default, aten.as_strided_copy.default)
+        and len(node.args) > 3
+        and node.args[3] is not None
+        and _chain(node.all_input_nodes[0])[0].op == "placeholder"
+        and not node.graph.find_nodes(op="call_function", target=aten.copy_.default, sort=False)
+    )
+
+
+def _is_boundary_view(node: Node) -> bool:
+    return node.target in _REINTERPRETATIONS or _counts_from_storage(node)
+
+
+def has_boundary_views(graph: Graph) -> bool:
+    return any(map(_is_boundary_view, graph.nodes))
+
+
+def _separate_views_from_copies(graph: Graph) -> None:
+    copies = graph.find_nodes(op="call_function", target=aten.as_strided_copy.default)
+    for node in filter(_counts_from_storage, copies):
+        with graph.inserting_before(node):
+            view = graph.call_function(aten.as_strided.default, node.args)
+        traced = torch.fx.map_arg(node.args, lambda operand: operand.meta["val"])
+        with enable_python_dispatcher(), torch.no_grad():
+            view.meta = {**node.meta, "val": aten.as_strided.default(*traced)}
+        node.target, node.args = aten.clone.default, (view,)
+        node.kwargs = {"memory_format": torch.contiguous_format}
 
 
 def _drop_unused_views(graph: Graph) -> None:
@@ -130,7 +159,7 @@ def _cut_results(module: GraphModule) -> Callable[..., list[Any]] | None:
     after: set[Node] = set()
     for result in output.all_input_nodes:
         chain = _chain(result)
-        starts = [i for i, view in enumerate(chain) if view.target in _REINTERPRETATIONS]
+        starts = [i for i, view in enumerate(chain) if _is_boundary_view(view)]
         after.update(chain[starts[0] :] if starts else [])
     if not after:
         return None
@@ -160,7 +189,7 @@ def _cut_arguments(module: GraphModule) -> Callable[..., list[Any]] | None:
     """Makes reinterpreted inputs further arguments of the graph."""
     graph = module.graph
     known = _known_at_start(graph)
-    views = [node for node in graph.nodes if node.target in _REINTERPRETATIONS and node in known]
+    views = [node for node in graph.nodes if node in known and _is_boundary_view(node)]
     if not views:
         return None
     before: set[Node] = set()
@@ -189,6 +218,7 @@ class Boundary:
 def cut_at_boundary(module: GraphModule) -> Boundary:
     """Takes the views out of the module's graph."""
     graph = module.graph
+    _separate_views_from_copies(graph)
     _merge_views_of_views(graph)
     after = _cut_results(module)
     _drop_unused_views(graph)

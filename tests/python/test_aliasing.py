@@ -90,6 +90,16 @@ def test_a_view_that_also_feeds_computation_stays_shared(device):
     assert kinds(report_of(f, whole(device, 4, 6))) == ["loop"]
 
 
+def test_an_offset_in_an_inputs_storage_stays_where_the_input_moves(device):
+    def f(x):
+        view = x.as_strided((2, 3), (5, 1), 1)
+        return view, view + x.sum(), torch.as_strided_copy(x[1:], (4,), (2,), 30)
+
+    run, storage = compiled(f, strict=True), torch.randn(40, device=device)
+    for start in (8, 3, 20):
+        assert_runs_alike(run, f, storage[start : start + 6])
+
+
 def test_as_strided_reads_eagers_layout(device):
     def f(x):
         return (x.t() + 1).as_strided((3, 3), (1, 5), 2) * 2, x[1:].as_strided((2, 2), (2, 1))

@@ -71,7 +71,8 @@ def test_samples(kind, info, device, ledger, request):
     outcome, dtype = KINDS[kind]
     if dtype not in info.supported_dtypes(device):
         pytest.skip(f"eager has no {info.name} for {dtype}")
-    samples = list(enumerate(info.sample_inputs(device, dtype, requires_grad=outcome is gradients)))
+    # `sample_inputs` would also search the call stack, which takes longer than a sample does.
+    samples = list(enumerate(info.sample_inputs_func(info, device, dtype, outcome is gradients)))
     random.Random(0).shuffle(samples)
     if not request.config.getoption("--all-samples"):
         samples = samples[: request.config.getoption("--samples") or SAMPLES_IN_SLICE]

@@ -187,3 +187,17 @@ def test_they_compile_for_a_gpu():
         return nucleus(x), x.cumsum(0)
 
     assert kinds(report_of(f, torch.randn(64, 200), target="cuda:sm_90")) == ["loop", "loop"]
+
+
+def test_searches_end_where_eagers_do(device):
+    def f(rows, x, edges, order):
+        return (
+            torch.searchsorted(rows, x),
+            torch.searchsorted(edges, x, side="right", sorter=order, out_int32=True),
+            torch.bucketize(x.bfloat16(), edges[:0]),
+            torch.bucketize(2.5, edges[:7].long(), right=True),
+        )
+
+    rows = with_specials(whole(device, 9, 1000, limit=99)).sort().values
+    x, edges = with_specials(whole(device, 9, 33, limit=99)), whole(device, 64, limit=99)
+    assert_matches_eager(f, rows, x, edges, edges.argsort(), strict=True)

@@ -53,6 +53,30 @@ def test_pools_of_changing_images(device):
         assert_runs_alike(run, pools, x, **CLOSE)
 
 
+def assert_same_gradients(run, function, x):
+    weights = [torch.randn_like(y) for y in function(x.requires_grad_())]
+    got, want = (torch.autograd.grad(f(x), x, weights) for f in (run, function))
+    torch.testing.assert_close(got, want, **CLOSE)
+
+
+def test_gradients_of_average_pools(device):
+    def pools(x):
+        overlapping = F.avg_pool2d(x, 3, 2, 1, True, False), F.avg_pool2d(x, 7, 1)
+        return *overlapping, F.avg_pool2d(x, 2, (2, 3)), F.adaptive_avg_pool2d(x, (20, 5))
+
+    x = torch.randn(2, 3, 12, 14, device=device)
+    assert_same_gradients(compiled(pools, strict=True), pools, x)
+
+
+def test_gradients_of_pools_of_changing_images(device):
+    def pools(x):
+        return F.avg_pool2d(x, 2), F.adaptive_avg_pool2d(x, (5, 1))
+
+    run = compiled(pools, dynamic=True, strict=True)
+    for height, width in ((12, 14), (15, 19)):
+        assert_same_gradients(run, pools, torch.randn(2, 3, height, width, device=device))
+
+
 @pytest.mark.parametrize("layout", [torch.Tensor.contiguous, channels_last])
 def test_group_norms_of_small_and_large_groups(device, layout):
     def norms(x, gain, shift):

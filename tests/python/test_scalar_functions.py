@@ -70,6 +70,24 @@ def test_polygamma(device):
         assert_close_with_signs(result, torch.polygamma(order, x), order)
 
 
+def test_zeta(device):
+    powers = torch.tensor([-1, 1, 1.01, 1.5, 2, 3, 7, 40, math.inf, math.nan], device=device)
+    starts = torch.tensor([-30.3, -3, -0.75, 0, 1e-3, 0.5, 1, 2, 9.5, 300, math.nan], device=device)
+    assert_matches_eager(special.zeta, powers[:, None].double(), starts.double(), strict=True)
+
+
+@pytest.mark.parametrize("name", ["chebyshev_polynomial", "shifted_chebyshev_polynomial"])
+def test_chebyshev_polynomials_up_to_overflow(name, device):
+    def f(x, n):
+        functions = [getattr(special, f"{name}_{kind}") for kind in "tuvw"]
+        return [(function(x, n), function(x, 3)) for function in functions]
+
+    points = [-math.inf, -1e20, -7.5, -1.01, -1, -0.3, 0, 0.5, 0.99, 1, 1.5, 1e20, math.inf]
+    x = torch.tensor(points, dtype=torch.float64, device=device)
+    n = torch.tensor([-2, -0.5, 0, 1, 2.7, 8, 9, 10, 16, 17, 18, 51, 1000], device=device)
+    assert_matches_eager(f, x[:, None], n, strict=True)
+
+
 def test_logarithms_and_powers_are_exact_at_whole_exponents(device):
     n = torch.arange(-120.0, 121, device=device)
     tens = torch.tensor([10.0**k for k in range(10)], device=device)

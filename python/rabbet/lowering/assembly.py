@@ -1,11 +1,12 @@
 """Operations that put tensors together from pieces."""
 
+import math
 from collections.abc import Sequence
 
 import torch
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 
-from rabbet.lowering.expr import Expr
+from rabbet.lowering.expr import Declined, Expr
 from rabbet.lowering.operation import Operation, fixed, lowers
 from rabbet.lowering.views import from_start, slice_start
 from rabbet.sizes import Size
@@ -44,6 +45,16 @@ def repeat(op: Operation, x: Expr, counts: Sequence[Size]) -> Expr:
     return x.reshape(single).expand(repeated).reshape(op.shape)
 
 
+@lowers(aten.resize.default, aten.resize_as.default)
+def resize(op: Operation, x: Expr, _shape: object, **_memory_format: object) -> Expr:
+    old, new = math.prod(x.shape), math.prod(op.shape)
+    if not (isinstance(old, int) and isinstance(new, int)) or new > old:
+        raise Declined("it may grow into whatever follows its operand in memory")
+    if not all(t.is_contiguous() for t in (op.node.all_input_nodes[0].meta["val"], *op.results)):
+        raise Declined("it depends on how its operands lie in memory")
+    return x.reshape([old]).slice(0, 0, new).reshape(op.shape)
+
+
 @lowers(aten.slice_scatter.default)
 def slice_scatter(
     op: Operation,
@@ -79,6 +90,23 @@ def _above_diagonal(op: Operation, x: Expr) -> Expr:
     """How far each element lies to the right of the main diagonal."""
     rows, columns = x.shape[-2:]
     return op.iota(columns) - op.iota(rows).unsqueeze(-1)
+
+
+@lowers(aten.diagonal_scatter.default)
+def diagonal_scatter(
+    op: Operation, base: Expr, source: Expr, offset: int = 0, row_dim: int = 0, column_dim: int = 1
+) -> Expr:
+    if 0 in source.shape:
+        return base
+    last = [base.axis(row_dim), base.axis(column_dim)]
+    order = [axis for axis in range(base.rank) if axis not in last] + last
+    matrices = base.new(op.graph.permute(base.value, order))
+    # On and above the main diagonal, row i holds element i of the source. Below it, column i does.
+    along, across = (-2, -1) if fixed(offset) >= 0 else (-1, -2)
+    missing = matrices.shape[along] - source.shape[-1]
+    padded = base.new(op.graph.pad(op.rounded(source).value, -1, 0, missing, 0))
+    result = padded.unsqueeze(across).where(_above_diagonal(op, matrices).eq(offset), matrices)
+    return base.new(op.graph.permute(result.value, [order.index(i) for i in range(base.rank)]))
 
 
 @lowers(aten.tril.default)

@@ -53,8 +53,8 @@ def group_norm(
     groups: int,
     epsilon: float,
 ) -> list[Expr]:
-    if 0 in x.shape:
-        raise Declined("it is empty")
+    if 0 in x.shape[1:]:
+        raise Declined("its groups are empty")
     operand = op.node.all_input_nodes[0]
     width = op.tensors.size(operand.meta["val"].shape[1] // groups)
     wide = x.widen()

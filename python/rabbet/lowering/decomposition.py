@@ -14,7 +14,7 @@ from rabbet.dtypes import is_float
 from rabbet.host_call import is_pytorchs_own, keeps_operands, name_of
 from rabbet.lowering.expr import Declined, Expr
 from rabbet.lowering.host_reasons import host_reason
-from rabbet.lowering.operation import DECOMPOSITIONS, LOWERINGS, Operation
+from rabbet.lowering.operation import LOWERINGS, Operation
 from rabbet.lowering.pieces import Pieces, signature_of, trace_pieces
 from rabbet.lowering.views import root_of
 
@@ -29,12 +29,12 @@ def _decomposition_of(target: object) -> Callable[..., Any] | None:
         return None
     if target.namespace == "prims":
         return getattr(target, "impl_aten", None)
-    return DECOMPOSITIONS.get(target) or decomposition_table.get(target)
+    return decomposition_table.get(target)
 
 
 def reason_against(target: object) -> str | None:
     """Why the operation is left to the host whatever its arguments are."""
-    if target in LOWERINGS or target in DECOMPOSITIONS:
+    if target in LOWERINGS:
         return None
     return host_reason(target) or (None if _decomposition_of(target) else NO_LOWERING)
 

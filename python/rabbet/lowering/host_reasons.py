@@ -17,6 +17,14 @@ _NAMES = {
     "convolution runs in the vendor's library": "convolution* _convolution* conv_tbc",
     "recurrent layers run in the vendor's library": "mkldnn_rnn_* _cudnn_rnn* _thnn_fused_*",
     "Fourier transforms run in the vendor's library": "_fft_*",
+    "products of fp8 run in the vendor's library": "_scaled_mm*",
+    "an assertion gives no result, so a plan would leave it out": "_assert_async",
+    "its index among equal elements differs from device to device": "mode",
+    "it takes as many steps as each element needs, and a kernel's steps are fixed": """
+        igamma igammac special_hermite_* special_laguerre_* special_legendre_*
+    """,
+    "fitting its waves would need Airy's Bi, which PyTorch lacks": "special_airy_ai",
+    "Rabbet has no lowering for windows that are placed at random": "fractional_max_pool*",
     "factorizations and solvers run in the vendor's library": """
         _linalg_* linalg_cholesky_ex linalg_eig linalg_householder_product linalg_inv_ex
         linalg_ldl_* linalg_lstsq linalg_lu* linalg_matrix_exp linalg_pinv linalg_qr

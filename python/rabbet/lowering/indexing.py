@@ -185,6 +185,15 @@ def index(_op: Operation, x: Expr, subscripts: Sequence[Expr | None]) -> Expr:
     return _subscripted(x, subscripts).read(x)
 
 
+def _flat(x: Expr) -> Expr:
+    return x.reshape([math.prod(x.shape)])
+
+
+@lowers(aten.take.default)
+def take(op: Operation, x: Expr, positions: Expr) -> Expr:
+    return index(op, _flat(x), [positions])
+
+
 @lowers(aten.flip.default)
 def flip(op: Operation, x: Expr, dims: Sequence[int]) -> Expr:
     for dim in dims if x.rank else []:
@@ -206,6 +215,14 @@ def index_put(
     while source.rank > len(places.shape):
         source = source.squeeze(0)
     return places.add(op, x, source, eager_is_ordered=True) if add else places.write(op, x, source)
+
+
+@lowers(aten.put.default)
+def put(op: Operation, x: Expr, positions: Expr, source: Expr, add: bool = False) -> Expr:
+    places, base, source = _subscripted(_flat(x), [_flat(positions)]), _flat(x), _flat(source)
+    if add:
+        return places.add(op, base, source, eager_is_ordered=False).reshape(op.shape)
+    return places.write(op, base, op.rounded(source)).reshape(op.shape)
 
 
 @lowers(aten.index_copy.default)

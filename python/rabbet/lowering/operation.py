@@ -19,8 +19,6 @@ from rabbet.tensors import Tensors
 # which is then converted to eager's dtype, or None for one that it does not compute.
 Lowering = Callable[..., Expr | Sequence[Expr | None]]
 LOWERINGS: dict[object, Lowering] = {}
-# Written with PyTorch's operations, where its table has no entry or one that differs from eager.
-DECOMPOSITIONS: dict[object, Callable[..., Any]] = {}
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -28,14 +26,6 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 def lowers(*targets: object) -> Callable[[_Function], _Function]:
     def register(function: _Function) -> _Function:
         LOWERINGS.update(dict.fromkeys(targets, function))
-        return function
-
-    return register
-
-
-def decomposes(*targets: object) -> Callable[[_Function], _Function]:
-    def register(function: _Function) -> _Function:
-        DECOMPOSITIONS.update(dict.fromkeys(targets, function))
         return function
 
     return register

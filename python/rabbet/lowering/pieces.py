@@ -167,6 +167,7 @@ def trace_pieces(decomposition: Callable[..., Any], node: Node) -> Pieces:
         values = {x: _stand_in(x.meta["val"], mode) for x in node.all_input_nodes}
         operands = [recorder.placeholder(value) for value in values.values()]
         args, kwargs = map_arg((node.args, node.kwargs), values.__getitem__)
+        args = tuple(list(x) if isinstance(x, list) else x for x in args)  # FX's are immutable
         try:
             with recorder:
                 results = decomposition(*args, **kwargs)

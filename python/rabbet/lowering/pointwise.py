@@ -156,6 +156,21 @@ def sign(op: Operation, x: Expr) -> Expr:
     return x if op.dtype == DType.boolean else op.typed(x > 0) - (x < 0)
 
 
+def _unless_nan(kind: MapOp, op: Operation, a: Expr, b: Expr) -> Expr:
+    a, b = op.typed(a), op.typed(b)
+    return a.map(kind, b).unless(a.ne(a), b).unless(b.ne(b), a)
+
+
+lowers(aten.fmax.default)(functools.partial(_unless_nan, MapOp.max))
+lowers(aten.fmin.default)(functools.partial(_unless_nan, MapOp.min))
+
+
+@lowers(aten.angle.default)
+def angle(op: Operation, x: Expr) -> Expr:
+    x = op.typed(x)
+    return op.rounded(math.pi).where(x < 0, 0).unless(x.ne(x), x)
+
+
 @lowers(aten.frac.default)
 def frac(_op: Operation, x: Expr) -> Expr:
     return x - x.map(MapOp.trunc)

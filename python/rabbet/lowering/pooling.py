@@ -13,108 +13,10 @@ from rabbet.dtypes import TORCH_DTYPES, is_float
 from rabbet.host_call import readers
 from rabbet.lowering.expr import Declined, Expr, Operand
 from rabbet.lowering.operation import Operation, lowers
+from rabbet.lowering.windows import MOST_UNROLLED, Pooling, Windows, count_elements
 from rabbet.sizes import Size
 
 aten = torch.ops.aten
-
-# A window of up to this many elements is pointwise work, which fuses with whatever reads it.
-_MOST_UNROLLED = 27
-
-
-@dataclasses.dataclass(frozen=True)
-class _Windows:
-    """The windows along one axis."""
-
-    axis: int
-    extent: Size
-    count: Size
-    length: Size  # of the longest
-    starts: Expr  # a position for each window; those of padding are negative
-    ends: Expr  # where each stops holding elements of the operand
-    stride: Size | None = None  # None if the windows are not evenly spaced
-    dilation: int = 1
-    before: int = 0  # the padding that the windows reach
-    after: int = 0
-    shortest: float = math.inf  # no window ends sooner, apart from its padding
-
-    @property
-    def is_padded(self) -> bool:
-        return self.before > 0 or self.after > 0
-
-    @property
-    def has_short_windows(self) -> bool:
-        return self.is_padded or self.stride is None
-
-    @property
-    def is_tiling(self) -> bool:
-        """Whether each window starts where the last one ends."""
-        return self.stride == self.length and self.dilation == 1 and not self.is_padded
-
-
-def _per_axis(numbers: int | Sequence[int], count: int) -> list[int]:
-    numbers = [numbers] if isinstance(numbers, int) else list(numbers)
-    if not all(isinstance(number, int) for number in numbers):
-        raise Declined("its window changes from call to call")
-    return numbers * count if len(numbers) == 1 else numbers
-
-
-def _even_windows(
-    op: Operation,
-    x: Expr,
-    axis: int,
-    length: Size,
-    stride: Size,
-    padding: int = 0,
-    dilation: int = 1,
-    overhang: int = 0,
-) -> _Windows:
-    """`overhang` is the most by which the last window may pass the padding."""
-    extent, count = x.shape[axis], op.shape[axis]
-    reach = (length - 1) * dilation + 1
-    past_end = (count - 1) * stride + reach - padding - extent
-    after = max(past_end, 0) if isinstance(past_end, int) else padding + overhang
-    starts = op.iota(count) * stride - padding
-    ends = (starts + reach).at_most(extent)
-    return _Windows(axis, extent, count, length, starts, ends, stride, dilation, padding, after)
-
-
-def _fixed_windows(
-    op: Operation,
-    x: Expr,
-    axis_count: int,
-    lengths: Sequence[int],
-    strides: Sequence[int],
-    paddings: int | Sequence[int],
-    dilations: int | Sequence[int],
-    ceil_mode: bool,
-) -> list[_Windows]:
-    given = (_per_axis(n, axis_count) for n in (lengths, strides or lengths, paddings, dilations))
-    axes = range(x.rank - axis_count, x.rank)
-    return [
-        _even_windows(op, x, axis, length, stride, padding, dilation, (stride - 1) * ceil_mode)
-        for axis, length, stride, padding, dilation in zip(axes, *given, strict=True)
-    ]
-
-
-def _adaptive_windows(op: Operation, x: Expr, axis: int) -> _Windows:
-    extent, count = x.shape[axis], op.shape[axis]
-    if extent == 0 or count == 0:
-        raise Declined("an axis is empty")
-    if count == 1:
-        return _even_windows(op, x, axis, extent, extent)
-    if isinstance(extent, int) and isinstance(count, int):
-        if extent % count == 0:
-            return _even_windows(op, x, axis, extent // count, extent // count)
-        lengths = [math.ceil((i + 1) * extent / count) - i * extent // count for i in range(count)]
-        length: Size = max(lengths)
-        shortest = min(lengths)
-    else:
-        traced = op.node.all_input_nodes[0].meta["val"]
-        length = op.tensors.size(traced.shape[axis] // op.results[0].shape[axis] + 2)
-        shortest = 1
-    number = op.iota(count)
-    ends = ((number + 1) * extent + (count - 1)) / count
-    return _Windows(axis, extent, count, length, number * extent / count, ends, shortest=shortest)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -126,7 +28,7 @@ class _Tap:
 
 
 class _Pool:
-    def __init__(self, op: Operation, x: Expr, windows: list[_Windows], filling: float) -> None:
+    def __init__(self, op: Operation, x: Expr, windows: list[Windows], filling: float) -> None:
         self._op = op
         self._windows = windows
         self._filling = filling
@@ -136,7 +38,7 @@ class _Pool:
                 x = x.new(op.graph.pad(x.value, w.axis, w.before, w.after, filling))
         lengths = [w.length for w in windows if isinstance(w.length, int)]
         self._window_axes: list[int] = []
-        if len(lengths) < len(windows) or math.prod(lengths) > _MOST_UNROLLED or self._is_grouped():
+        if len(lengths) < len(windows) or math.prod(lengths) > MOST_UNROLLED or self._is_grouped():
             self._window_axes = list(range(x.rank, x.rank + len(windows)))
             self.taps = [self._whole_windows(x)]
         else:
@@ -148,7 +50,7 @@ class _Pool:
         lengths = [w.length for w in self._windows if w.length != 1]
         return is_tiling and lengths in ([2], [4], [8], [16], [24])
 
-    def _read(self, x: Expr, w: _Windows, index: Expr) -> Expr:
+    def _read(self, x: Expr, w: Windows, index: Expr) -> Expr:
         # A remainder, unlike a minimum, leaves an index that needs no check.
         index = index.map(MapOp.rem, w.extent) if w.stride is None else index
         return x.new(self._op.graph.take(x.value, w.axis, index.value))
@@ -216,22 +118,12 @@ class _Pool:
         return least.unless(least < 0, ~least)
 
 
-def _average(op: Operation, x: Expr, windows: list[_Windows], divisor: Operand) -> Expr:
+def _pooling(op: Operation) -> Pooling:
+    return Pooling(op, op.node.all_input_nodes[0].meta["val"], op.results[0])
+
+
+def _average(op: Operation, x: Expr, windows: list[Windows], divisor: Operand) -> Expr:
     return _Pool(op, x.widen(), windows, 0).fold(ReduceKind.sum, lambda tap: tap.value) / divisor
-
-
-def _count_elements(x: Expr, windows: list[_Windows], with_padding: bool) -> Operand:
-    fixed_count: Size = 1
-    counts = []
-    for w in windows:
-        if not w.has_short_windows or (with_padding and w.after <= w.before):
-            fixed_count = fixed_count * w.length
-        elif with_padding:
-            ends = (w.starts + w.length).at_most(w.extent + w.before)
-            counts.append((ends - w.starts).along(w.axis, x.rank))
-        else:
-            counts.append((w.ends - w.starts.at_least(0)).along(w.axis, x.rank))
-    return functools.reduce(Expr.__mul__, counts).scaled(fixed_count) if counts else fixed_count
 
 
 def _average_pool(
@@ -245,16 +137,16 @@ def _average_pool(
     counts_padding: bool = True,
     divisor: int | None = None,
 ) -> Expr:
-    windows = _fixed_windows(op, x, axis_count, lengths, strides, paddings, 1, ceil_mode)
-    return _average(op, x, windows, divisor or _count_elements(x, windows, counts_padding))
+    windows = _pooling(op).fixed_windows(axis_count, lengths, strides, paddings, 1, ceil_mode)
+    return _average(op, x, windows, divisor or count_elements(x, windows, counts_padding))
 
 
 def _adaptive_average_pool(op: Operation, x: Expr, counts: Sequence[Size]) -> Expr:
-    windows = [_adaptive_windows(op, x, axis) for axis in range(x.rank - len(counts), x.rank)]
-    return _average(op, x, windows, _count_elements(x, windows, with_padding=False))
+    windows = _pooling(op).adaptive_windows(len(counts))
+    return _average(op, x, windows, count_elements(x, windows, with_padding=False))
 
 
-def _largest(op: Operation, x: Expr, windows: list[_Windows]) -> list[Expr | None]:
+def _largest(op: Operation, x: Expr, windows: list[Windows]) -> list[Expr | None]:
     lowest = -math.inf if is_float(x.dtype) else torch.iinfo(TORCH_DTYPES[x.dtype]).min
     pool = _Pool(op, x, windows, lowest)
     largest = pool.fold(ReduceKind.max, lambda tap: tap.value).cast(x.dtype)
@@ -271,16 +163,16 @@ def _max_pool(
     dilations: int | Sequence[int] = 1,
     ceil_mode: bool = False,
 ) -> list[Expr | None]:
-    windows = _fixed_windows(op, x, axis_count, lengths, strides, paddings, dilations, ceil_mode)
-    may_be_empty = any(w.before > 0 and w.dilation > 1 for w in windows)
-    if may_be_empty and any(readers(op.node, (1,))):
+    windows = _pooling(op).fixed_windows(
+        axis_count, lengths, strides, paddings, dilations, ceil_mode
+    )
+    if any(w.may_be_empty for w in windows) and any(readers(op.node, (1,))):
         raise Declined("a dilated window may hold only padding, where eager's index is arbitrary")
     return _largest(op, x, windows)
 
 
 def _adaptive_max_pool(op: Operation, x: Expr, counts: Sequence[Size]) -> list[Expr | None]:
-    axes = range(x.rank - len(counts), x.rank)
-    return _largest(op, x, [_adaptive_windows(op, x, axis) for axis in axes])
+    return _largest(op, x, _pooling(op).adaptive_windows(len(counts)))
 
 
 for _count in (2, 3):

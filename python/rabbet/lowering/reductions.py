@@ -3,12 +3,14 @@
 import functools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 
 from rabbet._native import DType, MapOp, ReduceKind
 from rabbet.dtypes import is_float
-from rabbet.lowering.expr import Declined, Expr
+from rabbet.lowering.decomposition import decomposed
+from rabbet.lowering.expr import Expr
 from rabbet.lowering.operation import Operation, fixed, lowers
 from rabbet.lowering.pointwise import truth
 
@@ -143,10 +145,10 @@ def vector_norm(
     dims: Dims = None,
     keep: bool = False,
     **_dtype: object,
-) -> Expr:
+) -> Any:
     axes = axes_of(x, dims)
     if not is_float(x.dtype) or order not in (1, 2, math.inf) or 0 in x.shape:
-        raise Declined("only the 1-, 2- and infinity-norms of floats are lowered")
+        return decomposed(op)
     x = op.wide(x)
     if order == 2 and any(x.shape[axis] != 1 for axis in axes):
         return (x * x).sum(axes, keep).map(MapOp.sqrt)

@@ -1,18 +1,20 @@
-"""Relatives of the error function and of the gamma function, as fitted polynomials."""
+"""Relatives of the error function and of the gamma function, most as fitted polynomials."""
 
 import functools
 import math
+from fractions import Fraction
 
 import torch
 
 from rabbet._native import DType, MapOp
-from rabbet.lowering.expr import Declined, Expr
+from rabbet.lowering.expr import Declined, Expr, Operand
 from rabbet.lowering.fitting import Function, fitted, polynomial
 from rabbet.lowering.operation import Operation, lowers
 
 aten = torch.ops.aten
 
 _KNEE = 4.0
+_ZETA_TERMS = 10
 _HIGHEST_POLYGAMMA = 6  # beyond it the fit loses digits
 
 
@@ -91,6 +93,41 @@ def digamma(op: Operation, x: Expr) -> Expr:
 
 
 @functools.cache
+def _bernoulli(index: int) -> Fraction:
+    """Bernoulli's number over the factorial of its index."""
+    earlier = (_bernoulli(i) / math.factorial(index - i + 1) for i in range(index))
+    return -sum(earlier, Fraction(0)) if index else Fraction(1)
+
+
+def _zeta_from_positive(power: Expr, start: Expr) -> Expr:
+    """The first terms one by one, and the rest by Euler and Maclaurin's formula."""
+    terms = [(start + k).map(MapOp.pow, -power) for k in range(_ZETA_TERMS)]
+    total, last, end = sum(terms[1:], terms[0]), terms[-1], start + (_ZETA_TERMS - 1)
+    rest, slope = last * end / (power - 1) - last * 0.5, last * power / end
+    for order in range(2, 2 * _ZETA_TERMS + 1, 2):
+        rest = rest + slope * float(_bernoulli(order))
+        slope = slope * ((power + (order - 1)) / end) * ((power + order) / end)
+    return (total + rest).unless(last < total * 2**-53, total)
+
+
+@lowers(aten.special_zeta.default, aten.special_zeta.self_scalar, aten.special_zeta.other_scalar)
+def zeta(op: Operation, exponent: Operand, offset: Operand) -> Expr:
+    # On the CPU eager sums in fp64.
+    power, start = (
+        op.wide(x) if op.for_gpu else op.wide(x).to(DType.f64) for x in (exponent, offset)
+    )
+    is_negative, fraction = start < 0, start - start.map(MapOp.floor)
+    positive = _zeta_from_positive(power, fraction.where(is_negative, start))
+    # The terms below 0 are those of one such series that another lacks.
+    surplus = _zeta_from_positive(power, 1 - start).unless(power.eq(math.inf), 0)
+    below = _zeta_from_positive(power, 1 - fraction) - surplus
+    below = below.where(_is_whole(power * 0.5), -below).where(_is_whole(power), math.nan)
+    total = (positive + below).where(is_negative, positive)
+    total = total.unless((start <= 0) & _is_whole(start), math.inf)
+    return total.unless(power < 1, math.nan).unless(power.eq(1), math.inf)
+
+
+@functools.cache
 def _level_zeta(power: int) -> Function:
     return lambda x: torch.special.zeta(power, x + 1) * (x + 1) ** (power - 1)
 
@@ -121,5 +158,5 @@ def polygamma(op: Operation, order: int, x: Expr) -> Expr:
         sine = (x * math.pi).map(MapOp.sin)
         return positive.unless(x < 0, math.pi**2 / (sine * sine) - above)
     reflected = _sum_over_integers(power, x) - above * (-1) ** power
-    zeta = positive.unless(x < 0, reflected).unless((x <= 0) & _is_whole(x), math.inf)
-    return zeta * float((-1) ** power * math.factorial(order))
+    total = positive.unless(x < 0, reflected).unless((x <= 0) & _is_whole(x), math.inf)
+    return total * float((-1) ** power * math.factorial(order))
