@@ -8,7 +8,6 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 from comparison import UNTUNED, assert_same, compiled, duplicate, observe
 from rabbet.backend import trace, translate
 from rabbet.options import parse_options
-from rabbet.report import Report
 
 # Eager rounds after each step of a 16-bit formula.
 TOLERANCES = {
@@ -60,15 +59,11 @@ def traced(compile_aten, function, tensors):
     return tree_unflatten(eager(run, tensors), structure[0])
 
 
-def in_rabbet(steps, module):
-    """Appends the steps of the plan to `steps`."""
-    runner = translate(module, parse_options(None, UNTUNED)).runner
-
-    def run(arguments):
-        steps.extend(Report(runner.explain(arguments, True)[0]).to_dict()["steps"])
-        return runner(arguments)
-
-    return run
+def in_rabbet(host_reasons, module):
+    """Appends the reason for each host call to `host_reasons`."""
+    graph = translate(module, parse_options(None, UNTUNED))
+    host_reasons.extend(graph.host_reasons)
+    return graph.runner
 
 
 def in_pytorch(module):
@@ -76,7 +71,7 @@ def in_pytorch(module):
 
 
 def call_of(info, sample):
-    """The sample as a function of tensors, and copies of those, since some samples write to them."""
+    """The sample as a function of tensors, and copies of those, as some samples write to them."""
     leaves, spec = tree_flatten((sample.input, sample.args, sample.kwargs))
     places = [i for i, leaf in enumerate(leaves) if torch.is_tensor(leaf)]
     # One entry wraps its operation in a function that cannot be traced.
@@ -142,9 +137,10 @@ def check(outcome, info, sample, dtype):
         want = outcome(eager, info, sample)
     except (RuntimeError, TypeError, AssertionError):
         return "refused"  # by eager
-    steps = []
+    host_reasons = []
+    run = functools.partial(traced, functools.partial(in_rabbet, host_reasons))
     try:
-        got = outcome(functools.partial(traced, functools.partial(in_rabbet, steps)), info, sample)
+        got = outcome(run, info, sample)
     except Untraceable:
         return check_through_dynamo(outcome, info, sample, dtype, want)
     if not (
@@ -156,7 +152,7 @@ def check(outcome, info, sample, dtype):
             got, want if agree(theirs, want, dtype) else theirs, **TOLERANCES.get(dtype, {})
         )
         return "mistraced"
-    return "host" if any(step["kind"] == "host" for step in steps) else "compiled"
+    return "host" if host_reasons else "compiled"
 
 
 def check_through_dynamo(outcome, info, sample, dtype, want):

@@ -1,4 +1,4 @@
-"""Activation functions and their gradients."""
+"""The commonest activations and gradients, for which tracing a decomposition takes too long."""
 
 import math
 
@@ -7,7 +7,6 @@ import torch
 from rabbet._native import MapOp
 from rabbet.lowering.expr import Expr, Operand
 from rabbet.lowering.operation import Operation, lowers
-from rabbet.lowering.pointwise import clamp
 
 aten = torch.ops.aten
 
@@ -31,18 +30,6 @@ def threshold(op: Operation, x: Expr, limit: Operand, value: Operand) -> Expr:
 @lowers(aten.threshold_backward.default)
 def threshold_backward(op: Operation, gradient: Expr, x: Expr, limit: Operand) -> Expr:
     return op.typed(gradient).unless(_is_cut_off(op, x, limit), 0)
-
-
-@lowers(aten.leaky_relu.default)
-def leaky_relu(_op: Operation, x: Expr, slope: Operand = 0.01) -> Expr:
-    return x.where(x > 0, x * slope)
-
-
-@lowers(aten.leaky_relu_backward.default)
-def leaky_relu_backward(
-    _op: Operation, gradient: Expr, x: Expr, slope: Operand, _is_result: bool
-) -> Expr:
-    return gradient.where(x > 0, gradient * slope)
 
 
 @lowers(aten.gelu.default)
@@ -85,55 +72,6 @@ def sigmoid_backward(op: Operation, gradient: Expr, output: Expr) -> Expr:
 def tanh_backward(op: Operation, gradient: Expr, output: Expr) -> Expr:
     y = op.wide(output)
     return (1 - y * y) * gradient
-
-
-@lowers(aten.glu.default)
-def glu(op: Operation, x: Expr, dim: int = -1) -> Expr:
-    half = op.shape[dim]
-    return op.wide(x.slice(dim, half, half)).sigmoid() * x.slice(dim, 0, half)
-
-
-@lowers(aten.elu.default)
-def elu(
-    op: Operation, x: Expr, alpha: Operand = 1, scale: Operand = 1, input_scale: Operand = 1
-) -> Expr:
-    x = op.wide(x)
-    return x.where(x > 0, x.scaled(input_scale).map(MapOp.expm1).scaled(alpha)).scaled(scale)
-
-
-@lowers(aten.softplus.default)
-def softplus(op: Operation, x: Expr, beta: Operand = 1, limit: Operand = 20) -> Expr:
-    x = op.wide(x)
-    z = x.scaled(beta)
-    return x.where(z > limit, z.exp().map(MapOp.log1p) / beta)
-
-
-@lowers(aten.softplus_backward.default)
-def softplus_backward(
-    op: Operation, gradient: Expr, x: Expr, beta: Operand, limit: Operand
-) -> Expr:
-    z = op.wide(x).scaled(beta)
-    return op.wide(gradient).where(z > limit, z.sigmoid() * gradient)
-
-
-@lowers(aten.mish.default)
-def mish(op: Operation, x: Expr) -> Expr:
-    return op.wide(x).exp().map(MapOp.log1p).map(MapOp.tanh) * x
-
-
-@lowers(aten.hardtanh.default)
-def hardtanh(op: Operation, x: Expr, low: Operand = -1, high: Operand = 1) -> Expr:
-    return clamp(op, x, low, high)
-
-
-@lowers(aten.hardsigmoid.default)
-def hardsigmoid(op: Operation, x: Expr) -> Expr:
-    return (op.wide(x) + 3).at_least(0).at_most(6) / 6
-
-
-@lowers(aten.hardswish.default)
-def hardswish(op: Operation, x: Expr) -> Expr:
-    return (op.wide(x) + 3).at_least(0).at_most(6) * x / 6
 
 
 @lowers(aten.native_dropout_backward.default)

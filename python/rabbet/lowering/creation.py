@@ -68,9 +68,3 @@ def arange_from(
 @lowers(aten.arange.default)
 def arange(op: Operation, end: object, **_options: object) -> Expr:
     return arange_from(op, 0, end, 1)
-
-
-@lowers(aten.eye.default, aten.eye.m)
-def eye(op: Operation, *_shape: object, **_options: object) -> Expr:
-    rows, columns = op.shape
-    return op.iota(rows).unsqueeze(-1).eq(op.iota(columns))

@@ -1,6 +1,5 @@
-"""Loss functions and their gradients."""
+"""The negative log-likelihood loss and its gradient."""
 
-import math
 
 import torch
 
@@ -58,18 +57,3 @@ def nll_loss_backward(
     columns = x.shape[-1]
     hit = op.iota(columns).eq(classes.map(MapOp.checked_index, columns).unsqueeze(-1))
     return slope.unsqueeze(-1).where(hit, 0)
-
-
-@lowers(aten.mse_loss.default)
-def mse_loss(op: Operation, x: Expr, target: Expr, reduction: int = _MEAN) -> Expr:
-    difference = op.wide(x) - target
-    squares, axes = difference * difference, list(range(difference.rank))
-    if reduction == _NONE:
-        return squares
-    return squares.mean(axes, False) if reduction == _MEAN else squares.sum(axes, False)
-
-
-@lowers(aten.mse_loss_backward.default)
-def mse_loss_backward(op: Operation, gradient: Expr, x: Expr, target: Expr, reduction: int) -> Expr:
-    slope = (op.wide(x) - target) * 2 * gradient
-    return slope / math.prod(x.shape) if reduction == _MEAN else slope

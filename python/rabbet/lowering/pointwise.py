@@ -171,11 +171,6 @@ def angle(op: Operation, x: Expr) -> Expr:
     return op.rounded(math.pi).where(x < 0, 0).unless(x.ne(x), x)
 
 
-@lowers(aten.frac.default)
-def frac(_op: Operation, x: Expr) -> Expr:
-    return x - x.map(MapOp.trunc)
-
-
 @lowers(aten.isnan.default)
 def isnan(_op: Operation, x: Expr) -> Expr:
     return x.ne(x)

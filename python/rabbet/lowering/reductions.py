@@ -115,17 +115,6 @@ def var(
     return _moments(op, x, dims, correction, keepdim)[0]
 
 
-@lowers(aten.std.correction)
-def std(
-    op: Operation,
-    x: Expr,
-    dims: Dims = None,
-    correction: float | None = None,
-    keepdim: bool = False,
-) -> Expr:
-    return var(op, x, dims, correction, keepdim).map(MapOp.sqrt)
-
-
 @lowers(aten.var_mean.correction)
 def var_mean(
     op: Operation,
