@@ -21,7 +21,7 @@ from rabbet.forward_ad import keep_tangents
 from rabbet.inlining import inline_regions
 from rabbet.lowering import Declined
 from rabbet.options import device_type_of, is_for_gpu, options_on, parse_options
-from rabbet.repairs import WritesThroughWindows, check_unfold_backward
+from rabbet.repairs import REPAIRS, WritesThroughWindows
 from rabbet.replay import BoxedFunction, replayed
 from rabbet.sharing import guard_sharing
 from rabbet.streams import SegmentedGraph, uses_streams
@@ -143,7 +143,6 @@ def trace(
         function = keep_tangents(compile_aten(gm), lambda arguments: gm(*arguments))
         return torch.compiler.disable(_boxed(function))
 
-    watched = {torch.ops.aten.unfold_backward.default: check_unfold_backward}
     try:
         compiled = aot_module_simplified(
             module,
@@ -152,7 +151,7 @@ def trace(
             bw_compiler=torch.compiler.disable(backward),
             inference_compiler=inference,
             partition_fn=partition,
-            decompositions=decompositions_for(inputs) | decompositions_for_floats(module) | watched,
+            decompositions=decompositions_for(inputs) | decompositions_for_floats(module) | REPAIRS,
             keep_inference_input_mutations=True,
         )
     except WritesThroughWindows:

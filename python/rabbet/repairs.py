@@ -1,21 +1,24 @@
-"""Repairs for in-place writes that AOTAutograd makes functional wrongly."""
+"""Repairs for what AOTAutograd traces wrongly: some in-place writes, and some strides."""
 
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch._prims_common import suggest_memory_format
 from torch.fx import Node
 
 from rabbet.host_call import name_of
 from rabbet.sizes import Symbols
+
+aten = torch.ops.aten
 
 
 class WritesThroughWindows(Exception):
     """The graph writes through an `unfold` whose windows leave elements out."""
 
 
-def check_unfold_backward(
+def _check_unfold_backward(
     windows: torch.Tensor, shape: Sequence[int], dim: int, size: int, step: int
 ) -> Any:
     """A decomposition that only watches. A write through `unfold` is traced as this gradient, which
@@ -25,6 +28,21 @@ def check_unfold_backward(
     if not is_gradient and len(shape) > 0 and windows.shape[dim % len(shape)] * size < shape[dim]:
         raise WritesThroughWindows
     return NotImplemented
+
+
+def _max_unpool2d(x: torch.Tensor, *rest: Any) -> Any:
+    """On the CPU eager keeps the channels last. Tracing says that the result is contiguous."""
+    if not x.is_cpu or suggest_memory_format(x) != torch.channels_last:
+        return NotImplemented
+    result = aten.max_unpool2d(x.clone(memory_format=torch.contiguous_format), *rest)
+    return result.contiguous(memory_format=torch.channels_last)
+
+
+# Decompositions for every trace.
+REPAIRS: dict[Any, Callable[..., Any]] = {
+    aten.unfold_backward.default: _check_unfold_backward,
+    aten.max_unpool2d.default: _max_unpool2d,
+}
 
 
 def _at_actual_offsets(operation: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

@@ -53,6 +53,11 @@ def test_pools_of_changing_images(device):
         assert_runs_alike(run, pools, x, **CLOSE)
 
 
+def test_unpooling_has_eagers_layout(device):
+    x, places = F.max_pool2d(torch.randn(2, 3, 6, 8, device=device), 2, return_indices=True)
+    assert_matches_eager(lambda x, i: F.max_unpool2d(x, i, 2) * 2, channels_last(x), places)
+
+
 def assert_same_gradients(run, function, x):
     weights = [torch.randn_like(y) for y in function(x.requires_grad_())]
     got, want = (torch.autograd.grad(f(x), x, weights) for f in (run, function))

@@ -1,6 +1,5 @@
 """The negative log-likelihood loss and its gradient."""
 
-
 import torch
 
 from rabbet._native import DType, MapOp

@@ -1,6 +1,9 @@
 """Positions in sorted sequences."""
 
+from typing import Any
+
 import torch
+from torch.fx.node import map_arg
 
 from rabbet._native import DType
 from rabbet.dtypes import DTYPES
@@ -15,7 +18,7 @@ def _bisect(op: Operation, sequence: Expr, values: Operand, right: bool) -> Expr
     length = sequence.shape[-1]
     if not isinstance(length, int):
         raise Declined("the length of its sequence changes, and with it the number of steps")
-    operands = (x.meta["val"] if isinstance(x, torch.fx.Node) else x for x in op.node.args[:2])
+    operands: Any = map_arg(op.node.args[:2], lambda node: node.meta["val"])
     common = DTYPES[torch.result_type(*operands)]
     sequence = sequence.cast(common)
     if isinstance(values, Expr):
