@@ -37,6 +37,9 @@ bool same_instruction(const ir::Instruction& a, const ir::Instruction& b) {
           [&](const Apply& x) { return x.op == b.as<Apply>()->op; },
           [&](const Reduce& x) { return x.kind == b.as<Reduce>()->kind; },
           [&](const Scan& x) { return x.kind == b.as<Scan>()->kind; },
+          [&](const Argsort& x) {
+            return x.key == b.as<Argsort>()->key && x.descending == b.as<Argsort>()->descending;
+          },
           [&](const Partner& x) { return x.distance == b.as<Partner>()->distance; },
           [&](const Require& x) { return x.fault == b.as<Require>()->fault; },
           [](const auto&) { return false; },
