@@ -123,6 +123,9 @@ class CudaTarget final : public target::Target {
       return kernel.parts.size() > 1 ? parts_partial_blocks(kernel)
                                      : loop_partial_blocks(kernel, gpu_);
     }
+    if (!kernel.links.empty()) {
+      return {};
+    }
     std::vector<std::int64_t> blocks = hopper_partial_blocks(kernel, gpu_);
     std::ranges::copy(few_rows_partial_blocks(kernel), std::back_inserter(blocks));
     return blocks;
