@@ -6,6 +6,7 @@
 //   select(shown, x, -inf)  becomes  select(some, select(all | shown, x, -inf), -inf)
 //   x + mask                becomes  select(some, x + select(all, -0, mask), -inf)
 //
+// Only an x that is NaN or +inf, in a block that an added mask hides wholly, gives another result.
 // Attentions with one mask share its summary.
 #pragma once
 

@@ -8,6 +8,7 @@
 #include "ir/text.h"
 #include "passes/pipeline.h"
 #include "passes/specialize.h"
+#include "support/contains.h"
 #include "support/fail.h"
 
 namespace rabbet::fusion {
@@ -131,7 +132,9 @@ Planned plan(const ir::Graph& graph, const std::vector<ir::Form>& forms) {
   for (const ir::SizeVariable& variable : graph.size_variables) {
     sizes.push_back(variable.example);
   }
-  Planned planned{passes::run_pipeline(passes::specialize(graph, sizes))};
+  const passes::PassOptions options{.block_masks = contains(forms, ir::Form::online_softmax),
+                                    .wide_block_masks = true};
+  Planned planned{passes::run_pipeline(passes::specialize(graph, sizes), options)};
   planned.schedule = verified_schedule(planned.graph, forms);
   return planned;
 }
@@ -140,11 +143,12 @@ Planned plan(std::string_view text) {
   return plan(ir::from_text(text));
 }
 
-std::string disagreement(const ir::Graph& graph, const std::vector<Tensor>& inputs) {
+std::string disagreement(const ir::Graph& graph, const std::vector<Tensor>& inputs,
+                         const std::vector<ir::Form>& forms) {
   const std::vector<std::pair<const char*, SplitRule>> rules{
-      {"fused", {.forms = all_forms}},
+      {"fused", {.forms = forms}},
       {"stored", {}},
-      {"blocks of 4", {Epilogue::reductions, false, Operands::strided, all_forms, 4}},
+      {"blocks of 4", {Epilogue::reductions, false, Operands::strided, forms, 4}},
       {"apart", {Epilogue::reductions, true, Operands::strided, {ir::Form::operand_program}}},
       {"pointwise, blocks of 3", {Epilogue::pointwise, false, Operands::strided, {}, 3}},
       {"bias", {Epilogue::bias, true, Operands::dense}},
@@ -154,7 +158,7 @@ std::string disagreement(const ir::Graph& graph, const std::vector<Tensor>& inpu
   const interpreter::Results wanted = interpreter::interpret(graph, inputs);
   const char* split = "planning";
   try {
-    const Planned planned = plan(graph, all_forms);
+    const Planned planned = plan(graph, forms);
     const Schedule without_forms = verified_schedule(planned.graph, {});
     const bool has_forms = without_forms.steps.size() != planned.schedule.steps.size();
     for (const auto& [name, rule] : rules) {

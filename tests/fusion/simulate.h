@@ -20,7 +20,8 @@ struct Planned {
   std::vector<ir::Kernel> kernels(const SplitRule& rule = {}) const;
 };
 
-// The forms that the planner can make.
+// The forms that the planner can make, but for an online softmax, which would take the place of
+// most reducing links.
 inline const std::vector<ir::Form> all_forms{ir::Form::operand_program, ir::Form::chain,
                                              ir::Form::reducing_link, ir::Form::loop_parts};
 
@@ -28,10 +29,11 @@ Planned plan(const ir::Graph& graph, const std::vector<ir::Form>& forms = {});
 Planned plan(std::string_view text);
 
 // Empty if the plan gives the interpreter's outputs and updates under every kind of split, with
-// regions formed with all forms and with none. It also fails on an access out of bounds, a read of
-// what was never written, a race within a kernel, and tasks, a schedule or a kernel that a verifier
-// rejects.
-std::string disagreement(const ir::Graph& graph, const std::vector<interpreter::Tensor>& inputs);
+// regions formed with these forms and with none. It also fails on an access out of bounds, a read
+// of what was never written, a race within a kernel, and tasks, a schedule or a kernel that a
+// verifier rejects.
+std::string disagreement(const ir::Graph& graph, const std::vector<interpreter::Tensor>& inputs,
+                         const std::vector<ir::Form>& forms = all_forms);
 std::string disagreement(const ir::Graph& graph);
 
 }  // namespace rabbet::fusion

@@ -11,6 +11,7 @@
 #include "random/expectation.h"
 #include "random/guarded_run.h"
 #include "random/input_data.h"
+#include "support/contains.h"
 #include "support/fail.h"
 #include "target/choice.h"
 #include "tune/compilation.h"
@@ -134,7 +135,10 @@ Verdict Checker::check(const ir::Graph& graph) const {
 }
 
 void Checker::check_choices(const ir::Graph& source, Verdict& verdict) const {
-  const ir::Graph graph = passes::run_pipeline(source);
+  const passes::PassOptions options{
+      .block_masks = contains(forms(), ir::Form::online_softmax),
+      .wide_block_masks = target_context_->target().runs_wide_softmax()};
+  const ir::Graph graph = passes::run_pipeline(source, options);
   const fusion::Partition tasks = fusion::partition_graph(graph, false, forms());
   fusion::verify(tasks);
   const fusion::Schedule schedule = fusion::extract_regions(tasks);

@@ -24,12 +24,14 @@ double largest_exact_integer(DType dtype) {
 
 Profile profile_for(std::string_view target) {
   if (target.starts_with("cuda")) {
-    return {{DType::bf16, DType::bf16, DType::bf16, DType::f16}, true, 300};
+    return {{DType::bf16, DType::bf16, DType::bf16, DType::f16}, true, 300, true, true};
   }
+  const bool is_cpu = !target.starts_with("sycl");
   return {{DType::f32, DType::f32, DType::f32, DType::bf16, DType::f16, DType::f64},
           false,
           150,
-          !target.starts_with("sycl")};
+          is_cpu,
+          is_cpu};
 }
 
 Draft::Draft(std::uint64_t seed, const Profile& profile) : profile(profile), bits_(seed) {

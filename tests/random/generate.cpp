@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "random/attention.h"
 #include "random/input_data.h"
 
 namespace rabbet::random {
@@ -440,13 +441,17 @@ void update(Draft& d) {
 
 ir::Graph generate(std::uint64_t seed, const Profile& profile) {
   Draft d(seed, profile);
-  if (d.one_in(3)) {
+  const bool attends = profile.attends && seed % 8 == 7;
+  if (attends) {
+    attention(d);
+  }
+  if (!attends && d.one_in(3)) {
     d.one_of({plain_map, view, normalize, gather, concat})(d);
   }
-  if (!d.one_in(6)) {
+  if (!attends && !d.one_in(6)) {
     d.one_of({products, products, products, chain})(d);
   }
-  for (std::int64_t steps = d.between(1, 5); steps > 0; --steps) {
+  for (std::int64_t steps = attends ? d.between(0, 2) : d.between(1, 5); steps > 0; --steps) {
     if (profile.orders && d.one_in(8)) {
       d.one_of({running_total, running_total, sort})(d);
     }
