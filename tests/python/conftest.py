@@ -9,6 +9,7 @@ DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
 def pytest_addoption(parser):
     parser.addoption("--all-samples", action="store_true", help="every OpInfo sample, not a slice")
     parser.addoption("--samples", type=int, help="so many samples of every OpInfo entry")
+    parser.addoption("--slice", type=int, default=60, help="so many OpInfo tests in the slice")
     parser.addoption("--ledger", help="a file of the OpInfo samples that have passed, to skip them")
 
 

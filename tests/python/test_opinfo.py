@@ -22,7 +22,6 @@ KINDS = {
     "strided": (results, torch.float32),
     "bfloat16_gradients": (gradients, torch.bfloat16),
 }
-TESTS_IN_SLICE = 60
 SAMPLES_IN_SLICE = 2
 
 
@@ -43,7 +42,7 @@ def pytest_generate_tests(metafunc):
 
     pairs = [(kind, info) for kind in KINDS for info in op_db if is_supported(info, kind)]
     if not (metafunc.config.getoption("--all-samples") or metafunc.config.getoption("--samples")):
-        pairs = random.Random(0).sample(pairs, TESTS_IN_SLICE)
+        pairs = random.Random(0).sample(pairs, metafunc.config.getoption("--slice"))
     ids = [f"{kind}-{info.full_name}" for kind, info in pairs]
     metafunc.parametrize(("kind", "info"), pairs, ids=ids)
 
