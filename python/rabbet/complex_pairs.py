@@ -260,5 +260,15 @@ class _Rewriter:
         )
 
 
+def _conjugate_numbers(graph: Graph) -> None:
+    """The gradient of `z * 2j` is traced with a conjugated view of the number itself."""
+    for node in graph.find_nodes(op="call_function", target=aten._conj.default):
+        if isinstance(number := node.args[0], complex):
+            for user in list(node.users):
+                user.args = tuple(number.conjugate() if x is node else x for x in user.args)
+            graph.erase_node(node)
+
+
 def rewrite_as_pairs(graph: Graph, device: torch.device) -> None:
+    _conjugate_numbers(graph)
     _Rewriter(graph, device).run()

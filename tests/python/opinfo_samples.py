@@ -135,7 +135,7 @@ def check(outcome, info, sample, dtype):
     """Raises if Rabbet is wrong, and otherwise says in a word how the sample ran."""
     try:
         want = outcome(eager, info, sample)
-    except (RuntimeError, TypeError, AssertionError):
+    except (RuntimeError, TypeError, ValueError, AssertionError):
         return "refused"  # by eager
     host_reasons = []
     run = functools.partial(traced, functools.partial(in_rabbet, host_reasons))

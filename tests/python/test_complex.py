@@ -36,7 +36,7 @@ def test_llamas_rotary_embedding_joins_the_product(device):
     x, w = (whole(device, *shape, dtype=torch.bfloat16) for shape in ((2, 64, 16), (128, 16)))
     args = x, w, numbers(device, 80, 32)
     assert_matches_eager(f, *args, strict=True, choices="template")
-    for target in ("cpu", "cuda:sm_90a") if device == "cpu" else ("auto",):
+    for target in ("cpu", "cuda:sm_90a") if device == "cpu" else ("cuda",):
         assert kinds(report_of(f, *args, choices="template", target=target)) == ["template"]
 
 
@@ -76,7 +76,8 @@ def test_results_and_gradients(function, device):
     assert_matches_eager(function, *args, strict=True)
 
     args = [x.requires_grad_() for x in args]
-    got, want = compiled(function, strict=True)(*args), function(*args)
+    # On a GPU, PyTorch adds up the gradient of an index, in its fixed order.
+    got, want = compiled(function, strict=device == "cpu")(*args), function(*args)
     weights = [torch.randn_like(y).conj() for y in want]
     gradients = (torch.autograd.grad(y, args, weights) for y in (got, want))
     torch.testing.assert_close(*gradients, rtol=1e-4, atol=1e-4)
@@ -88,7 +89,10 @@ def test_edges(device):
     )
     z = torch.complex(*torch.meshgrid(parts, parts, indexing="ij"))
     finite = z[2:7, :7]
-    assert_matches_eager(lambda z, w: (z.abs(), z.angle(), z == 1, z * z, w / w.flip(0)), z, finite)
+    assert_matches_eager(lambda z, w: (z.abs(), z.angle(), z == 1, w / w.flip(0)), z, finite)
+    # Where both terms overflow, eager's own answer differs between devices.
+    square = compiled(lambda z: z * z)(z).cpu()
+    torch.testing.assert_close(square, z.cpu() * z.cpu(), equal_nan=True)
     assert_matches_eager(torch.exp, finite[:4, :5])
 
 

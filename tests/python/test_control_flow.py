@@ -49,6 +49,8 @@ def test_bodies_are_compiled_for_changing_sizes(function, device):
 
 @pytest.mark.parametrize("function", [branch, loop, recurrence, rows_apart])
 def test_gradients(function, device):
+    if function is recurrence and torch.__version__ < "2.12":
+        pytest.skip("this PyTorch cannot trace the scan's gradient for any back end")
     # The backward pass of a while_loop picks each iteration's values by a number on the host.
     run = compiled(lambda x, w: function(x, w).sum(), dynamic=True, strict=function is not loop)
     w = torch.randn(4, 4, device=device, requires_grad=True)

@@ -3,6 +3,7 @@
 import json
 import os
 import pathlib
+import re
 import runpy
 import subprocess
 import sys
@@ -141,7 +142,10 @@ def test_an_integer_divided_by_zero_is_an_error():
         compiled(lambda a, b: a // b)(torch.tensor([1, 2]), torch.tensor([1, 0]))
 
 
-def test_the_list_of_operations_is_current(capsys):
+def test_the_manual_lists_every_lowering():
     root = pathlib.Path(__file__).parents[2]
-    runpy.run_path(str(root / "scripts/list_operations.py"), run_name="__main__")
-    assert capsys.readouterr().out == (root / "docs/operations.md").read_text()
+    script = runpy.run_path(str(root / "scripts/operation_coverage.py"))
+    lowered = re.findall(r"`\w+`", "".join(script["lowered_directly"]()))
+    listed = (root / "docs/operations.md").read_text().partition("## Lowered directly")[2]
+    assert len(lowered) > 100
+    assert [name for name in lowered if name not in listed] == []

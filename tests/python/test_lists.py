@@ -68,6 +68,9 @@ def test_an_optimizer_takes_a_few_launches_and_writes_in_place(kind, options, la
     ],
 )
 def test_a_float_learning_rate_changes_without_a_new_trace(kind, options, device):
+    if kind is torch.optim.SGD and torch.__version__ < "2.12":
+        pytest.skip("this PyTorch fixes a float that is only used negated")
+
     def schedule(optimizer, number):
         optimizer.param_groups[0]["lr"] = 0.1 / (number + 1)
 

@@ -113,8 +113,9 @@ def test_fp8_overflows_as_in_eager(device):
     assert_matches_eager(f, torch.cat((x, -x)), strict=True, tolerance={"atol": 0, "rtol": 0})
 
 
-def test_fp8_arithmetic_is_rounded():
-    x = torch.tensor([1.125, 3.25, 20]).to(torch.float8_e4m3fn)
+@pytest.mark.parametrize("dtype", [torch.float8_e4m3fn, torch.float8_e5m2])
+def test_fp8_arithmetic_is_rounded(dtype):
+    x = torch.tensor([1.125, 3.25, 20, 320]).to(dtype)
     assert_matches_eager(lambda x: (x * x).float(), x, tolerance={"atol": 0, "rtol": 0})
 
 

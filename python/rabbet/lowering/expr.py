@@ -85,7 +85,10 @@ class Expr:
         return constant(self.graph, other, self.dtype)
 
     def map(self, op: MapOp, *others: Operand) -> Expr:
-        return self.new(self.graph.map(op, [self.value, *(self.like(x).value for x in others)]))
+        """Only 16-bit floats keep more precision than they hold, so an fp8 result is rounded."""
+        result = self.new(self.graph.map(op, [self.value, *(self.like(x).value for x in others)]))
+        is_fp8 = result.dtype in (DType.f8e4m3, DType.f8e5m2)
+        return result.widen().cast(result.dtype) if is_fp8 else result
 
     def where(self, condition: Expr, otherwise: Operand) -> Expr:
         operands = [condition.value, self.value, self.like(otherwise).value]
