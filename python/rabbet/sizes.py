@@ -1,7 +1,8 @@
 """Turns PyTorch's symbolic numbers into the graph's size variables, and evaluates them."""
 
 import enum
-from collections.abc import Iterable, Iterator, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import sympy
@@ -34,6 +35,27 @@ def example(size: Size) -> int:
 
 def examples(sizes: Iterable[Size]) -> list[int]:
     return [example(size) for size in sizes]
+
+
+class _Arithmetic(PythonReferenceAnalysis):
+    """Evaluates formulas on Python's numbers. The base class gives SymPy's for these, or fails."""
+
+    @staticmethod
+    def trunc_to_int(x: float, _dtype: torch.dtype) -> int:
+        return math.trunc(x)
+
+    @staticmethod
+    def int_truediv(a: int, b: int) -> float:
+        return a / b
+
+    @staticmethod
+    def trunc(x: float) -> float:
+        return float(math.trunc(x))
+
+    def __getattr__(self, name: str) -> Callable[[float], float]:
+        """The trigonometric and hyperbolic functions."""
+        function: Callable[[float], float] = getattr(math, name)
+        return function
 
 
 def _readings(arguments: Sequence[object]) -> Iterator[tuple[object, Source]]:
@@ -88,7 +110,7 @@ class Symbols:
             return known[expression]
         compound = {key: symbol for key, symbol in self._symbols.items() if not key.is_Symbol}
         known.update({symbol: known[key] for key, symbol in compound.items()})
-        return sympy_interp(PythonReferenceAnalysis, known, expression.xreplace(compound))
+        return sympy_interp(_Arithmetic(), known, expression.xreplace(compound))
 
 
 class SizeVariables:

@@ -1,5 +1,7 @@
 """Sizes and Python numbers that change from call to call."""
 
+import math
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -33,6 +35,18 @@ def test_a_float_that_changes_compiles_nothing_new(device):
     assert_runs_alike(run, f, x, 0.5)
     with torch.compiler.set_stance("fail_on_recompile"):
         assert_runs_alike(run, f, x, 2.25)
+
+
+def test_sizes_that_pass_through_floats(device):
+    def f(x):
+        height, width = x.shape[2:]
+        larger = F.interpolate(x, scale_factor=1.7, mode="bilinear", align_corners=True)
+        return larger, x.new_ones(2, int(height / 1.5), int(width * 0.7)) * math.cos(height / width)
+
+    run = compiled(f, dynamic=True, strict=True)
+    for height, width in ((6, 11), (9, 7)):
+        x = torch.randn(2, 3, height, width, device=device)
+        assert_runs_alike(run, f, x, atol=1e-4, rtol=1e-4)
 
 
 def test_many_lengths_share_a_few_kernels(device, tmp_path, monkeypatch):

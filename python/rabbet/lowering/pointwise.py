@@ -103,6 +103,7 @@ def mul(op: Operation, a: Operand, b: Operand) -> Expr:
 
 
 @lowers(aten.div.Tensor, aten.div.Scalar, aten.div.Tensor_mode, aten.div.Scalar_mode)
+@lowers(aten.true_divide.Tensor)  # as PyTorch traces a quotient of Python numbers that change
 def div(op: Operation, a: Operand, b: Operand, rounding_mode: str | None = None) -> Expr:
     if rounding_mode == "floor":
         return floor_divide(op, a, b)
