@@ -21,7 +21,7 @@ from rabbet.forward_ad import keep_tangents
 from rabbet.inlining import inline_regions
 from rabbet.lowering import Declined
 from rabbet.options import device_type_of, is_for_gpu, options_on, parse_options
-from rabbet.repairs import REPAIRS, WritesThroughWindows
+from rabbet.repairs import REPAIRS, WritesThroughWindows, order_list_updates
 from rabbet.replay import BoxedFunction, replayed
 from rabbet.sharing import guard_sharing
 from rabbet.streams import SegmentedGraph, uses_streams
@@ -99,6 +99,16 @@ def _input_updates() -> list[bool]:
     return [] if metadata is None else [info.mutates_data for info in metadata.input_info]
 
 
+def _in_turn(*tables: Mapping[Any, Callable[..., Any]]) -> dict[Any, Callable[..., Any]]:
+    """One table of decompositions. For each call, the first that does not decline is used."""
+
+    def decompose(operation: object, *args: Any, **kwargs: Any) -> Any:
+        results = (table[operation](*args, **kwargs) for table in tables if operation in table)
+        return next((result for result in results if result is not NotImplemented), NotImplemented)
+
+    return {key: functools.partial(decompose, key) for table in tables for key in table}
+
+
 def trace(
     module: torch.fx.GraphModule,
     inputs: Sequence[Any],
@@ -111,6 +121,7 @@ def trace(
     if any(isinstance(x, list | tuple | dict) for x in inputs):  # from compiled autograd
         return flatten_graph_inputs(module, inputs, again)
     inline_regions(module)
+    order_list_updates(module)
     if uses_streams(module):
         return SegmentedGraph(module, again)
 
@@ -151,7 +162,9 @@ def trace(
             bw_compiler=torch.compiler.disable(backward),
             inference_compiler=inference,
             partition_fn=partition,
-            decompositions=decompositions_for(inputs) | decompositions_for_floats(module) | REPAIRS,
+            decompositions=_in_turn(
+                REPAIRS, decompositions_for(inputs), decompositions_for_floats(module)
+            ),
             keep_inference_input_mutations=True,
         )
     except WritesThroughWindows:

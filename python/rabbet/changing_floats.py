@@ -17,42 +17,44 @@ Tensor = torch.Tensor
 
 
 def _as_tensor(number: object, tensors: Sequence[object]) -> Tensor | None:
-    """A symbolic float as a CPU scalar, if that gives the same dtypes with these tensors."""
+    """A symbolic float as a CPU scalar, if these are tensors of one floating-point dtype."""
     if not isinstance(number, torch.SymFloat):
         return None
     floats = [x for x in tensors if isinstance(x, Tensor) and x.is_floating_point()]
     if len(floats) < len(tensors) or len({x.dtype for x in floats}) != 1:
         return None
-    dtype = get_computation_dtype(floats[0].dtype)
-    if dtype != floats[0].dtype and any(x.dim() == 0 for x in floats):
-        return None
     one = torch.ones((), dtype=torch.float64, device="cpu")
-    scalar: Tensor = aten.mul.Tensor(one, number).to(dtype)
+    scalar: Tensor = aten.mul.Tensor(one, number).to(get_computation_dtype(floats[0].dtype))
     return scalar
+
+
+def _with_dtypes_of(xs: Sequence[Tensor], results: Sequence[Tensor]) -> list[Tensor]:
+    """The scalar, unlike the float, promotes a 16-bit tensor that has no axes."""
+    return [result.to(x.dtype) for x, result in zip(xs, results, strict=True)]
 
 
 def _each_with(operation: Callable[..., Any], xs: Sequence[Tensor], number: object) -> Any:
     scalar = _as_tensor(number, xs)
-    return NotImplemented if scalar is None else operation(xs, scalar)
+    return NotImplemented if scalar is None else _with_dtypes_of(xs, operation(xs, scalar))
 
 
 def _add(x: Tensor, y: Tensor, alpha: object = 1) -> Any:
     scalar = _as_tensor(alpha, (x, y))
-    return NotImplemented if scalar is None else x + y * scalar
+    return NotImplemented if scalar is None else (x + y * scalar).to(x.dtype)
 
 
 def _add_each(xs: Sequence[Tensor], ys: Sequence[Tensor], alpha: object = 1) -> Any:
     scalar = _as_tensor(alpha, (*xs, *ys))
     if scalar is None:
         return NotImplemented
-    return aten._foreach_add.List(xs, aten._foreach_mul.Tensor(ys, scalar))
+    return _with_dtypes_of(xs, aten._foreach_add.List(xs, aten._foreach_mul.Tensor(ys, scalar)))
 
 
 def _add_scaled(
     operation: Callable[..., Any], x: Tensor, a: Tensor, b: Tensor, value: object = 1
 ) -> Any:
     scalar = _as_tensor(value, (x, a, b))
-    return NotImplemented if scalar is None else operation(x, a * scalar, b)
+    return NotImplemented if scalar is None else operation(x, a * scalar, b).to(x.dtype)
 
 
 def _add_scaled_each(
@@ -65,7 +67,7 @@ def _add_scaled_each(
     scalar = _as_tensor(value, (*xs, *firsts, *seconds))
     if scalar is None:
         return NotImplemented
-    return operation(xs, aten._foreach_mul.Tensor(firsts, scalar), seconds)
+    return _with_dtypes_of(xs, operation(xs, aten._foreach_mul.Tensor(firsts, scalar), seconds))
 
 
 _DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {

@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch._prims_common import suggest_memory_format
 from torch.fx import Node
+from torch.multiprocessing.reductions import StorageWeakRef
+from torch.utils._pytree import tree_leaves
 
 from rabbet.host_call import name_of
 from rabbet.sizes import Symbols
@@ -30,19 +32,99 @@ def _check_unfold_backward(
     return NotImplemented
 
 
-def _max_unpool2d(x: torch.Tensor, *rest: Any) -> Any:
+def _keeping_channels_last(operation: Callable[..., Any], x: torch.Tensor, *rest: Any) -> Any:
     """On the CPU eager keeps the channels last. Tracing says that the result is contiguous."""
-    if not x.is_cpu or suggest_memory_format(x) != torch.channels_last:
+    layout = suggest_memory_format(x) if x.is_cpu else torch.contiguous_format
+    is_flattened = operation is aten.roll.default and not any(rest[1:])
+    if layout == torch.contiguous_format or is_flattened:
         return NotImplemented
-    result = aten.max_unpool2d(x.clone(memory_format=torch.contiguous_format), *rest)
-    return result.contiguous(memory_format=torch.channels_last)
+    result = operation(x.clone(memory_format=torch.contiguous_format), *rest)
+    return result.contiguous(memory_format=layout)
 
+
+def _with_operand_arranged(
+    operation: Callable[..., Any], keeps_channels_last: bool, x: Any, *rest: Any, **options: Any
+) -> Any:
+    """On the CPU eager's result has a standard layout. Tracing gives it the operand's."""
+    if not x.is_cpu:
+        return NotImplemented
+    layout = suggest_memory_format(x) if keeps_channels_last else torch.contiguous_format
+    if x.is_contiguous(memory_format=layout):
+        return NotImplemented
+    return operation(x.clone(memory_format=layout), *rest, **options)
+
+
+_BATCH_NORMS = (
+    aten._native_batch_norm_legit.no_stats,
+    aten._native_batch_norm_legit_functional.default,
+    aten._native_batch_norm_legit_no_training.default,
+)
 
 # Decompositions for every trace.
 REPAIRS: dict[Any, Callable[..., Any]] = {
     aten.unfold_backward.default: _check_unfold_backward,
-    aten.max_unpool2d.default: _max_unpool2d,
+    **{
+        operation: functools.partial(_keeping_channels_last, operation)
+        for operation in (
+            aten.max_unpool2d.default,
+            aten.roll.default,
+            aten.channel_shuffle.default,
+        )
+    },
+    **{norm: functools.partial(_with_operand_arranged, norm, True) for norm in _BATCH_NORMS},
+    **{
+        operation: functools.partial(_with_operand_arranged, operation, False)
+        for operation in (aten.log_sigmoid_forward.default, aten.isin.Tensor_Tensor)
+    },
 }
+
+
+def _updates_list(node: Node) -> bool:
+    name = name_of(node.target)
+    is_update = node.op == "call_function" and name.startswith("_foreach_") and name.endswith("_")
+    return is_update and bool(node.args) and isinstance(node.args[0], list | tuple)
+
+
+def _calls_for_items(update: Node) -> list[tuple[Any, Any]]:
+    """The arguments and keyword arguments that update each item of the list alone."""
+
+    def call(position: int) -> tuple[Any, Any]:
+        def narrowed(x: Any) -> Any:
+            return [x[position]] if isinstance(x, list | tuple) else x
+
+        kwargs = {name: narrowed(x) for name, x in update.kwargs.items()}
+        return tuple(map(narrowed, update.args)), kwargs
+
+    return [call(position) for position in range(len(tree_leaves(update.args[0])))]
+
+
+def _storages(arguments: Any) -> set[StorageWeakRef]:
+    values = (x.meta.get("example_value") for x in tree_leaves(arguments) if isinstance(x, Node))
+    dense = (x for x in values if isinstance(x, torch.Tensor) and x.layout == torch.strided)
+    return {StorageWeakRef(x.untyped_storage()) for x in dense}
+
+
+def _reads_what_it_wrote(calls: Sequence[tuple[Any, Any]]) -> bool:
+    written: set[StorageWeakRef] = set()
+    for args, kwargs in calls:
+        if written & _storages((args, kwargs)):
+            return True
+        written |= _storages(args[0])
+    return False
+
+
+def order_list_updates(module: torch.fx.GraphModule) -> None:
+    """Eager updates a list item by item, and AOTAutograd all at once. So in Dynamo's graph, a
+    `_foreach` update whose items share memory becomes one for each item."""
+    updates = {node: _calls_for_items(node) for node in filter(_updates_list, module.graph.nodes)}
+    ordered = [node for node, calls in updates.items() if _reads_what_it_wrote(calls)]
+    for node in ordered:
+        with module.graph.inserting_before(node):
+            for args, kwargs in updates[node]:
+                module.graph.create_node(node.op, node.target, args, kwargs).meta = dict(node.meta)
+        node.target, node.args, node.kwargs = list, node.args[:1], {}  # an update returns its list
+    if ordered:
+        module.recompile()
 
 
 def _at_actual_offsets(operation: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

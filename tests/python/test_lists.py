@@ -3,7 +3,15 @@
 import pytest
 import torch
 
-from comparison import assert_matches_eager, compiled, copies, kinds, report_of, whole
+from comparison import (
+    assert_matches_eager,
+    assert_runs_alike,
+    compiled,
+    copies,
+    kinds,
+    report_of,
+    whole,
+)
 
 SHAPES = [(5, 16), (16,), (3, 7), (1,), (2, 4, 3, 3)]
 
@@ -81,6 +89,31 @@ def test_a_float_learning_rate_changes_without_a_new_trace(kind, options, device
     assert_steps_alike(ours, eagers, step, before_each=schedule)
     with torch.compiler.set_stance("fail_on_recompile"):
         assert_steps_alike(ours, eagers, step, before_each=lambda x, n: schedule(x, n + 2))
+
+
+def test_a_changing_rate_keeps_the_dtype_of_a_16_bit_scalar(device):
+    def step(x, gradient, rate):
+        return torch._foreach_add([x], [gradient], alpha=rate), x.add(gradient, alpha=rate)
+
+    run = compiled(step, dynamic=True)
+    x, gradient = (torch.tensor(n, device=device, dtype=torch.bfloat16) for n in (3, 4))
+    assert_runs_alike(run, step, x, gradient, 0.5)
+    with torch.compiler.set_stance("fail_on_recompile"):
+        assert_runs_alike(run, step, x, gradient, 0.25)
+
+
+@pytest.mark.parametrize(
+    "update",
+    [
+        lambda a, b: torch._foreach_mul_([a, b, a], 2.0),
+        lambda a, b: torch._foreach_add_([a, b], [b, a], alpha=2),
+        lambda a, b: torch._foreach_add_([a[1:], b, a[:2]], [1.0, 2.0, 3.0]),
+    ],
+    ids=["twice", "crossed", "overlapping"],
+)
+def test_a_later_item_of_a_list_sees_the_update_of_an_earlier_one(update):
+    """Only on the CPU does eager promise an order."""
+    assert_matches_eager(update, whole("cpu", 5), whole("cpu", 5))
 
 
 def test_tensors_of_any_sizes_and_constants_share_one_program(device):
