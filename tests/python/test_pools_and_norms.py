@@ -21,6 +21,7 @@ def max_pools(x):
         F.max_pool2d(x, (1, 2), return_indices=True),
         F.max_pool2d(x, 6, 2, 2, return_indices=True),
         F.max_pool2d(x, 2, 1, 1, dilation=2),
+        F.max_pool2d(x, (5, 7), (1, 2), 2),
         F.adaptive_max_pool2d(x, (5, 4), return_indices=True),
         F.adaptive_max_pool2d(x, (2, 1), return_indices=True),
     ]
@@ -58,16 +59,58 @@ def test_unpooling_has_eagers_layout(device):
     assert_matches_eager(lambda x, i: F.max_unpool2d(x, i, 2) * 2, channels_last(x), places)
 
 
+@pytest.mark.parametrize("layout", [channels_last, lambda x: x.mT], ids=["last", "transposed"])
+def test_layouts_that_tracing_gets_wrong_on_the_cpu(layout):
+    def f(x, v):
+        norms = F.batch_norm(x, None, None, training=True), F.batch_norm(x, v, v)
+        rolls = x.roll(1, 2), x.roll((1, 2), (1, 3)), x.roll(1)
+        return *norms, *rolls, F.channel_shuffle(x, 2), F.logsigmoid(x), torch.isin(x, v)
+
+    x = layout(torch.randn(2, 4, 5, 3))
+    assert_matches_eager(f, x, torch.rand(4) + 1, tolerance=CLOSE)
+
+
+def test_a_batch_norm_of_transposed_tokens_trains_with_eagers_layout():
+    def layer(norm, x):
+        return norm(x.transpose(1, 2))
+
+    x = torch.randn(3, 5, 4, requires_grad=True)
+    ours, eagers = torch.nn.BatchNorm1d(4), torch.nn.BatchNorm1d(4)
+    got, want = compiled(layer)(ours, x), layer(eagers, x)
+    torch.testing.assert_close(got, want, check_stride=True)
+    torch.testing.assert_close(ours.state_dict(), eagers.state_dict())
+    gradients = (torch.autograd.grad(y.exp().sum(), x) for y in (got, want))
+    torch.testing.assert_close(*gradients, **CLOSE)
+
+
 def assert_same_gradients(run, function, x):
     weights = [torch.randn_like(y) for y in function(x.requires_grad_())]
     got, want = (torch.autograd.grad(f(x), x, weights) for f in (run, function))
     torch.testing.assert_close(got, want, **CLOSE)
 
 
+@pytest.fixture(params=["own", "gpu"])
+def either_lowering(request, monkeypatch):
+    """Lets a CPU check what is lowered for a GPU, too."""
+    if request.param == "gpu":
+        monkeypatch.setattr("rabbet.translate.is_for_gpu", lambda _options: True)
+
+
+@pytest.mark.usefixtures("either_lowering")
 def test_gradients_of_average_pools(device):
     def pools(x):
         overlapping = F.avg_pool2d(x, 3, 2, 1, True, False), F.avg_pool2d(x, 7, 1)
         return *overlapping, F.avg_pool2d(x, 2, (2, 3)), F.adaptive_avg_pool2d(x, (20, 5))
+
+    x = torch.randn(2, 3, 12, 14, device=device)
+    assert_same_gradients(compiled(pools, strict=True), pools, x)
+
+
+@pytest.mark.usefixtures("either_lowering")
+def test_gradients_of_max_pools(device):
+    def pools(x):
+        overlapping = F.max_pool2d(x, 3, 2, 1, ceil_mode=True), F.max_pool2d(x, 2, (1, 3), 0, 2)
+        return *overlapping, F.max_pool3d(x, (1, 2, 2)), F.adaptive_max_pool2d(x, (5, 2))
 
     x = torch.randn(2, 3, 12, 14, device=device)
     assert_same_gradients(compiled(pools, strict=True), pools, x)
@@ -141,6 +184,29 @@ def test_a_pool_stores_no_padding():
 
     report = report_on_hopper(layer, (512, 64), (256, 64))
     assert "9, 9]" not in str(report)
+
+
+def test_an_adaptive_pool_stores_no_part_of_its_windows():
+    report = report_on_hopper(lambda x: F.adaptive_avg_pool2d(x, 7), (64, 32, 10, 10))
+    assert report["arena_bytes"] < 1024
+
+
+def test_the_gradient_of_a_max_pool_is_one_pass_on_a_gpu():
+    def gradient(x, dy):
+        indices = F.max_pool2d(x, 3, 2, 1, return_indices=True)[1]
+        backward = torch.ops.aten.max_pool2d_with_indices_backward
+        return backward(dy, x, [3, 3], [2, 2], [1, 1], [1, 1], False, indices)
+
+    report = report_on_hopper(gradient, (8, 16, 32, 32), (8, 16, 16, 16))
+    assert "host" not in kinds(report)
+    assert report["arena_bytes"] < 8 * 16 * 32 * 32 * 4
+
+
+def test_the_gradient_of_resampling_is_compiled_for_a_gpu():
+    def gradient(x):
+        return torch.func.grad(lambda x: F.interpolate(x, (9, 7), mode="bilinear").exp().sum())(x)
+
+    assert "host" not in kinds(report_on_hopper(gradient, (2, 3, 4, 5)))
 
 
 def test_convolution_between_a_norm_and_a_residual(device):

@@ -62,7 +62,8 @@ class _Places:
         if base.dtype == DType.boolean:
             raise Declined("it accumulates booleans")
         if op.for_gpu and base.dtype not in (DType.i32, DType.i64):
-            if eager_is_ordered or torch.are_deterministic_algorithms_enabled():
+            # Decompositions scatter where eager's own kernels gather.
+            if eager_is_ordered or op.within or torch.are_deterministic_algorithms_enabled():
                 raise Declined("eager adds in a fixed order, which atomic additions do not")
             if not is_float(base.dtype):
                 raise Declined(f"the GPU cannot add {base.dtype.name} atomically")
@@ -214,7 +215,10 @@ def index_put(
     places = _subscripted(x, subscripts)
     while source.rank > len(places.shape):
         source = source.squeeze(0)
-    return places.add(op, x, source, eager_is_ordered=True) if add else places.write(op, x, source)
+    if not add:
+        return places.write(op, x, source)
+    # Tracing gives the unsafe one for the gradient of `interpolate`, whose kernels do not sort.
+    return places.add(op, x, source, eager_is_ordered=op.node.target is aten.index_put.default)
 
 
 @lowers(aten.put.default)
@@ -257,14 +261,16 @@ def scatter(op: Operation, x: Expr, dim: int, index: Expr, source: Operand) -> E
     return places.write(op, x, _leading_part(op, source, places.shape)).reshape(op.shape)
 
 
+def add_along(op: Operation, x: Expr, dim: int, index: Expr, source: Expr) -> Expr:
+    places = _each_element(x, dim, index)
+    return places.add(op, x, _leading_part(op, source, places.shape), eager_is_ordered=False)
+
+
 @lowers(aten.scatter_add.default)
 def scatter_add(op: Operation, x: Expr, dim: int, index: Expr, source: Expr) -> Expr:
     if 0 in index.shape:
         return x
-    x = x.with_an_axis()
-    places = _each_element(x, dim, index)
-    source = _leading_part(op, source, places.shape)
-    return places.add(op, x, source, eager_is_ordered=False).reshape(op.shape)
+    return add_along(op, x.with_an_axis(), dim, index, source).reshape(op.shape)
 
 
 @lowers(aten.scatter_reduce.two, aten.scatter.reduce, aten.scatter.value_reduce)

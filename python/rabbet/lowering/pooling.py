@@ -13,7 +13,7 @@ from rabbet.dtypes import TORCH_DTYPES, is_float
 from rabbet.host_call import readers
 from rabbet.lowering.expr import Declined, Expr, Operand
 from rabbet.lowering.operation import Operation, lowers
-from rabbet.lowering.windows import MOST_UNROLLED, Pooling, Windows, count_elements
+from rabbet.lowering.windows import MOST_UNROLLED, Pooling, Windows, count_elements, read_at
 from rabbet.sizes import Size
 
 aten = torch.ops.aten
@@ -46,9 +46,8 @@ class _Pool:
 
     def _is_grouped(self) -> bool:
         """Whether the windows are groups of one axis, which a product's epilogue can reduce."""
-        is_tiling = all(w.is_tiling and w.count * w.length == w.extent for w in self._windows)
         lengths = [w.length for w in self._windows if w.length != 1]
-        return is_tiling and lengths in ([2], [4], [8], [16], [24])
+        return all(w.is_partition for w in self._windows) and lengths in ([2], [4], [8], [16], [24])
 
     def _read(self, x: Expr, w: Windows, index: Expr) -> Expr:
         # A remainder, unlike a minimum, leaves an index that needs no check.
@@ -62,14 +61,15 @@ class _Pool:
         return _Tap(value, positions)
 
     def _tap(self, x: Expr, offsets: Sequence[int]) -> _Tap:
-        positions = []
+        positions, uneven = [], {}
         for w, offset in zip(self._windows, offsets, strict=True):
             position = w.starts + offset * w.dilation
             positions.append(position.along(w.axis, x.rank))
             if w.stride is None:
-                x = self._read(x, w, position)
+                uneven[w.axis] = position
             else:
                 x = x.slice(w.axis, offset * w.dilation, w.count, w.stride)
+        x = read_at(x, uneven)
         pairs = zip(self._windows, offsets, strict=True)
         return self._filled(x, positions, [offset >= w.shortest for w, offset in pairs])
 
@@ -122,8 +122,26 @@ def _pooling(op: Operation) -> Pooling:
     return Pooling(op, op.node.all_input_nodes[0].meta["val"], op.results[0])
 
 
+def _is_better_by_axes(windows: list[Windows]) -> bool:
+    """Large windows that overlap share the totals of their rows."""
+    lengths = [
+        w.length
+        for w in windows
+        if isinstance(w.length, int) and isinstance(w.stride, int) and w.stride < w.length
+    ]
+    return len(lengths) == len(windows) and max(lengths) <= MOST_UNROLLED < math.prod(lengths)
+
+
+def _totals(
+    op: Operation, x: Expr, windows: list[Windows], kind: ReduceKind, filling: float
+) -> Expr:
+    for together in [[w] for w in windows] if _is_better_by_axes(windows) else [windows]:
+        x = _Pool(op, x, together, filling).fold(kind, lambda tap: tap.value)
+    return x
+
+
 def _average(op: Operation, x: Expr, windows: list[Windows], divisor: Operand) -> Expr:
-    return _Pool(op, x.widen(), windows, 0).fold(ReduceKind.sum, lambda tap: tap.value) / divisor
+    return _totals(op, x.widen(), windows, ReduceKind.sum, 0) / divisor
 
 
 def _average_pool(
@@ -148,9 +166,11 @@ def _adaptive_average_pool(op: Operation, x: Expr, counts: Sequence[Size]) -> Ex
 
 def _largest(op: Operation, x: Expr, windows: list[Windows]) -> list[Expr | None]:
     lowest = -math.inf if is_float(x.dtype) else torch.iinfo(TORCH_DTYPES[x.dtype]).min
+    if not any(readers(op.node, (1,))):
+        return [_totals(op, x, windows, ReduceKind.max, lowest).cast(x.dtype), None]
     pool = _Pool(op, x, windows, lowest)
     largest = pool.fold(ReduceKind.max, lambda tap: tap.value).cast(x.dtype)
-    return [largest, pool.position_of(largest) if any(readers(op.node, (1,))) else None]
+    return [largest, pool.position_of(largest)]
 
 
 def _max_pool(

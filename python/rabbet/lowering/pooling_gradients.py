@@ -1,18 +1,24 @@
-"""Gradients of average pools. Each element sums over the windows that hold it, so none scatters."""
+"""Gradients of pools. Each element sums over the windows that hold it."""
 
 import functools
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 
-from rabbet._native import MapOp
-from rabbet.lowering.expr import Expr
+from rabbet._native import DType, MapOp
+from rabbet.lowering import indexing
+from rabbet.lowering.expr import Declined, Expr
 from rabbet.lowering.operation import Operation, lowers
-from rabbet.lowering.windows import MOST_UNROLLED, Pooling, Windows, count_elements
-from rabbet.sizes import Size
+from rabbet.lowering.windows import MOST_UNROLLED, Pooling, Windows, count_elements, read_at
+from rabbet.sizes import Size, example, examples
 
 aten = torch.ops.aten
+
+
+# Gives each element what a pooled tensor holds for one of that element's windows.
+_Read = Callable[[Expr], Expr]
 
 
 def _pooling(op: Operation) -> Pooling:
@@ -24,8 +30,8 @@ def _most_overlaps(pooling: Pooling, w: Windows) -> Size:
     if w.stride is None:
         count, extent = pooling.pooled.shape[w.axis], pooling.whole.shape[w.axis]
         return pooling.op.tensors.size((count - 1) // extent + 2)
-    if isinstance(w.length, int) and isinstance(w.stride, int):
-        return math.ceil(w.length / w.stride)
+    if isinstance(w.reach, int) and isinstance(w.stride, int):
+        return math.ceil(w.reach / w.stride)
     return 1  # one window of the whole axis
 
 
@@ -34,36 +40,58 @@ def _first_and_last(op: Operation, w: Windows) -> tuple[Expr, Expr]:
     position = op.iota(w.extent) + w.before
     if w.stride is None:
         return position * w.count / w.extent, ((position + 1) * w.count - 1) / w.extent
-    first = (position + (w.stride - w.length)).at_least(0) / w.stride
+    first = (position + (w.stride - w.reach)).at_least(0) / w.stride
     return first, (position / w.stride).at_most(w.count - 1)
 
 
-def _spread_along(op: Operation, shares: Expr, w: Windows, overlaps: Size, unroll: bool) -> Expr:
-    before, after = shares.shape[: w.axis], shares.shape[w.axis + 1 :]
-    if w.is_tiling and w.count * w.length == w.extent:
-        repeated = shares.unsqueeze(w.axis + 1).expand([*before, w.count, w.length, *after])
-        return repeated.reshape([*before, w.extent, *after])
+def _repeated(pooled: Expr, w: Windows) -> Expr:
+    before, after = pooled.shape[: w.axis], pooled.shape[w.axis + 1 :]
+    repeated = pooled.unsqueeze(w.axis + 1).expand([*before, w.count, w.length, *after])
+    return repeated.reshape([*before, w.extent, *after])
 
-    def share(window: Expr, last: Expr) -> Expr:
-        # A remainder, unlike a minimum, leaves an index that needs no check.
-        read = op.graph.take(shares.value, w.axis, window.map(MapOp.rem, w.count).value)
-        holds = (window <= last).reshape([*window.shape, *[1] * len(after)])
-        return shares.new(read).where(holds, 0)
 
-    first, last = _first_and_last(op, w)
-    if isinstance(overlaps, int) and (unroll or overlaps == 1):
-        return functools.reduce(Expr.__add__, (share(first + i, last) for i in range(overlaps)))
-    every = share(first.unsqueeze(1) + op.iota(overlaps), last.unsqueeze(1))
-    return every.sum([w.axis + 1], keep=False)
+def _can_unroll(op: Operation, windows: list[Windows]) -> bool:
+    overlaps = [_most_overlaps(_pooling(op), w) for w in windows]
+    return (
+        all(isinstance(n, int) for n in overlaps) and math.prod(examples(overlaps)) <= MOST_UNROLLED
+    )
+
+
+def _unrolled(op: Operation, windows: list[Windows], share: Callable[[_Read], Expr]) -> Expr:
+    """The sum of the shares of each element's windows, as pointwise work."""
+    gathered = [w for w in windows if not w.is_partition]
+    bounds = {w.axis: _first_and_last(op, w) for w in gathered}
+
+    def term(steps: Sequence[int]) -> Expr:
+        numbers = {axis: bounds[axis][0] + step for axis, step in zip(bounds, steps, strict=True)}
+
+        def read(pooled: Expr) -> Expr:
+            partitions = (w for w in windows if w.is_partition)
+            return functools.reduce(_repeated, partitions, read_at(pooled, numbers))
+
+        value = share(read)
+        for axis, (_, last) in bounds.items():
+            value = value.where((numbers[axis] <= last).along(axis, value.rank), 0)
+        return value
+
+    ranges = (range(example(_most_overlaps(_pooling(op), w))) for w in gathered)
+    return functools.reduce(Expr.__add__, map(term, itertools.product(*ranges)))
 
 
 def _spread(op: Operation, shares: Expr, windows: list[Windows]) -> Expr:
-    """Gives each element the sum of its windows' shares, one axis after another."""
-    overlaps = [_most_overlaps(_pooling(op), w) for w in windows]
-    unroll = math.prod(n for n in overlaps if isinstance(n, int)) <= MOST_UNROLLED
-    for w, most in zip(windows, overlaps, strict=True):
-        shares = _spread_along(op, shares, w, most, unroll)
-    return shares
+    """Gives each element the sum of its windows' shares. One axis after another takes fewer
+    reads, which count on a CPU. All at once stores nothing between them, which counts on a GPU."""
+    if (op.for_gpu or len(windows) == 1) and _can_unroll(op, windows):
+        return _unrolled(op, windows, lambda read: read(shares))
+    if len(windows) > 1:
+        return _spread(op, _spread(op, shares, windows[:1]), windows[1:])
+    (w,) = windows
+    first, last = (bound.unsqueeze(1) for bound in _first_and_last(op, w))
+    numbers = first + op.iota(_most_overlaps(_pooling(op), w))
+    # A remainder, unlike a minimum, leaves an index that needs no check.
+    every = op.graph.take(shares.value, w.axis, numbers.map(MapOp.rem, w.count).value)
+    holds = (numbers <= last).reshape([*numbers.shape, *[1] * (shares.rank - w.axis - 1)])
+    return shares.new(every).where(holds, 0).sum([w.axis + 1], keep=False)
 
 
 def _average_pool_backward(
@@ -91,9 +119,57 @@ def _adaptive_average_pool_backward(
     return _spread(op, shares, windows)
 
 
+def _to_largest(op: Operation, gradient: Expr, indices: Expr, windows: list[Windows]) -> Expr:
+    """A CPU adds each window's gradient at its index, which on a GPU would take atomics."""
+    plane = math.prod(w.extent for w in windows)
+    if not op.for_gpu:
+        planes = op.shape[: windows[0].axis]
+        flat = [*planes, math.prod(w.count for w in windows)]
+        zeros = op.wide(0).expand([*planes, plane])
+        sums = indexing.add_along(op, zeros, -1, indices.reshape(flat), gradient.reshape(flat))
+        return sums.reshape(op.shape)
+    if not _can_unroll(op, windows):
+        raise Declined(f"an element may get the gradients of over {MOST_UNROLLED} windows")
+    dtype = DType.i32 if isinstance(plane, int) and plane < 2**31 else DType.i64
+    own = op.typed(0, dtype)
+    for w in windows:
+        own = own * w.extent + op.iota(w.extent).along(w.axis, gradient.rank)
+    return _unrolled(
+        op, windows, lambda read: read(gradient).widen().where(own.eq(read(indices)), 0)
+    )
+
+
+def _max_pool_backward(
+    axis_count: int,
+    op: Operation,
+    gradient: Expr,
+    _x: Expr,
+    lengths: Sequence[int],
+    strides: Sequence[int],
+    paddings: Sequence[int],
+    dilations: Sequence[int],
+    ceil_mode: bool,
+    indices: Expr,
+) -> Expr:
+    windows = _pooling(op).fixed_windows(
+        axis_count, lengths, strides, paddings, dilations, ceil_mode
+    )
+    if any(w.may_be_empty for w in windows):
+        raise Declined("a dilated window may hold only padding, where eager's index is arbitrary")
+    return _to_largest(op, gradient, indices, windows)
+
+
+def _adaptive_max_pool_backward(
+    axis_count: int, op: Operation, gradient: Expr, _x: Expr, indices: Expr
+) -> Expr:
+    return _to_largest(op, gradient, indices, _pooling(op).adaptive_windows(axis_count))
+
+
 for _count in (2, 3):
     for _name, _lowering in (
         (f"avg_pool{_count}d_backward", _average_pool_backward),
         (f"_adaptive_avg_pool{_count}d_backward", _adaptive_average_pool_backward),
+        (f"max_pool{_count}d_with_indices_backward", _max_pool_backward),
+        (f"adaptive_max_pool{_count}d_backward", _adaptive_max_pool_backward),
     ):
         lowers(getattr(aten, _name).default)(functools.partial(_lowering, _count))

@@ -3,10 +3,11 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 
+from rabbet._native import MapOp
 from rabbet.lowering.expr import Declined, Expr, Operand
 from rabbet.lowering.operation import Operation
 from rabbet.sizes import Size
@@ -32,6 +33,11 @@ class Windows:
     shortest: float = math.inf  # no window ends sooner, apart from its padding
 
     @property
+    def reach(self) -> Size:
+        """From a window's first element to its last, with those that dilation skips."""
+        return self.length if self.dilation == 1 else (self.length - 1) * self.dilation + 1
+
+    @property
     def is_padded(self) -> bool:
         return self.before > 0 or self.after > 0
 
@@ -45,6 +51,11 @@ class Windows:
         return self.stride == self.length and self.dilation == 1 and not self.is_padded
 
     @property
+    def is_partition(self) -> bool:
+        """Whether each element lies in exactly one window."""
+        return self.is_tiling and self.count * self.length == self.extent
+
+    @property
     def may_be_empty(self) -> bool:
         """Whether a window may step over all the elements, and hold only padding."""
         if self.before == 0 or self.dilation == 1:
@@ -54,6 +65,23 @@ class Windows:
         assert isinstance(self.stride, int)
         starts = range(-self.before, 0, self.stride)[: self.count]
         return any(start % self.dilation >= self.extent for start in starts)
+
+
+def read_at(x: Expr, positions: Mapping[int, Expr]) -> Expr:
+    """Takes a vector of positions on each of these axes. Those past the end read something else.
+
+    It is one gather, since one for each axis would be stored for the next one's sake.
+    """
+    if not positions:
+        return x
+    shape = [positions[axis].shape[0] if axis in positions else n for axis, n in enumerate(x.shape)]
+    # A remainder, unlike a minimum, leaves an index that needs no check.
+    indices = [
+        positions[axis].map(MapOp.rem, x.shape[axis]).along(axis, x.rank).expand(shape).value
+        for axis in sorted(positions)
+    ]
+    follows = [-1 if axis in positions else axis for axis in range(x.rank)]
+    return x.new(x.graph.gather(x.value, follows, indices))
 
 
 def _per_axis(numbers: int | Sequence[int], count: int) -> list[int]:
