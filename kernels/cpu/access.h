@@ -1,8 +1,8 @@
 // Loads, stores and all else that depends on where a program is being run.
 //
 // A site has `width`, the coordinates `batch`, `row` and `column`, and `count()`: how many lanes
-// lie inside the space. If `holds_in_square<A>`, the skeleton moves the memory of access A through
-// a transposed square, and `square_row<A>()` is this run of it.
+// lie inside the space, which is all if it `is_whole`. If `holds_in_square<A>`, the skeleton moves
+// the memory of access A through a transposed square, and `square_row<A>()` is this run of it.
 #pragma once
 
 #include "cpu/lanes.h"
@@ -32,6 +32,22 @@ RABBET_FUNCTION Unsigned<sizeof(typename A::Type)>* address(const Site& site, in
                    lane_of(indices, lane)...);
 }
 
+// Calls `work` for each lane inside the space. A whole run is unrolled: a vector whose lanes
+// a variable picks is built on the stack, and reading it back stalls until every lane is written.
+template <class Site, class Work>
+RABBET_FUNCTION void for_each_lane(const Site& site, const Work& work) {
+  if constexpr (Site::is_whole) {
+#pragma GCC unroll 16
+    for (int lane = 0; lane < Site::width; ++lane) {
+      work(lane);
+    }
+  } else {
+    for (int lane = 0; lane < site.count(); ++lane) {
+      work(lane);
+    }
+  }
+}
+
 template <class A, class Site, class... Indices>
 RABBET_FUNCTION auto load_bits(const Site& site, const Indices&... indices) {
   using Bits = Stored<typename A::Type, Site::width>;
@@ -41,9 +57,9 @@ RABBET_FUNCTION auto load_bits(const Site& site, const Indices&... indices) {
     return read_first<Bits>(address<A>(site, 0, indices...), site.count());
   } else {
     Bits bits{};
-    for (int lane = 0; lane < site.count(); ++lane) {
+    for_each_lane(site, [&](int lane) RABBET_INLINE_LAMBDA {
       bits[lane] = *address<A>(site, lane, indices...);
-    }
+    });
     return bits;
   }
 }
@@ -55,9 +71,9 @@ RABBET_FUNCTION void store_bits(const Site& site, Bits bits, const Indices&... i
   } else if constexpr (A::run != Run::scattered) {
     write_first(address<A>(site, 0, indices...), bits, site.count());
   } else {
-    for (int lane = 0; lane < site.count(); ++lane) {
+    for_each_lane(site, [&](int lane) RABBET_INLINE_LAMBDA {
       *address<A>(site, lane, indices...) = bits[lane];
-    }
+    });
   }
 }
 
@@ -118,11 +134,11 @@ RABBET_FUNCTION void store(const Site& site, Value value, Indices... indices) {
                        indices...);
   } else if constexpr (A::use == Use::accumulate) {
     // Lanes may share an offset, so each must see the total that the one before has left.
-    for (int lane = 0; lane < site.count(); ++lane) {
+    cpu::for_each_lane(site, [&](int lane) RABBET_INLINE_LAMBDA {
       void* memory = cpu::address<A>(site, lane, indices...);
       cpu::write(memory, cpu::accumulated<A>(cpu::read<cpu::Stored<T, 1>>(memory),
                                              cpu::to_vector<0>(cpu::lane_of(value, lane))));
-    }
+    });
   } else if constexpr (A::run == Run::uniform) {
     const auto last = cpu::to_vector<0>(cpu::lane_of(value, site.count() - 1));
     cpu::write(cpu::address<A>(site, 0, indices...), cpu::to_storage<T>(last));
@@ -141,9 +157,9 @@ RABBET_FUNCTION auto position(const Site& site) {
     return Lanes<i64, Site::width>{first + cpu::lane_numbers<V>()};
   } else {
     V positions{};
-    for (int lane = 0; lane < site.count(); ++lane) {
+    cpu::for_each_lane(site, [&](int lane) RABBET_INLINE_LAMBDA {
       positions[lane] = P::offset(site.arguments, site.batch, site.row, site.column + lane);
-    }
+    });
     return Lanes<i64, Site::width>{positions};
   }
 }
@@ -163,8 +179,11 @@ RABBET_FUNCTION auto carried(const Site& site) {
 template <Fault fault, class Site, class Condition>
 RABBET_FUNCTION void require(const Site& site, Condition condition) {
   bool holds = true;
-  for (int lane = 0; lane < (cpu::width_of<Condition> != 0 ? site.count() : 1); ++lane) {
-    holds &= cpu::lane_of(condition, lane);
+  if constexpr (cpu::width_of<Condition> != 0) {
+    holds = cpu::sum_lanes(cpu::inside(site, condition,
+                                       cpu::splat<decltype(condition.vector)>(1))) == Site::width;
+  } else {
+    holds = condition;
   }
   if (__builtin_expect(!holds, 0)) {
     // The first fault stays, since it may be the cause of later ones.
