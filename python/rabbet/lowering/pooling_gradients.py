@@ -9,7 +9,7 @@ import torch
 
 from rabbet._native import DType, MapOp
 from rabbet.lowering import indexing
-from rabbet.lowering.expr import Declined, Expr
+from rabbet.lowering.expr import Declined, Expr, Operand
 from rabbet.lowering.operation import Operation, lowers
 from rabbet.lowering.windows import MOST_UNROLLED, Pooling, Windows, count_elements, read_at
 from rabbet.sizes import Size, example, examples
@@ -35,13 +35,20 @@ def _most_overlaps(pooling: Pooling, w: Windows) -> Size:
     return 1  # one window of the whole axis
 
 
-def _first_and_last(op: Operation, w: Windows) -> tuple[Expr, Expr]:
-    """Of the windows that hold each element. If none does, the last comes before the first."""
-    position = op.iota(w.extent) + w.before
+def _window_of(w: Windows, position: Expr, step: Operand) -> tuple[Expr, Expr]:
+    """For each position, the number of one of its windows, modulo their count, and whether that
+    window holds it. Each step below `_most_overlaps` gives another window.
+
+    The number has no minimum or maximum in it, so that it becomes part of a load's offset.
+    """
     if w.stride is None:
-        return position * w.count / w.extent, ((position + 1) * w.count - 1) / w.extent
-    first = (position + (w.stride - w.reach)).at_least(0) / w.stride
-    return first, (position / w.stride).at_most(w.count - 1)
+        number = position * w.count / w.extent + step
+        return number, number * w.extent < (position + 1) * w.count
+    position = position + w.before
+    latest = position / w.stride
+    is_reached = position.map(MapOp.rem, w.stride) + position.like(step) * w.stride < w.reach
+    exists = (latest >= step) & (latest - step < w.count)
+    return latest + position.like(step) * (w.count - 1), is_reached & exists
 
 
 def _repeated(pooled: Expr, w: Windows) -> Expr:
@@ -60,18 +67,19 @@ def _can_unroll(op: Operation, windows: list[Windows]) -> bool:
 def _unrolled(op: Operation, windows: list[Windows], share: Callable[[_Read], Expr]) -> Expr:
     """The sum of the shares of each element's windows, as pointwise work."""
     gathered = [w for w in windows if not w.is_partition]
-    bounds = {w.axis: _first_and_last(op, w) for w in gathered}
 
     def term(steps: Sequence[int]) -> Expr:
-        numbers = {axis: bounds[axis][0] + step for axis, step in zip(bounds, steps, strict=True)}
+        numbers, holds = {}, {}
+        for w, step in zip(gathered, steps, strict=True):
+            numbers[w.axis], holds[w.axis] = _window_of(w, op.iota(w.extent), step)
 
         def read(pooled: Expr) -> Expr:
             partitions = (w for w in windows if w.is_partition)
             return functools.reduce(_repeated, partitions, read_at(pooled, numbers))
 
         value = share(read)
-        for axis, (_, last) in bounds.items():
-            value = value.where((numbers[axis] <= last).along(axis, value.rank), 0)
+        for axis, condition in holds.items():
+            value = value.where(condition.along(axis, value.rank), 0)
         return value
 
     ranges = (range(example(_most_overlaps(_pooling(op), w))) for w in gathered)
@@ -86,11 +94,11 @@ def _spread(op: Operation, shares: Expr, windows: list[Windows]) -> Expr:
     if len(windows) > 1:
         return _spread(op, _spread(op, shares, windows[:1]), windows[1:])
     (w,) = windows
-    first, last = (bound.unsqueeze(1) for bound in _first_and_last(op, w))
-    numbers = first + op.iota(_most_overlaps(_pooling(op), w))
+    steps = op.iota(_most_overlaps(_pooling(op), w))
+    numbers, holds = _window_of(w, op.iota(w.extent).unsqueeze(1), steps)
     # A remainder, unlike a minimum, leaves an index that needs no check.
     every = op.graph.take(shares.value, w.axis, numbers.map(MapOp.rem, w.count).value)
-    holds = (numbers <= last).reshape([*numbers.shape, *[1] * (shares.rank - w.axis - 1)])
+    holds = holds.reshape([*numbers.shape, *[1] * (shares.rank - w.axis - 1)])
     return shares.new(every).where(holds, 0).sum([w.axis + 1], keep=False)
 
 
