@@ -8,6 +8,7 @@
 #include "fusion/grow_groups.h"
 #include "fusion/join_producers.h"
 #include "fusion/lower_group.h"
+#include "fusion/movable_values.h"
 #include "fusion/place_member.h"
 #include "fusion/select_tasks.h"
 #include "ir/dependencies.h"
@@ -88,17 +89,15 @@ bool defer_unsafe_updates(const Partition& result, const ir::Dependencies& depen
   return rules.deferred_updates.size() > before;
 }
 
-}  // namespace
-
-Partition partition(const ir::Graph& graph, PlacementRules placements, const SplitRule& rule,
-                    const LibraryAccepts& accepts) {
+Partition partition_once(const ir::Graph& graph, PlacementRules placements, const SplitRule& rule,
+                         const LibraryAccepts& accepts, const std::set<ir::ValueId>& moved) {
   while (true) {
     check_interrupt();
     Partition result{assign_buffers(graph, placements)};
     const bool for_library = accepts && rule.epilogue != Epilogue::none;
     const std::vector<ir::ValueId> biased =
         for_library ? select_bias_tasks(result.tasks) : std::vector<ir::ValueId>();
-    select_pointwise_tasks(result.tasks);
+    select_pointwise_tasks(result.tasks, moved);
     sort_tasks(result.tasks);
     result.tasks.link();
     result.readers = readers_of(result.tasks);
@@ -126,6 +125,18 @@ Partition partition(const ir::Graph& graph, PlacementRules placements, const Spl
     result.refusals = std::move(fused.refusals);
     return result;
   }
+}
+
+}  // namespace
+
+Partition partition(const ir::Graph& graph, const PlacementRules& placements, const SplitRule& rule,
+                    const LibraryAccepts& accepts) {
+  Partition greedy = partition_once(graph, placements, rule, accepts, {});
+  const std::set<ir::ValueId> moved = find_movable_values(greedy);
+  if (moved.empty()) {
+    return greedy;
+  }
+  return partition_once(graph, placements, rule, accepts, moved);
 }
 
 std::vector<ir::NodeId> nodes_of(const TaskGraph& tasks, const Group& group) {

@@ -18,7 +18,7 @@ struct Partition {
   std::vector<Refusal> refusals;
 };
 
-Partition partition(const ir::Graph& graph, PlacementRules placements, const SplitRule& rule,
+Partition partition(const ir::Graph& graph, const PlacementRules& placements, const SplitRule& rule,
                     const LibraryAccepts& accepts = {});
 
 // Why the group is there if all it does is copy, else empty.

@@ -42,14 +42,18 @@ int own_cost(const ir::Graph& graph, const ir::Node& node) {
   return map != nullptr && ir::is_transcendental(map->op) ? transcendental_cost : 1;
 }
 
-void make_task(TaskGraph& tasks, ir::ValueId value, bool is_row_major = false) {
+void make_task(TaskGraph& tasks, ir::ValueId value, const ir::Layout& layout) {
   const bool is_view = tasks.graph->producer(value).as<ir::View>() != nullptr;
-  const ir::Layout layout = is_view || is_row_major
-                                ? ir::contiguous_layout(tasks.graph->shape(value))
-                                : tasks.natural_layouts[value];
   const int task = tasks.add_compute_task(value, {tasks.add_scratch(value, layout), layout});
   tasks.tasks[task].copy_reason = is_view ? "a chain of views is too long for one index"
                                           : "a concatenation has several readers";
+}
+
+void make_task(TaskGraph& tasks, ir::ValueId value, bool is_row_major = false) {
+  const bool is_view = tasks.graph->producer(value).as<ir::View>() != nullptr;
+  make_task(tasks, value,
+            is_view || is_row_major ? ir::contiguous_layout(tasks.graph->shape(value))
+                                    : tasks.natural_layouts[value]);
 }
 
 // What it takes to compute a value from the provided ones. Counts saturate.
@@ -350,8 +354,18 @@ class ExpressionCutter {
 
 }  // namespace
 
-void select_pointwise_tasks(TaskGraph& tasks) {
-  select_shared_values(tasks);
+void select_pointwise_tasks(TaskGraph& tasks, const std::set<ir::ValueId>& moved) {
+  if (moved.empty()) {
+    select_shared_values(tasks);
+  } else {
+    TaskGraph with_all = tasks;
+    select_shared_values(with_all);
+    for (std::size_t task = tasks.tasks.size(); task < with_all.tasks.size(); ++task) {
+      if (const Task& selected = with_all.tasks[task]; !moved.contains(selected.value)) {
+        make_task(tasks, selected.value, selected.placement.layout);
+      }
+    }
+  }
   ExpressionCutter(tasks).run();
 }
 

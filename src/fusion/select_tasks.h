@@ -2,13 +2,14 @@
 // reader.
 #pragma once
 
-#include <optional>
+#include <set>
 
 #include "fusion/tasks.h"
 
 namespace rabbet::fusion {
 
-void select_pointwise_tasks(TaskGraph& tasks);
+// The `moved` values are left to their readers. That changes no other value's fate.
+void select_pointwise_tasks(TaskGraph& tasks, const std::set<ir::ValueId>& moved);
 
 // Makes a task of each product with a vector added to it, which is what libraries can fuse.
 // Returns those values.

@@ -83,6 +83,17 @@ def test_a_loss_saves_no_probabilities(device):
     assert [t.dtype for t in saved if t.numel() == 8 * 1000] == [torch.bfloat16]
 
 
+def test_a_loss_stores_no_probabilities_on_the_way(device):
+    target = torch.arange(8, device=device)
+
+    def f(x, w):
+        return F.cross_entropy((x @ w).float(), target, label_smoothing=0.1)
+
+    x, w = (t.bfloat16().requires_grad_() for t in normals(device, (8, 16), (16, 1000)))
+    assert report_of(f, x, w)["arena_bytes"] < 8 * 1000 * 4
+    torch.testing.assert_close(compiled(f)(x, w), f(x, w), atol=0, rtol=1e-2)
+
+
 def test_changing_sizes(device):
     run = compiled(mlp, dynamic=True, strict=True)
     for rows in (5, 11):
