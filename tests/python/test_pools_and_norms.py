@@ -186,6 +186,24 @@ def test_a_pool_stores_no_padding():
     assert "9, 9]" not in str(report)
 
 
+def test_every_width_of_run_pools_alike(device, one_thread):
+    def f(x):
+        rows = F.adaptive_avg_pool1d(x.flatten(2), 70).softmax(-1)
+        return F.max_pool2d(x, 3, 2, 1), F.adaptive_max_pool2d(x, (5, 6)), rows
+
+    x = torch.randn(3, 5, 32, 34, device=device)
+    assert_matches_eager(f, x, strict=True, tune="full")
+
+
+def test_a_gpu_tries_two_widths_of_run_for_strided_loads():
+    def names(function):
+        (region,) = report_on_hopper(function, (64, 8, 32, 32))["regions"]
+        return [choice["name"] for choice in region["choices"]]
+
+    assert names(lambda x: F.max_pool2d(x, 3, 2, 1)) == ["loop:pointwise", "loop:pointwise_wider"]
+    assert names(lambda x: x * 2) == ["loop:pointwise"]
+
+
 def test_an_adaptive_pool_stores_no_part_of_its_windows():
     report = report_on_hopper(lambda x: F.adaptive_avg_pool2d(x, 7), (64, 32, 10, 10))
     assert report["arena_bytes"] < 1024

@@ -123,11 +123,12 @@ def _pooling(op: Operation) -> Pooling:
 
 
 def _is_better_by_axes(windows: list[Windows]) -> bool:
-    """Large windows that overlap share the totals of their rows."""
+    """Large windows that overlap share the totals of their rows. Uneven ones may overlap too."""
     lengths = [
         w.length
         for w in windows
-        if isinstance(w.length, int) and isinstance(w.stride, int) and w.stride < w.length
+        if isinstance(w.length, int)
+        and (w.stride is None or (isinstance(w.stride, int) and w.stride < w.length))
     ]
     return len(lengths) == len(windows) and max(lengths) <= MOST_UNROLLED < math.prod(lengths)
 

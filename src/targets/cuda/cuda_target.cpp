@@ -25,15 +25,26 @@ namespace {
 using target::Candidate;
 using target::KernelPtr;
 
+constexpr double traffic_of_wider_runs = 1.15;
+
+std::vector<LoopPlan> plan_loops(const ir::Kernel& kernel, const LoopFacts& facts, const Gpu& gpu) {
+  return kernel.parts.front().program.grouping ? plan_reductions(kernel, facts, gpu)
+                                               : std::vector{plan_pointwise(kernel, facts, gpu)};
+}
+
 std::vector<Candidate> loop_candidates(const KernelPtr& kernel, const Gpu& gpu) {
   if (kernel->parts.size() > 1) {
     return {parts_candidate(kernel, gpu)};
   }
-  std::vector<LoopPlan> plans;
-  if (kernel->parts.front().program.grouping) {
-    plans = plan_reductions(*kernel, gpu);
-  } else {
-    plans.push_back(plan_pointwise(*kernel, gpu));
+  std::vector<LoopPlan> plans = plan_loops(*kernel, describe_loop(*kernel), gpu);
+  if (const std::optional<LoopFacts> wider = describe_wider_loop(*kernel)) {
+    for (LoopPlan& plan : plan_loops(*kernel, *wider, gpu)) {
+      plan.name += "_wider";
+      plan.traffic *= traffic_of_wider_runs;
+      plans.push_back(std::move(plan));
+    }
+  }
+  if (!kernel->parts.front().program.grouping) {
     if (auto transposing = plan_transpose(*kernel)) {
       plans.push_back(*std::move(transposing));
     }

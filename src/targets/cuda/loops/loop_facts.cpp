@@ -1,6 +1,7 @@
 #include "targets/cuda/loops/loop_facts.h"
 
 #include <algorithm>
+#include <set>
 #include <utility>
 
 namespace rabbet::cuda {
@@ -8,6 +9,8 @@ namespace {
 
 constexpr int vector_bytes = 16;
 constexpr int widest_run = 8;
+constexpr int warp_threads = 32;
+constexpr int cache_line_bytes = 128;
 
 constexpr double round_trip_microseconds = 0.7;
 constexpr double bytes_per_microsecond_of_a_multiprocessor = 60e3;
@@ -15,6 +18,31 @@ constexpr double resident_threads = 1280;
 
 int element_bytes(const ir::Kernel& kernel, const ir::Access& access) {
   return byte_size(kernel.buffers[access.buffer].dtype);
+}
+
+// How many cache lines the first warp touches with one lane of its runs.
+int lines_of_a_warp(const ir::Kernel& kernel, const ir::Access& access, int width) {
+  const ir::Program& program = kernel.parts.front().program;
+  const std::int64_t runs_per_row =
+      program.columns.varies() ? warp_threads : divide_up(program.columns.value(), width);
+  std::set<std::int64_t> lines;
+  for (int thread = 0; thread < warp_threads; ++thread) {
+    const std::int64_t offset = access.offset.evaluate([&](int variable) -> std::int64_t {
+      if (variable == ir::column_variable) {
+        return thread % runs_per_row * width;
+      }
+      return variable == ir::row_variable ? thread / runs_per_row : 0;
+    });
+    lines.insert(offset * element_bytes(kernel, access) / cache_line_bytes);
+  }
+  return static_cast<int>(lines.size());
+}
+
+// Whether neighbouring columns load elements that lie apart, but in the same cache lines.
+bool is_strided(const ir::Kernel& kernel, const ir::Access& access) {
+  const ir::RunPattern pair = ir::run_pattern(access.offset, ir::column_variable, 2);
+  return !access.is_store && pair.kind == ir::RunPattern::scattered &&
+         lines_of_a_warp(kernel, access, 1) <= warp_threads / 2;
 }
 
 // In memory instructions for each element, where one that wastes its sectors counts several times.
@@ -32,6 +60,9 @@ double cost_of_width(const ir::Kernel& kernel, const std::vector<bool>& staged, 
     } else if (program.accesses[i].is_store && runs[i] == emit::Run::contiguous) {
       // No cache gathers the lanes' stores, so each sector is written once for every lane.
       cost += width;
+    } else if (is_strided(kernel, program.accesses[i])) {
+      // The L1 cache serves about two lines in the time of an instruction.
+      cost += std::max(1.0, lines_of_a_warp(kernel, program.accesses[i], width) / 2.0);
     } else {
       cost += std::max(1.0, run_bytes / 8);
     }
@@ -67,11 +98,8 @@ double estimate(const ir::Kernel& kernel, const LoopPlan& plan, const Gpu& gpu) 
   return launch_microseconds + std::max(moving, waiting) + 0.05 * std::min(moving, waiting);
 }
 
-}  // namespace
-
-LoopFacts describe_loop(const ir::Kernel& kernel, const std::vector<bool>& staged) {
+LoopFacts describe_at_width(const ir::Kernel& kernel, int width) {
   const ir::Program& program = kernel.parts.front().program;
-  const int width = choose_width(kernel, staged);
   const std::vector<emit::Run> runs = emit::access_runs(kernel, program, width);
   int words = 0;
   for (std::size_t i = 0; i < runs.size(); ++i) {
@@ -87,6 +115,23 @@ LoopFacts describe_loop(const ir::Kernel& kernel, const std::vector<bool>& stage
           .ragged = width > 1 && (program.columns.varies() || columns % width != 0),
           .fetched_words = std::max(words, 1),
           .runs_per_row = divide_up(columns, width)};
+}
+
+}  // namespace
+
+LoopFacts describe_loop(const ir::Kernel& kernel, const std::vector<bool>& staged) {
+  return describe_at_width(kernel, choose_width(kernel, staged));
+}
+
+std::optional<LoopFacts> describe_wider_loop(const ir::Kernel& kernel) {
+  const ir::Program& program = kernel.parts.front().program;
+  const int width = 2 * choose_width(kernel, {});
+  const bool has_strided_loads = std::ranges::any_of(
+      program.accesses, [&](const ir::Access& access) { return is_strided(kernel, access); });
+  if (!has_strided_loads || width > widest_run || !emit::is_legal_width(program, width)) {
+    return std::nullopt;
+  }
+  return describe_at_width(kernel, width);
 }
 
 int runs_in_flight(const LoopFacts& facts) {

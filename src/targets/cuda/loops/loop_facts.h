@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -20,6 +21,10 @@ struct LoopFacts {
 
 // `staged` marks the accesses that go through shared memory, and so suit any width.
 LoopFacts describe_loop(const ir::Kernel& kernel, const std::vector<bool>& staged = {});
+
+// Strided loads, such as a pool's, touch fewer cache lines in narrow runs, and take less arithmetic
+// in wide ones. For a kernel that has any, this gives runs twice as wide, for the tuner to try.
+std::optional<LoopFacts> describe_wider_loop(const ir::Kernel& kernel);
 
 // How many runs a thread should load before it computes the first.
 int runs_in_flight(const LoopFacts& facts);

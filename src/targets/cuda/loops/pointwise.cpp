@@ -51,9 +51,8 @@ int rows_in_a_vector(const ir::Kernel& kernel, const ir::Access& access) {
 
 }  // namespace
 
-LoopPlan plan_pointwise(const ir::Kernel& kernel, const Gpu& gpu) {
+LoopPlan plan_pointwise(const ir::Kernel& kernel, const LoopFacts& facts, const Gpu& gpu) {
   const ir::Program& program = kernel.parts.front().program;
-  const LoopFacts facts = describe_loop(kernel);
   const Size points = program.batch * program.rows * program.columns;
   const std::int64_t runs = (program.batch * program.rows).value() * facts.runs_per_row;
   const bool is_small = !points.varies() && runs < std::int64_t{8} * threads * gpu.multiprocessors;

@@ -7,7 +7,7 @@
 
 namespace rabbet::cuda {
 
-LoopPlan plan_pointwise(const ir::Kernel& kernel, const Gpu& gpu);
+LoopPlan plan_pointwise(const ir::Kernel& kernel, const LoopFacts& facts, const Gpu& gpu);
 
 // Gives a plan only if some access runs along the rows, and a tile of each such access fits in
 // shared memory.

@@ -25,10 +25,10 @@ std::int64_t planned(const Size& size) {
 // of one run.
 class Planner {
  public:
-  Planner(const ir::Kernel& kernel, const Gpu& gpu)
+  Planner(const ir::Kernel& kernel, const LoopFacts& facts, const Gpu& gpu)
       : program_(kernel.parts.front().program),
         gpu_(gpu),
-        facts_(describe_loop(kernel)),
+        facts_(facts),
         along_rows_(program_.grouping->axis == ir::Axis::row),
         scans_(ir::has<ir::scalar::Scan>(program_)),
         sorts_(ir::has<ir::scalar::Argsort>(program_)),
@@ -190,15 +190,16 @@ class Planner {
 
 }  // namespace
 
-std::vector<LoopPlan> plan_reductions(const ir::Kernel& kernel, const Gpu& gpu) {
-  return Planner(kernel, gpu).plans();
+std::vector<LoopPlan> plan_reductions(const ir::Kernel& kernel, const LoopFacts& facts,
+                                      const Gpu& gpu) {
+  return Planner(kernel, facts, gpu).plans();
 }
 
 std::vector<std::int64_t> loop_partial_blocks(const ir::Kernel& kernel, const Gpu& gpu) {
   if (!kernel.parts.front().program.grouping) {
     return {};
   }
-  return Planner(kernel, gpu).partial_blocks();
+  return Planner(kernel, describe_loop(kernel), gpu).partial_blocks();
 }
 
 }  // namespace rabbet::cuda
