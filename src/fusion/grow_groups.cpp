@@ -101,13 +101,33 @@ class Grower {
     if (rule_.epilogue == Epilogue::none) {
       return group;
     }
-    for (const auto& [rejected, refusal] : extend(group, rule_.epilogue)) {
+    Rejections rejections = extend(group, rule_.epilogue);
+    if (std::ranges::any_of(rejections, [&](const auto& rejection) {
+          return orders_reduced_groups(group, rejection.first);
+        })) {
+      group = seed_product(task);
+      rejections.merge(extend(group, Epilogue::pointwise));
+    }
+    for (const auto& [rejected, refusal] : rejections) {
       if (tasks_.computes<ir::Reduce>(rejected) == nullptr || reduces_elements(group, rejected)) {
         result_.refusals.push_back(
             {{tasks_.node_of(task).origin, tasks_.node_of(rejected).origin}, refusal.reason});
       }
     }
     return group;
+  }
+
+  // Whether the task scans or sorts the groups that the product's epilogue reduces. Its loop kernel
+  // reads all their elements anyway, so the reductions cost less there.
+  bool orders_reduced_groups(const Group& group, int task) const {
+    if (tasks_.computes<ir::Scan>(task) == nullptr &&
+        tasks_.computes<ir::Argsort>(task) == nullptr) {
+      return false;
+    }
+    return std::ranges::any_of(group.parts, [&](GroupPart as_loop) {
+      as_loop.products.clear();
+      return as_loop.reduced && !place_member(tasks_, as_loop, task);
+    });
   }
 
   // Whether a reduction reads single elements of the group, and not just its finished results.

@@ -146,6 +146,15 @@ def test_a_router(experts, k, device):
     assert len(kinds(report_of(router, x, weight, k, choices="template"))) <= 4
 
 
+def test_a_softmax_after_a_product_joins_the_scan_that_reads_it(device):
+    def f(x, weight):
+        return F.linear(x, weight).softmax(1).cumsum(1)
+
+    args = torch.randn(70, 32, device=device), torch.randn(96, 32, device=device) / 4
+    assert_matches_eager(f, *args, strict=True)
+    assert kinds(report_of(f, *args, choices="library")) == ["library", "loop"]
+
+
 def nucleus(logits):
     ordered, order = logits.sort(descending=True)
     shares = ordered.softmax(-1)
