@@ -149,6 +149,12 @@ def test_reductions(dim, device):
     assert_matches_eager(f, torch.randn(7, 5, 19, device=device), strict=True)
 
 
+@pytest.mark.parametrize("columns", [64, 37])
+def test_any_and_all_down_the_columns(columns, device):
+    rare = torch.rand(300, columns, device=device) < 0.003
+    assert_matches_eager(lambda x: (x.any(0), (~x).all(0), x.all(0)), rare, strict=True)
+
+
 def test_reductions_with_indices_and_of_everything(device):
     def f(x):
         return x.max(1), x.min(1), x.argmax(), x.sum(), x.max(), x.clamp(1, 2).prod(1)

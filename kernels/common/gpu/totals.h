@@ -120,7 +120,54 @@ RABBET_FUNCTION auto result(const Total<kind, T, width, axis>& total) {
   }
 }
 
+// A bit for each lane.
+struct LaneBits {
+  unsigned bits;
+
+  RABBET_FUNCTION LaneBits with(LaneBits other) const { return {bits | other.bits}; }
+};
+
+// `any` or `all` down the columns. One word notes the lanes that have met a true or a false.
+template <Reduction kind, int width>
+requires(kind == Reduction::max ||
+         kind == Reduction::min) struct Total<kind, boolean, width, Axis::row> {
+  static constexpr bool sought = kind == Reduction::max;
+  static constexpr int slots = 1;
+  LaneBits slot[slots] = {};
+
+  template <class V>
+  RABBET_FUNCTION void add(int inside, const V& values) {
+    unsigned bits = 0;
+    unsigned taken = 0;
+#pragma unroll
+    for (int i = 0; i < width; ++i) {
+      bits |= lane(values, i) ? 1U << i : 0;
+      taken |= i < inside ? 1U << i : 0;
+    }
+    slot[0].bits |= (sought ? bits : ~bits) & taken;
+  }
+
+  RABBET_FUNCTION void merge(const Total& other) {
+    slot[0] = slot[0].with(other.slot[0]);
+  }
+};
+
+template <Reduction kind, int width>
+requires(kind == Reduction::max || kind == Reduction::min) RABBET_FUNCTION
+    Lanes<boolean, width> result(const Total<kind, boolean, width, Axis::row>& total) {
+  Lanes<boolean, width> results;
+#pragma unroll
+  for (int i = 0; i < width; ++i) {
+    results.lane[i] = (total.slot[0].bits >> i & 1) == total.sought;
+  }
+  return results;
+}
+
 }  // namespace op
+
+RABBET_FUNCTION op::LaneBits exchange(op::LaneBits lanes, int mask) {
+  return {exchange(lanes.bits, mask)};
+}
 
 template <Reduction kind, class T, bool indexed>
 RABBET_FUNCTION op::Partial<kind, T, indexed> exchange(op::Partial<kind, T, indexed> partial,
