@@ -7,6 +7,7 @@
 #include "fusion/program_builder.h"
 #include "fusion/static_index.h"
 #include "ir/index_growth.h"
+#include "ir/value_range.h"
 #include "support/overloaded.h"
 #include "support/size_trace.h"
 
@@ -370,9 +371,18 @@ class PartLowerer {
       // A chain of gathers would multiply the index's length at each step, as reshapes do.
       const bool is_usable =
           known && known->bound() < extent && ir::index_length(*known) <= ir::most_index_growth;
-      result.push_back(is_usable ? *known : builder_.coordinate(pull(index, at), extent));
+      result.push_back(is_usable ? *known : computed_coordinate(index, at, extent));
     }
     return result;
+  }
+
+  // An index is checked, unless the arithmetic that makes it keeps it in range.
+  ir::Index computed_coordinate(ir::ValueId index, const ir::Coordinates& at, const Size& extent) {
+    const ir::ValueRange range = ir::value_range(graph_, index);
+    const bool is_inside = !extent.varies() && range.low >= 0 && range.high < extent.value();
+    const int element = pull(index, at);
+    return is_inside ? ir::Index::variable(ir::first_data_variable + element, extent)
+                     : builder_.coordinate(element, extent);
   }
 
   const GroupPart& part_;

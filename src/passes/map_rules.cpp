@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "ir/scalar_operations.h"
+#include "ir/value_range.h"
 #include "ir/view_chain.h"
 #include "passes/rules.h"
 
@@ -135,6 +136,27 @@ Rewritten neutral_operand(Editor& editor, ValueId value) {
   }
   return ir::describe(map->op).traits.commutes && neutral(0) ? Rewritten(node.operands[1])
                                                              : std::nullopt;
+}
+
+// An index that is made of positions is never negative, so it need not count from the end.
+Rewritten decided_comparison(Editor& editor, ValueId value) {
+  const ir::Graph& graph = editor.graph();
+  const ir::Node& node = graph.producer(value);
+  const auto* map = node.as<ir::Map>();
+  if (map == nullptr || (map->op != MapOp::lt && map->op != MapOp::le) ||
+      is_float(graph.dtype(node.operands[0]))) {
+    return std::nullopt;
+  }
+  const auto holds = [&](std::int64_t a, std::int64_t b) {
+    return map->op == MapOp::lt ? a < b : a <= b;
+  };
+  const ir::ValueRange a = ir::value_range(graph, node.operands[0]);
+  const ir::ValueRange b = ir::value_range(graph, node.operands[1]);
+  const bool always = holds(a.high, b.low);
+  if (always != holds(a.low, b.high)) {
+    return std::nullopt;
+  }
+  return editor.constant(DType::boolean, Size(always), graph.shape(value));
 }
 
 Rewritten decided_select(Editor& editor, ValueId value) {

@@ -33,7 +33,7 @@ RuleFunction identity_view, reshape_of_reshape, permute_of_permute, permute_of_u
     product_with_one_right_matrix;
 
 // Elementwise operations, in map_rules.cpp and fold_constants.cpp.
-RuleFunction same_dtype, widen_and_narrow, neutral_operand, decided_select, map_of_expands,
-    fold_constants, narrow_extreme;
+RuleFunction same_dtype, widen_and_narrow, neutral_operand, decided_comparison, decided_select,
+    map_of_expands, fold_constants, narrow_extreme;
 
 }  // namespace rabbet::passes

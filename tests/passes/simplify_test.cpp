@@ -92,6 +92,8 @@ const std::multimap<std::string_view, Example>& examples() {
       {"fold_constants", {"", "a = constant i64 3\n y = cast a bf16", "y = constant bf16 3"}},
       {"neutral_operand",
        {matrix, "e = exp x\n c = constant f32 1 [4, 6]\n y = mul c, e", "y = exp x"}},
+      {"decided_comparison",
+       {"", "i = iota 6\n c = constant i64 0 [6]\n y = lt i, c", "y = constant boolean 0 [6]"}},
       {"decided_select",
        {matrix, "e = exp x\n c = constant boolean 0 [4, 6]\n y = select c, x, e", "y = exp x"}},
       {"map_of_expands",
