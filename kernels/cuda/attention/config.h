@@ -18,10 +18,11 @@
 
 namespace rabbet::attention {
 
-using epilogue::line_bytes;
 using epilogue::warpgroup_threads;
-using hopper::block_k;
 using hopper::panel_rows;
+
+inline constexpr int line_bytes = epilogue::line_bytes;
+inline constexpr int block_k = hopper::block_k;
 
 // The tensor maps address a batch's matrix as a multiple of this many elements.
 inline constexpr int batch_unit = 8;

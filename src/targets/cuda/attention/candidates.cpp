@@ -12,8 +12,9 @@ namespace {
 using namespace attention;
 
 // Rough figures for an H100 SXM, in microseconds. The tuner measures the best few.
-constexpr double per_multiply_add = 1 / 2.8e6;  // on one SM
-constexpr double per_score = 1 / 21e3;          // for the softmax
+constexpr double per_multiply_add = 1 / 3.6e6;  // on one SM
+constexpr double per_score = 1 / 26e3;          // for the softmax
+constexpr double per_block = 0.25;
 constexpr double per_tile = 1.5;
 constexpr double per_merged_split = 0.3;
 constexpr double bytes_per_microsecond_of_a_multiprocessor = 70e3;
@@ -49,8 +50,10 @@ double estimate_microseconds(const Problem& problem, const Plan& plan, const Gpu
   const double multiplying = scores * sizes * per_multiply_add;
   const double weighing = scores * per_score;
   // The more warpgroups an SM has, the more of the shorter of the two is hidden.
-  const double computing = std::max(multiplying, weighing) +
-                           std::min(multiplying, weighing) / (tiling.consumers() * tiling.resident);
+  const double computing =
+      std::max(multiplying, weighing) +
+      std::min(multiplying, weighing) / (tiling.consumers() * tiling.resident) +
+      per_block / tiling.resident;
   const double loading = 2.0 * tiling.keys * sizes / bytes_per_microsecond_of_a_multiprocessor;
   const double ctas = static_cast<double>(plan.tiles * tiling.splits);
   const double even_waves = ctas / gpu.multiprocessors;
