@@ -241,8 +241,25 @@ bool deserves_task(const ir::Graph& graph, const ir::Node& node, const Expense& 
              : readers.broadcast && (expense.is_dear() || expense.follows_product);
 }
 
+// However cheap a mask's summary is, attention's kernels look it up in memory.
+void select_summaries(TaskGraph& tasks) {
+  const ir::Graph& graph = *tasks.graph;
+  for (ir::ValueId value = 0; value < graph.value_count(); ++value) {
+    const ir::Node& node = graph.producer(value);
+    if (node.as<ir::Gather>() == nullptr || graph.dtype(value) != DType::boolean ||
+        !ir::is_spread_over_blocks(graph, value)) {
+      continue;
+    }
+    const ir::ValueId summary = ir::base_of(graph, node.operands[0]);
+    if (!tasks.is_provided(summary) && can_be_task(graph, graph.producer(summary))) {
+      make_task(tasks, summary, true);
+    }
+  }
+}
+
 void select_shared_values(TaskGraph& tasks) {
   const ir::Graph& graph = *tasks.graph;
+  select_summaries(tasks);
   const std::vector<bool> is_row_major = beside_products(graph);
   // These are computed in few blocks, which costs less than storing them whole.
   const std::vector<bool> is_mask = ir::summarized_masks(graph);

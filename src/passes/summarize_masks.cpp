@@ -8,6 +8,7 @@
 #include "ir/block_masks.h"
 #include "ir/scalar_operations.h"
 #include "ir/view_chain.h"
+#include "passes/block_bounds.h"
 #include "passes/editor.h"
 
 namespace rabbet::passes {
@@ -230,12 +231,19 @@ class SummaryWriter {
   void summarize(ValueId some, ValueId all) {
     has_rows_ = editor_.graph().shape(some)[column_axis() - 1] != 1;
     if (has_rows_) {
+      const std::optional<BlockBounds> of_some = bound_by_blocks(editor_, some);
+      const std::optional<BlockBounds> of_all = bound_by_blocks(editor_, all);
+      if (of_some && of_all) {
+        some_ = spread(of_some->high);
+        all_ = spread(of_all->low);
+        return;
+      }
       // Both are taken from one count, so that one kernel finishes them.
       const auto count = [&](ReduceKind kind, ValueId value) {
         return editor_.map(MapOp::cast, DType::u8, {in_blocks(kind, value, column_axis() - 1)});
       };
-      const ValueId of_some = count(ReduceKind::max, some);
-      const ValueId both = binary(MapOp::add, of_some, count(ReduceKind::min, all));
+      const ValueId shown = count(ReduceKind::max, some);
+      const ValueId both = binary(MapOp::add, shown, count(ReduceKind::min, all));
       some = binary(MapOp::ne, both, filled_like(both, Size(0)));
       all = binary(MapOp::eq, both, filled_like(both, Size(2)));
     }

@@ -7,6 +7,7 @@
 //   x + mask                becomes  select(some, x + select(all, -0, mask), -inf)
 //
 // Only an x that is NaN or +inf, in a block that an added mask hides wholly, gives another result.
+// `some` may be true, and `all` false, where an exact summary's are not (see block_bounds.h).
 // Attentions with one mask share its summary.
 #pragma once
 

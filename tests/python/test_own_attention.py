@@ -154,6 +154,14 @@ def test_layers_share_the_summary_of_their_mask():
     assert kinds(report) == ["loop", "template", "template", "template"]
 
 
+def test_a_mask_of_positions_is_summarised_without_a_reduction():
+    *summaries, _ = report_of(window, *operands("cpu", 512, 512), target="cuda:sm_90a")["regions"]
+    assert [region["choices"][0]["name"] for region in summaries] in (
+        ["loop:pointwise"],
+        ["loop:parts"],
+    )
+
+
 @pytest.mark.parametrize("reason", ["library", "fp32", "odd_size"])
 def test_what_the_kernel_cannot_run_stays_with_pytorch(reason):
     dtype = torch.float32 if reason == "fp32" else torch.bfloat16
