@@ -19,12 +19,15 @@ Editor::Editor(ir::Graph& graph)
   std::iota(replacements_.begin(), replacements_.end(), 0);
 }
 
-ValueId Editor::simplest(ValueId value) {
+ValueId Editor::simplest(ValueId value, std::string_view without_rule) {
   if (ir::has_own_memory(graph_.producer(value))) {
     return value;
   }
   check_interrupt();
   for (const Rule& rule : rules()) {
+    if (rule.name == without_rule) {
+      continue;
+    }
     ++rules_in_progress_;
     const Rewritten simpler = rule.apply(*this, value);
     --rules_in_progress_;

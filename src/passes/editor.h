@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 #include <unordered_map>
 #include <vector>
 
@@ -21,8 +22,8 @@ class Editor {
   void take_origin_of(ir::ValueId value) { origin_ = graph_.producer(value).origin; }
 
   // The simplest value known to equal this one: what the first rule that fits makes of it, or else
-  // the first equal node that this editor has seen.
-  ir::ValueId simplest(ir::ValueId value);
+  // the first equal node that this editor has seen. A rule may be left out, by its name.
+  ir::ValueId simplest(ir::ValueId value, std::string_view without_rule = {});
 
   // A rule that adds a node starts the rules on that node. This counts how deep they are nested.
   int rules_in_progress() const { return rules_in_progress_; }

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "ir/dependencies.h"
+#include "passes/attention_products.h"
 #include "passes/editor.h"
 #include "passes/node_order.h"
 #include "passes/shared_operand.h"
@@ -62,31 +63,11 @@ Units units_of(const ir::Graph& graph) {
   return units;
 }
 
-// For each node, whether pointwise work takes its result to a maximum and, through an exponential,
-// to another product. Such scores stay out of memory only if their product stands alone.
+// Scores stay out of memory only if their product stands alone.
 std::vector<bool> attention_scores(const ir::Graph& graph) {
-  struct Reach {
-    bool maximum = false, product = false, weights = false;
-  };
-  std::vector<Reach> reach(graph.node_count());
-  std::vector<bool> found(graph.node_count());
-  for (NodeId id = graph.node_count(); id-- > 0;) {
-    const ir::Node& node = graph.node(id);
-    const auto* map = node.as<ir::Map>();
-    const Reach own = reach[id];
-    found[id] = own.maximum && own.weights;
-    if (const auto* reduce = node.as<ir::Reduce>()) {
-      reach[graph.producer_id(node.operands[0])].maximum |= reduce->kind == ReduceKind::max;
-    } else if (node.as<ir::Contract>() != nullptr) {
-      reach[graph.producer_id(node.operands[0])].product = true;
-    } else if (map != nullptr || node.as_view<ir::Reshape>() != nullptr) {
-      for (const ValueId operand : node.operands) {
-        Reach& earlier = reach[graph.producer_id(operand)];
-        earlier.maximum |= own.maximum;
-        earlier.product |= own.product;
-        earlier.weights |= own.weights || (own.product && map != nullptr && map->op == MapOp::exp);
-      }
-    }
+  std::vector<bool> found;
+  for (const AttentionRole role : attention_products(graph)) {
+    found.push_back(role == AttentionRole::scores);
   }
   return found;
 }

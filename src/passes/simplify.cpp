@@ -5,6 +5,7 @@
 
 #include "ir/inference.h"
 #include "ir/view_chain.h"
+#include "passes/attention_products.h"
 #include "passes/editor.h"
 #include "passes/node_order.h"
 
@@ -49,6 +50,7 @@ class Simplifier {
       : graph_(graph),
         editor_(graph),
         observable_(observable_views(graph)),
+        roles_(attention_products(graph)),
         simplest_(graph.value_count()) {
     std::iota(simplest_.begin(), simplest_.end(), 0);
   }
@@ -86,6 +88,10 @@ class Simplifier {
     simplify_operands(id);
     if (node.results.size() > 1) {
       take_apart(id);
+    } else if (roles_[id] != AttentionRole::none && graph_.shape(value)[1] != 1) {
+      // Heads that share their keys stay batches: as rows they would blur the blocks of a mask, and
+      // strides may let only one of the two products join them.
+      replace(value, editor_.simplest(value, "product_with_one_right_matrix"));
     } else {
       replace(value, editor_.simplest(value));
     }
@@ -150,6 +156,7 @@ class Simplifier {
   ir::Graph& graph_;
   Editor editor_;
   std::vector<bool> observable_;
+  std::vector<AttentionRole> roles_;
   std::vector<ValueId> simplest_;
 };
 

@@ -261,6 +261,22 @@ TEST(Simplify, ABatchStaysWhereJoiningItToTheRowsWouldCopy) {
     output y)");
 }
 
+TEST(Simplify, HeadsThatShareTheirKeysStayBatches) {
+  expect_unchanged(simplify, R"(
+    q = input f32[2, 3, 4]
+    k = input f32[1, 4, 5]
+    v = input f32[1, 5, 4]
+    keys = expand k [2, 4, 5]
+    values = expand v [2, 5, 4]
+    scores = contract q, keys
+    largest = max scores axes=[2]
+    centre = expand largest [2, 3, 5]
+    difference = sub scores, centre
+    weights = exp difference
+    y = contract weights, values
+    output y)");
+}
+
 TEST(Simplify, DropsUpdatesThatWriteNothingNew) {
   expect_rewrite(simplify, "x = input f32[]\n c = constant f32 1\n y = mul x, c\n update x = y",
                  "x = input f32[]");

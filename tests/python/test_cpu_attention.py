@@ -56,6 +56,14 @@ def test_every_blocking_passes_the_tuners_check(dtype, one_thread):
     assert_none_found_wrong(report_of(masked, *args, tune="full", choices="template"))
 
 
+@pytest.mark.parametrize("target", ["cpu:avx2", "cpu:generic"])
+def test_narrower_vectors(target):
+    if target == "cpu:avx2" and not torch.backends.cpu.get_cpu_capability().startswith("AVX"):
+        pytest.skip("needs AVX2")
+    args = operands(141, 275, size=20, key_heads=2)
+    assert_near_float64(compiled(causal, strict=True, target=target)(*args), causal, args)
+
+
 def test_nans_and_infinities_give_eagers_answers():
     q, k, v = operands(140, 300)
     bias = torch.zeros(140, 300)
@@ -74,6 +82,15 @@ def test_nans_and_infinities_give_eagers_answers():
     got = compiled(both, strict=True)(q, k, v, bias)
     torch.testing.assert_close(got, wanted, equal_nan=True, atol=1e-4, rtol=1e-4)
     assert not got[0][2, :, 1].any() and got[1][2, :, 1].isnan().all()
+
+
+@pytest.mark.parametrize("function", [causal, attention.soft_capped])
+def test_one_sample_with_one_key_head_is_a_chain_with_a_block_mask(function):
+    args = [x[:1] for x in operands(300, 300, key_heads=1)]
+    report = report_of(function, *args)
+    assert_is_one_chain(report)
+    assert "loop" in kinds(report)
+    assert_near_float64(compiled(function, strict=True)(*args), function, args)
 
 
 def test_hidden_blocks_are_never_read():

@@ -1,0 +1,21 @@
+// Finds the two products of each attention, which other passes must leave in a form that can chain.
+#pragma once
+
+#include <vector>
+
+#include "ir/graph.h"
+
+namespace rabbet::passes {
+
+enum class AttentionRole {
+  none,
+  // Pointwise work takes its result to a maximum and, through an exponential, to another product.
+  scores,
+  // That other product.
+  values,
+};
+
+// One for each node.
+std::vector<AttentionRole> attention_products(const ir::Graph& graph);
+
+}  // namespace rabbet::passes
