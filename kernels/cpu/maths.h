@@ -1,7 +1,8 @@
 // Transcendental functions of vectors.
 //
-// The activations' functions are inline in f32, where they stay within 1.5 units in the last
-// place. The others are computed in f64 by the C library, by its vector forms where it has them.
+// The activations' functions and pow are inline in f32, where they stay within 1.5 units in the
+// last place. The others are computed in f64 by the C library, by its vector forms where it has
+// them.
 #pragma once
 
 #include "cpu/vector.h"
@@ -73,16 +74,11 @@ inline WideVector wide_expm1(WideVector x) {
   return magnitude(x) < 1e-5 ? x * (1 + x * 0.5) : wide_exp(x) - 1;
 }
 
-// log1p by way of log, which is accurate to f32's precision only.
-inline WideVector wide_log1p(WideVector x) {
-  return magnitude(x) < 1e-5 ? x * (1 - x * 0.5) : wide_log(1 + x);
-}
-
 // Evaluates a polynomial whose coefficients start with that of the highest power.
 template <class V, class... Rest>
-RABBET_FUNCTION V polynomial(V x, f32 leading, Rest... rest) {
+RABBET_FUNCTION V polynomial(V x, ElementOf<V> leading, Rest... rest) {
   V sum = splat<V>(leading);
-  ((sum = multiply_add(sum, x, splat<V>(rest))), ...);
+  ((sum = horner_step(sum, x, splat<V>(rest))), ...);
   return sum;
 }
 
@@ -93,6 +89,12 @@ struct Exponential {
   Like<i32, V> power;
 };
 
+// exp(r) = 1 + r + r * r * exp_tail(r), for |r| up to ln(2) / 2.
+template <class V>
+RABBET_FUNCTION V exp_tail(V r) {
+  return polynomial(r, 0.00138207432f, 0.0083686756f, 0.0416682661f, 0.166665211f, 0.49999994f);
+}
+
 template <class V>
 RABBET_FUNCTION Exponential<V> split_exp(V x) {
   // Adding the anchor rounds to an integer, and leaves that integer in the sum's lowest bits.
@@ -101,9 +103,7 @@ RABBET_FUNCTION Exponential<V> split_exp(V x) {
   const V power = anchored - anchor;
   V r = multiply_add(power, splat<V>(-0.693145751953125f), x);
   r = multiply_add(power, splat<V>(-1.42860682e-6f), r);
-  const V tail =
-      polynomial(r, 0.00138207432f, 0.0083686756f, 0.0416682661f, 0.166665211f, 0.49999994f);
-  return {multiply_add(r * r, tail, r) + 1,
+  return {multiply_add(r * r, exp_tail(r), r) + 1,
           (Like<i32, V>)((BitsOf<V>)anchored - (BitsOf<V>)anchor)};
 }
 
@@ -172,12 +172,89 @@ RABBET_FUNCTION V expm1(V x) {
   }
 }
 
+// x = (1 + offset) * 2^power, where 1 + offset lies between the roots of 1/2 and of 2.
+template <class V>
+struct Mantissa {
+  V offset, power;
+};
+
+// For a positive, finite f32.
+template <class V>
+RABBET_FUNCTION Mantissa<V> split_mantissa(V x) {
+  using I = Like<i32, V>;
+  constexpr u32 root_of_half = 0x3f3504f3;
+  const auto is_subnormal = x < 0x1p-126f;
+  const BitsOf<V> bits = (BitsOf<V>)(is_subnormal ? x * 0x1p23f : x) - root_of_half;
+  return {(V)((bits & 0x7fffff) + root_of_half) - 1,
+          convert<f32>(((I)bits >> 23) - (is_subnormal & 23))};
+}
+
+// log(x) + nudge in f32, for a nudge of about the last place of 1 or less. With f the mantissa's
+// offset and s = f / (2 + f), log(1 + f) is the series of 2 atanh(s), whose first term is f - s f.
+template <class V>
+RABBET_FUNCTION V nudged_log(V x, V nudge) {
+  const auto [f, power] = split_mantissa(x);
+  const V s = f / (2 + f);
+  const V square = s * s;
+  const V tail = square * polynomial(square, 2.0f / 9, 2.0f / 7, 2.0f / 5, 2.0f / 3);
+  const V half_square = 0.5f * f * f;
+  const V small = multiply_add(power, splat<V>(1.42860682e-6f), nudge);
+  const V rest = multiply_add(s, half_square + tail, small) - half_square;
+  const V finite = multiply_add(power, splat<V>(0.693145751953125f), f + rest);
+  const V unusual = x == 0 ? splat<V>(-__builtin_inff()) : x < 0 ? splat<V>(__builtin_nanf("")) : x;
+  return (x > 0) & (x < __builtin_inff()) ? finite : unusual;
+}
+
+template <class V>
+RABBET_FUNCTION V log(V x) {
+  if constexpr (has_f32<V>) {
+    return nudged_log(x, V{});
+  } else {
+    return in_f64<wide_log>(x);
+  }
+}
+
 template <class V>
 RABBET_FUNCTION V log1p(V x) {
   if constexpr (has_f32<V>) {
-    return in_f64<wide_log1p>(x);
+    const V sum = 1 + x;
+    const V lost = x - (sum - 1);  // to rounding, which counts only while the sum is small
+    return magnitude(x) < 0x1p-25f ? x : nudged_log(sum, lost / sum);
   } else {
     return each_lane([](f64 value) { return __builtin_log1p(value); }, x);
+  }
+}
+
+// ((1 + offset) * 2^power)^exponent to f32's precision, by the series of atanh and of exp.
+RABBET_FUNCTION WideVector wide_pow_of_split(WideVector offset, WideVector power,
+                                             WideVector exponent) {
+  using V = WideVector;
+  constexpr f64 ln2 = 0.6931471805599453;
+  const V s = offset / (2 + offset);
+  const V series = polynomial(s * s, 2.0 / 11, 2.0 / 9, 2.0 / 7, 2.0 / 5, 2.0 / 3, 2.0);
+  const V unclamped = exponent * multiply_add(s * (1 / ln2), series, power);
+  const V log2 = smaller(larger(unclamped, splat<V>(-200)), splat<V>(200));
+  // Adding the anchor rounds to an integer, and leaves the biased exponent in the lowest bits.
+  const V anchor = splat<V>(0x1.8p52 + 1023);
+  const V anchored = log2 + anchor;
+  const V r = (log2 - (anchored - anchor)) * ln2;
+  return polynomial(r, 1.0 / 5040, 1.0 / 720, 1.0 / 120, 1.0 / 24, 1.0 / 6, 0.5, 1.0, 1.0) *
+         (V)((BitsOf<V>)anchored << 52);
+}
+
+template <class V>
+RABBET_FUNCTION V pow(V base, V exponent) {
+  if constexpr (has_f32<V>) {
+    const auto [offset, power] = split_mantissa(base);
+    const V result = in_f64<wide_pow_of_split>(offset, power, exponent);
+    const auto is_usual =
+        (base > 0) & (base < __builtin_inff()) & (magnitude(exponent) < __builtin_inff());
+    if (sum_lanes(is_usual) == -lanes_of<V>) {
+      return result;
+    }
+    return is_usual ? result : in_f64<wide_pow>(base, exponent);
+  } else {
+    return in_f64<wide_pow>(base, exponent);
   }
 }
 

@@ -23,6 +23,10 @@ RABBET_FUNCTION V quotient(V a, V b) {
   using T = ElementOf<V>;
   if constexpr (is_float<T>) {
     return a / b;
+  } else if constexpr (is_same<T, i32>) {
+    // Compilers divide a whole vector by a constant with a multiplication.
+    const auto would_trap = (b == 0) | (b == -1);
+    return would_trap ? (V)-wrapping(a) & b : a / (would_trap ? splat<V>(1) : b);
   } else {
     const auto divide = [](T x, T y) {
       return y == -1 ? static_cast<T>(-static_cast<u64>(x)) : static_cast<T>(y == 0 ? 0 : x / y);
@@ -126,14 +130,14 @@ RABBET_UNARY(sqrt, cpu::square_root(a))
 RABBET_UNARY(rsqrt, 1 / cpu::square_root(a))
 RABBET_UNARY(exp, cpu::exp(a))
 RABBET_UNARY(expm1, cpu::expm1(a))
-RABBET_UNARY(log, cpu::in_f64<cpu::wide_log>(a))
+RABBET_UNARY(log, cpu::log(a))
 RABBET_UNARY(log1p, cpu::log1p(a))
 RABBET_UNARY(sin, cpu::in_f64<cpu::wide_sin>(a))
 RABBET_UNARY(cos, cpu::in_f64<cpu::wide_cos>(a))
 RABBET_UNARY(tanh, cpu::tanh(a))
 RABBET_UNARY(erf, cpu::erf(a))
 RABBET_UNARY(sigmoid, 1 / (1 + cpu::exp(-a)))
-RABBET_BINARY(pow, cpu::in_f64<cpu::wide_pow>(a, b))
+RABBET_BINARY(pow, cpu::pow(a, b))
 RABBET_UNARY(tan, cpu::tan(a))
 RABBET_UNARY(asin, cpu::asin(a))
 RABBET_UNARY(acos, cpu::acos(a))

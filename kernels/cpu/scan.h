@@ -13,7 +13,7 @@ RABBET_FUNCTION V log_sum_excess(V a, V b) {
   const V term = exp(a == b ? V{} : -magnitude(a - b));  // equal infinities have no difference
   // log1p(term), from the logarithm of the rounded sum and what the rounding lost.
   const V sum = 1 + term;
-  return in_f64<wide_log>(sum) + (term - (sum - 1)) / sum;
+  return log(sum) + (term - (sum - 1)) / sum;
 }
 
 // The reduction that has the same identity, and but for logcumsumexp the same operation.

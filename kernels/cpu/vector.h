@@ -260,6 +260,20 @@ RABBET_FUNCTION V multiply_add(V a, V b, V c) {
 #endif
 }
 
+// multiply_add for a `c` that is needed again. The result takes the register of `a`.
+template <class V>
+RABBET_FUNCTION V horner_step(V a, V b, V c) {
+  if constexpr (is_x86_register<V> && has_f32<V>) {
+    asm("vfmadd213ps %2, %1, %0" : "+v"(a) : "v"(b), "v"(c));
+    return a;
+  } else if constexpr (is_x86_register<V>) {
+    asm("vfmadd213pd %2, %1, %0" : "+v"(a) : "v"(b), "v"(c));
+    return a;
+  } else {
+    return multiply_add(a, b, c);
+  }
+}
+
 template <class V>
 RABBET_FUNCTION V square_root(V value) {
   V root;
