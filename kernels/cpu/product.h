@@ -12,6 +12,9 @@ inline constexpr int cache_line = 64;
 // How far ahead a panel is prefetched into the first-level cache.
 inline constexpr int panel_rows_ahead = 8;
 
+// Up to this length, the rows of an operand that is read in place prefetch later rows.
+inline constexpr int short_row_bytes = 1024;
+
 // Spreads the prefetches of a Lookahead's memory evenly over a number of steps. The steps of one
 // row make a loop with no branch inside, which some processors would decode far more slowly.
 struct Prefetcher {
@@ -75,13 +78,17 @@ __attribute__((noinline)) void multiply_tile(const Multiplication& job, Count ro
 
   const T* panel_row = static_cast<const T*>(job.vectors) + panel * job.panel_stride;
   const Count stride = job.vector_stride;
+  // A tile of few rows outruns the Prefetcher, so it asks for the next step's short rows itself.
+  const bool streams_short_rows = rows < tile_rows && stride * job.k > job.panel_stride &&
+                                  job.columns * sizeof(T) <= short_row_bytes;
+  const Count ahead = streams_short_rows ? job.k * stride : panel_rows_ahead * vectors * width;
   const auto step = [&](Count k) __attribute__((always_inline)) {
     V loaded[vectors];
 #pragma GCC unroll 4
     for (int j = 0; j < vectors; ++j) {
       loaded[j] = read<V>(panel_row + j * width);
       if (j * vector_bytes % cache_line == 0) {
-        __builtin_prefetch(panel_row + (panel_rows_ahead * vectors + j) * width);
+        __builtin_prefetch(panel_row + ahead + j * width);
       }
     }
     panel_row += stride;
@@ -169,6 +176,9 @@ struct StoredWeights {
   static constexpr bool ragged = true;
 
   const Block& block;
+  const Count ahead = block.columns * sizeof(T) <= short_row_bytes
+                          ? 2 * weight_streams * block.row_stride
+                          : weight_bytes_ahead / sizeof(T);
 
   RABBET_FUNCTION Count rows() const { return block.rows; }
   RABBET_FUNCTION Count k() const { return block.columns; }
@@ -178,7 +188,7 @@ struct StoredWeights {
   }
 
   RABBET_FUNCTION Values read(Row row, Count k) const {
-    __builtin_prefetch(row + k + weight_bytes_ahead / sizeof(T));
+    __builtin_prefetch(row + k + ahead);
     return load_vector(row + k);
   }
 

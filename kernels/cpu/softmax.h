@@ -8,11 +8,18 @@
 namespace rabbet::cpu {
 
 // exp(x) for an x that is NaN or at most 0. It is never subnormal in f32, since multiplying by such
-// a weight is slow.
+// a weight is slow. It is shorter than `exp`, and its error grows with -x, as that of x itself
+// does.
 template <class V>
 RABBET_FUNCTION V weight_of(V x) {
   if constexpr (has_f32<V>) {
-    return x < -87 ? V{} : moderate_exp(x);
+    // Adding the anchor rounds to an integer, and leaves the biased exponent in the lowest bits.
+    const V anchor = splat<V>(0x1.8p23f + 127);
+    const V anchored = horner_step(x, splat<V>(1.44269504f), anchor);
+    const V r = horner_step(anchored - anchor, splat<V>(-0.693147181f), x);
+    const V one = splat<V>(1);
+    const V fraction = horner_step(horner_step(exp_tail(r), r, one), r, one);
+    return x < -87 ? V{} : fraction * (V)((BitsOf<V>)anchored << 23);
   } else {
     return exp(x);
   }

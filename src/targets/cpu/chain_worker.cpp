@@ -5,7 +5,7 @@ namespace rabbet::cpu {
 ChainWorker::ChainWorker(const ChainParameters& chain, std::span<const BoundProduct> products,
                          const BoundPrograms& programs, std::span<void* const> buffers,
                          std::byte* workspace)
-    : products_(products), programs_(programs), buffers_(buffers) {
+    : chain_(chain), products_(products), programs_(programs), buffers_(buffers) {
   multipliers_.reserve(products.size());
   for (const BoundProduct& product : products) {
     multipliers_.emplace_back(product.plan, product.routines, programs, workspace);
@@ -51,15 +51,17 @@ void ChainWorker::prepare_left() {
   }
 }
 
-Tile ChainWorker::multiply(std::size_t product, const Piece& piece, const Piece& next, bool add) {
-  const auto right_of = [&](const Piece& of, int member) {
-    return OperandBlock(of.band.part->rights[member], buffers_, batch_, of.k, of.band.columns);
-  };
+OperandBlock ChainWorker::right_of(const Piece& piece, Count batch, int member) const {
+  return {piece.band.part->rights[member], buffers_, batch, piece.k, piece.band.columns};
+}
+
+Tile ChainWorker::multiply(std::size_t product, const Piece& piece, const OperandBlock& next,
+                           bool add) {
   const int members = static_cast<int>(piece.band.part->rights.size());
   for (int member = 0; member < members; ++member) {
     const OperandBlock following =
-        member + 1 < members ? right_of(piece, member + 1) : right_of(next, 0);
-    multipliers_[product].multiply(right_of(piece, member), following, member, add);
+        member + 1 < members ? right_of(piece, batch_, member + 1) : next;
+    multipliers_[product].multiply(right_of(piece, batch_, member), following, member, add);
   }
   return tile_of(product, piece.band);
 }
@@ -67,7 +69,8 @@ Tile ChainWorker::multiply(std::size_t product, const Piece& piece, const Piece&
 Tile ChainWorker::multiply_band(std::size_t product, std::size_t band) {
   const std::vector<Band>& bands = products_[product].bands;
   const Range k{0, products_[product].product.k};
-  return multiply(product, {bands[band], k}, {bands[(band + 1) % bands.size()], k}, false);
+  return multiply(product, {bands[band], k},
+                  right_of({bands[(band + 1) % bands.size()], k}, batch_), false);
 }
 
 Tile ChainWorker::multiply_through_softmax(RunningSoftmax& softmax, const Band& band) {
@@ -80,16 +83,22 @@ Tile ChainWorker::multiply_through_softmax(RunningSoftmax& softmax, const Band& 
                              .columns = band.columns.size(),
                              .member_stride = products_[last].plan.member_stride,
                              .row_stride = products_[last].plan.accumulator_stride};
+  // The keys that the next work item is likely to start with.
+  const Count next_batch = rows_.end < chain_.rows ? batch_ : (batch_ + 1) % chain_.batches;
+  const OperandBlock next_item =
+      right_of({{scoring, {0, chain_.softmax->step_keys}}, key_size}, next_batch);
   multipliers_[last].clear_accumulators();
   softmax.start(batch_, rows_);
   for (Range keys = softmax.step_from(0); keys.size() > 0;) {
     const Range next = softmax.step_from(keys.end);
-    Tile scores = multiply(link, {{scoring, keys}, key_size}, {{scoring, next}, key_size}, false);
+    const Piece values{band, keys};
+    Tile scores = multiply(link, {{scoring, keys}, key_size}, right_of(values, batch_), false);
     scores.results = multipliers_[link].accumulators();
     softmax.weigh(scores, results);
     multipliers_[last].set_weights(
         {scores.results, rows_.size(), keys.size(), scores.row_stride, 1});
-    multiply(last, {band, keys}, {band, next}, true);
+    multiply(last, values,
+             next.size() > 0 ? right_of({{scoring, next}, key_size}, batch_) : next_item, true);
     keys = next;
   }
   Tile tile = tile_of(last, band);

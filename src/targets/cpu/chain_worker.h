@@ -48,13 +48,16 @@ class ChainWorker {
   bool batches_share_left() const;
   void prepare_left();
 
-  // These fill a product's accumulators, and return the tile that reads them.
-  Tile multiply(std::size_t product, const Piece& piece, const Piece& next, bool add);
+  OperandBlock right_of(const Piece& piece, Count batch, int member = 0) const;
+
+  // These fill a product's accumulators, and return the tile that reads them. `next` is prefetched.
+  Tile multiply(std::size_t product, const Piece& piece, const OperandBlock& next, bool add);
   Tile multiply_band(std::size_t product, std::size_t band);
   Tile multiply_through_softmax(RunningSoftmax& softmax, const Band& band);
 
   Tile tile_of(std::size_t product, const Band& band) const;
 
+  const ChainParameters& chain_;
   std::span<const BoundProduct> products_;
   const BoundPrograms& programs_;
   std::span<void* const> buffers_;

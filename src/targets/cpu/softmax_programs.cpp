@@ -49,6 +49,30 @@ ir::Program switched_on(ir::Program program, const ir::Access& on) {
   return yielding(program, all.back().operands[0]);
 }
 
+// The epilogue rescales by exp(maximum - maximum), which is 1 or NaN. Adding 1 gives the same.
+ir::Program without_trivial_exponentials(const ir::Program& source) {
+  const auto applies = [&](int i, MapOp op) {
+    const auto* apply = source.instructions[i].as<Apply>();
+    return apply != nullptr && apply->op == op;
+  };
+  ir::Program program = ir::with_space_of(source);
+  ir::ProgramCopier copier(source, program);
+  for (int i = 0; i < std::ssize(source.instructions); ++i) {
+    const ir::Instruction& instruction = source.instructions[i];
+    if (!applies(i, MapOp::exp) || !applies(instruction.operands[0], MapOp::sub)) {
+      continue;
+    }
+    const std::vector<int>& terms = source.instructions[instruction.operands[0]].operands;
+    if (terms[0] == terms[1]) {
+      const int zero = copier.copy(instruction.operands[0]);
+      const int one = append(program, {Constant{1.0}, instruction.dtype});
+      copier.replace(i, append(program, {Apply{MapOp::add}, instruction.dtype, {zero, one}}));
+    }
+  }
+  copier.copy_effects();
+  return program;
+}
+
 int append_state(ir::Program& program, BlockState state) {
   return append(program, {Constant{Size(static_cast<int>(state))}, DType::i32});
 }
@@ -111,7 +135,9 @@ Refusable<std::optional<ir::Program>> separate_softmax(ir::Kernel& kernel) {
     }
   }
 
-  for (ir::Instruction& instruction : kernel.parts.front().program.instructions) {
+  ir::Program& epilogue = kernel.parts.front().program;
+  epilogue = without_trivial_exponentials(epilogue);
+  for (ir::Instruction& instruction : epilogue.instructions) {
     if (auto* carried = std::get_if<Carried>(&instruction.operation)) {
       carried->instruction = carried->instruction == *maximum ? carried_maximum : carried_sum;
     }
