@@ -100,6 +100,10 @@
 //   target
 //                                      leaves `Carried` in a program
 //
+// A target that narrows positions supplies position<P, i32>(site). One that asks for steps finds
+// `step` in some scattered accesses and positions: the offset grows by that from lane to lane, in
+// each run whose ends lie (width - 1) * step apart.
+//
 // `site.arguments` is the kernel's Arguments. The rest of a site is the skeleton's own: it knows
 // the coordinates and which lanes lie inside the space, and keeps the others from touching memory,
 // totals and faults.

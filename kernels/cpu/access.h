@@ -48,6 +48,30 @@ RABBET_FUNCTION void for_each_lane(const Site& site, const Work& work) {
   }
 }
 
+// Whether an access or a position that has a `step` takes it at every lane of this whole run.
+template <class A, class Site>
+RABBET_FUNCTION bool keeps_step(const Site& site) {
+  constexpr int last = Site::width - 1;
+  const auto at = [&](int lane) RABBET_INLINE_LAMBDA {
+    return A::offset(site.arguments, site.batch, site.row, site.column + lane);
+  };
+  return __builtin_expect(at(last) == at(0) + last * A::step, 1);
+}
+
+// Reads elements that lie `step` apart, and no memory past the last.
+template <class Bits, int step, int... lane>
+RABBET_FUNCTION Bits read_in_steps(const ElementOf<Bits>* first, LaneList<lane...>) {
+  constexpr int width = sizeof...(lane);
+  if constexpr (step == 1) {
+    return read<Bits>(first);
+  } else if constexpr (step == 2) {
+    return shuffle<(2 * lane + (2 * lane >= width ? 1 : 0))...>(read<Bits>(first),
+                                                                read<Bits>(first + width - 1));
+  } else {
+    return Bits{first[lane * step]...};
+  }
+}
+
 template <class A, class Site, class... Indices>
 RABBET_FUNCTION auto load_bits(const Site& site, const Indices&... indices) {
   using Bits = Stored<typename A::Type, Site::width>;
@@ -56,6 +80,11 @@ RABBET_FUNCTION auto load_bits(const Site& site, const Indices&... indices) {
   } else if constexpr (A::run != Run::scattered) {
     return read_first<Bits>(address<A>(site, 0, indices...), site.count());
   } else {
+    if constexpr (Site::is_whole && requires { A::step; }) {
+      if (keeps_step<A>(site)) {
+        return read_in_steps<Bits, A::step>(address<A>(site, 0), AllLanes<Site::width>{});
+      }
+    }
     Bits bits{};
     for_each_lane(site, [&](int lane) RABBET_INLINE_LAMBDA {
       bits[lane] = *address<A>(site, lane, indices...);
@@ -147,20 +176,25 @@ RABBET_FUNCTION void store(const Site& site, Value value, Indices... indices) {
   }
 }
 
-template <class P, class Site>
+template <class P, class T = i64, class Site>
 RABBET_FUNCTION auto position(const Site& site) {
-  const i64 first = P::offset(site.arguments, site.batch, site.row, site.column);
-  using V = cpu::Vector<i64, Site::width>;
+  const T first = P::offset(site.arguments, site.batch, site.row, site.column);
+  using V = cpu::Vector<T, Site::width>;
   if constexpr (P::run == Run::uniform) {
     return first;
   } else if constexpr (P::run != Run::scattered) {
-    return Lanes<i64, Site::width>{first + cpu::lane_numbers<V>()};
+    return Lanes<T, Site::width>{first + cpu::lane_numbers<V>()};
   } else {
+    if constexpr (Site::is_whole && requires { P::step; }) {
+      if (cpu::keeps_step<P>(site)) {
+        return Lanes<T, Site::width>{first + cpu::lane_numbers<V>() * P::step};
+      }
+    }
     V positions{};
     cpu::for_each_lane(site, [&](int lane) RABBET_INLINE_LAMBDA {
       positions[lane] = P::offset(site.arguments, site.batch, site.row, site.column + lane);
     });
-    return Lanes<i64, Site::width>{positions};
+    return Lanes<T, Site::width>{positions};
   }
 }
 

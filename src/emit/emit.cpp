@@ -17,6 +17,7 @@ using namespace ir::scalar;
 
 // Skeletons round extents up to whole tiles, so 32-bit indices keep a bit to spare.
 constexpr std::int64_t narrow_index_limit = std::int64_t{1} << 30;
+constexpr std::int64_t longest_told_step = 8;
 
 bool is_wide(const Size& size) {
   return size.value() >= narrow_index_limit;
@@ -94,6 +95,7 @@ class ProgramPrinter {
         program_(program),
         width_(width),
         one_plus_(options.one_plus),
+        tells_steps_(options.tells_steps),
         is_argument_(options.is_argument),
         arguments_(arguments),
         runs_(analyse_runs(kernel, program, width)),
@@ -187,6 +189,16 @@ class ProgramPrinter {
     line("  }};");
   }
 
+  void print_step(const ir::Index& offset, Run run) {
+    if (!tells_steps_ || run != Run::scattered || !ir::is_static(offset)) {
+      return;
+    }
+    const std::optional<Size> step = ir::step_between_wraps(offset, ir::column_variable, width_);
+    if (step && !step->varies() && *step > 0 && *step <= longest_told_step) {
+      line("    static constexpr int step = {};", step->value());
+    }
+  }
+
   void print_indices() {
     std::string list;
     const auto print_access = [&](int i, int id, std::string_view use) {
@@ -195,6 +207,7 @@ class ProgramPrinter {
            name_of(kernel_.buffers[access.buffer].dtype), 1 + access.buffer,
            name_of(runs_.accesses[id]), use);
       line("    static constexpr int sweep = {};", first_sweep(sweep_plan_, i));
+      print_step(access.offset, runs_.accesses[id]);
       print_offset(access.offset);
       list += fmt::format("{}Access{}", list.empty() ? "" : ", ", id);
     };
@@ -208,8 +221,9 @@ class ProgramPrinter {
         print_access(i, store->access, store->accumulate ? accumulating : plain);
       } else if (const auto* position = at(i).as<Position>()) {
         line("\n  struct Position{} {{", i);
-        line("    static constexpr Run run = Run::{};",
-             name_of(runs_.in_lanes[i] ? position_run(position->index, width_) : Run::uniform));
+        const Run run = runs_.in_lanes[i] ? position_run(position->index, width_) : Run::uniform;
+        line("    static constexpr Run run = Run::{};", name_of(run));
+        print_step(position->index, run);
         print_offset(position->index);
       }
     }
@@ -415,7 +429,10 @@ class ProgramPrinter {
     return std::visit(
         Overloaded{
             [&](const Constant& constant) { return constant_text(constant.value, at(i).dtype); },
-            [&](const Position&) { return fmt::format("op::position<Position{}>(site)", i); },
+            [&](const Position&) {
+              return fmt::format("op::position<Position{}{}>(site)", i,
+                                 at(i).dtype == DType::i32 ? ", i32" : "");
+            },
             [&](const Load& load) { return load_text(i, load); },
             [&](const Accumulator& accumulator) {
               return fmt::format("op::accumulator<{}>(site)", accumulator.member);
@@ -448,7 +465,7 @@ class ProgramPrinter {
   const ir::Kernel& kernel_;
   const ir::Program& program_;
   int width_;
-  bool one_plus_;
+  bool one_plus_, tells_steps_;
   std::function<bool(const Number&)> is_argument_;
   ArgumentWords& arguments_;
   Runs runs_;

@@ -38,6 +38,9 @@ struct EmitOptions {
   std::vector<ir::Program> variants;
   // If not, aligned runs are printed as contiguous, so that more sizes share one source.
   bool tells_alignment = true;
+  // Whether a scattered access or position that moves in short, even steps is printed with its
+  // `step`.
+  bool tells_steps = false;
 };
 
 // The 64-bit words that a kernel takes: the fault address, one word for each buffer, then the sizes

@@ -58,6 +58,22 @@ Index by_lanes(const Index& index, int variable, const Size& length) {
                           Index::variable(variable, runs) * length + Index::variable(lane, length));
 }
 
+// The index's growth with the lane wherever no remainder wraps. Nothing if it divides the lane.
+std::optional<Size> growth_with_lane(const Index& index) {
+  Size growth = 0;
+  for (const auto& [factor, digit] : index.terms()) {
+    if (digit.nested ? !digit.nested->depends_on(lane) : digit.variable != lane) {
+      continue;
+    }
+    const std::optional<Size> inner = digit.nested ? growth_with_lane(*digit.nested) : Size(1);
+    if (!inner || digit.divisor.varies() || digit.divisor != 1) {
+      return std::nullopt;
+    }
+    growth = growth + factor * *inner;
+  }
+  return growth;
+}
+
 // Most indices are linear in the variable, and need no substitution.
 RunPattern linear_pattern(const Index& index, int variable, std::int64_t stride,
                           std::int64_t length) {
@@ -340,6 +356,10 @@ RunPattern run_pattern(const Index& index, int variable, std::int64_t length) {
     }
   }
   return {*step == 0 ? RunPattern::uniform : RunPattern::contiguous, multiple};
+}
+
+std::optional<Size> step_between_wraps(const Index& index, int variable, std::int64_t length) {
+  return growth_with_lane(by_lanes(index, variable, length));
 }
 
 bool is_fixed_over_runs(const Index& index, int variable, const Size& length) {

@@ -105,6 +105,10 @@ struct RunPattern {
 };
 RunPattern run_pattern(const Index& index, int variable, std::int64_t length);
 
+// How much the index grows from each element of a run to the next, except where a remainder wraps.
+// A wrap only takes it back, so a run whose ends lie that many steps apart has none.
+std::optional<Size> step_between_wraps(const Index& index, int variable, std::int64_t length);
+
 // Whether the index has one value over each run, that is, whether its `run_pattern` is uniform.
 bool is_fixed_over_runs(const Index& index, int variable, const Size& length);
 

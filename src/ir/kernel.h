@@ -50,7 +50,7 @@ struct Constant {
   Scalar value;
 };
 
-// The value of an `Index` at this point of the space, as an i64.
+// The value of an `Index` at this point of the space, as an i64. A target may make it an i32.
 struct Position {
   Index index;
 };

@@ -33,6 +33,18 @@ TEST(Index, TellsHowARunMoves) {
   EXPECT_EQ(run_pattern(column + Size(12), column_variable, 8).multiple, 4);
 }
 
+TEST(Index, TellsTheStepOfARunThatMayWrap) {
+  const Index column = Index::variable(column_variable, 96);
+  const auto step = [](const Index& index) {
+    return step_between_wraps(index, column_variable, 8).value_or(-1).value();
+  };
+  EXPECT_EQ(step((column + Size(95)) % 96), 1);
+  EXPECT_EQ(step((column + Size(95)) % 96 * 2 + Size(1)), 2);
+  EXPECT_EQ(step(column / 16 * 100 + column % 16 * 3), 3);
+  // Its ends lie 7 apart, but the lanes between them are out of order.
+  EXPECT_EQ(step(column % 2 * 2 + column / 2 % 2 + column / 4 * 4), -1);
+}
+
 TEST(Index, SimplifyingKeepsEveryValue) {
   std::mt19937 random(1);
   const auto small = [&] {

@@ -70,6 +70,21 @@ TEST_P(Loops, FunctionsOfFloatsAreAccurate) {
   }
 }
 
+TEST_P(Loops, LogarithmsAndPowersOverAllExponents) {
+  if (!on_cpu()) {
+    GTEST_SKIP() << "a GPU's functions come from its library";
+  }
+  const Tensor values = sweep(DType::f32, 1e-45, 3e38, 4000);
+  Graph graph;
+  const Value x = input_like(graph, "x", values);
+  graph.output(graph.map(MapOp::log, {x}));
+  graph.output(graph.map(MapOp::log1p, {x}));
+  graph.output(graph.map(MapOp::pow, {x, graph.constant_like(x, -1.25)}));
+  graph.output(graph.map(MapOp::pow, {graph.constant_like(x, 1.001953125), x}));
+  graph.output(graph.map(MapOp::pow, {x, x}));
+  check(graph, {{values}, 1.5});
+}
+
 TEST_P(Loops, ExponentialsSaturate) {
   const Tensor values = sweep(DType::f32, 1e-3, 1e4, 2000);
   Graph graph;
@@ -214,6 +229,34 @@ TEST_P(Loops, ViewsAndConcatenations) {
   graph.output(graph.store(graph.permute(graph.slice(x, -1, 1, 21, 3), {1, 0, 2})));
   graph.output(graph.pad(graph.reshape(graph.permute(x, {1, 0, 2}), {10, 384}), 1, 3, 2, 7.0));
   check(graph);
+}
+
+TEST_P(Loops, WindowsOverPadding) {
+  for (const auto& [dtype, padding, stride] : {std::tuple(DType::f32, 1, 2),
+                                               {DType::f32, 2, 1},
+                                               {DType::bf16, 1, 1},
+                                               {DType::u8, 1, 2},
+                                               {DType::f64, 1, 3}}) {
+    Graph graph;
+    const Value padded = graph.pad(graph.input("x", dtype, {5, 102}), 1, padding, padding, 0.0);
+    const auto tap = [&, step = stride](int start) {
+      return graph.slice(padded, 1, start, 102 / step, step);
+    };
+    graph.output(graph.add(graph.sub(tap(0), tap(1)), tap(2)));
+    check(graph, exact_inputs(graph, 200));
+  }
+}
+
+TEST_P(Loops, PositionsThatOutgrow32Bits) {
+  for (const std::int64_t factor : {1000, 100'000'000}) {
+    Graph graph;
+    const Value position = graph.iota(75);
+    const auto number = [&](std::int64_t value) { return graph.constant_like(position, value); };
+    const Value scaled = graph.mul(graph.sub(position, number(37)), number(factor));
+    const Value quotient = graph.div(scaled, number(-7));
+    graph.output(graph.add(graph.cast(quotient, DType::f64), graph.input("x", DType::f64, {75})));
+    check(graph, {exact_inputs(graph), 0});
+  }
 }
 
 TEST_P(Loops, Gathers) {

@@ -59,6 +59,22 @@ TEST_P(Reductions, ShortGroupsAndMiddleAxes) {
   }
 }
 
+TEST_P(Reductions, RowsShorterThanAVector) {
+  for (const int columns : {2, 3, 7}) {
+    Graph graph;
+    const Value x = graph.input("x", DType::f32, {graph.size_variable("rows", 83), columns});
+    for (const ReduceKind kind :
+         {ReduceKind::sum, ReduceKind::product, ReduceKind::max, ReduceKind::min}) {
+      graph.output(graph.reduce(kind, x, {1}));
+    }
+    graph.output(graph.softmax(graph.add(x, graph.cast(graph.iota(columns), DType::f32))));
+    Tensors inputs = exact_inputs(graph);
+    inputs[0].floats[1] = inputs[0].floats[20 * columns] = not_a_number;
+    inputs[0].floats[40] = -infinity;
+    check(graph, inputs);
+  }
+}
+
 TEST_P(Reductions, AnyAndAll) {
   Graph graph;
   const Value x = graph.input("x", DType::boolean, {90, 5});

@@ -6,8 +6,10 @@
 #include "targets/cpu/library_product.h"
 #include "targets/cpu/loop_kernel.h"
 #include "targets/cpu/loop_parts.h"
+#include "targets/cpu/narrow_positions.h"
 #include "targets/cpu/product_kernel.h"
 #include "targets/cpu/product_plan.h"
+#include "targets/cpu/unroll_short_rows.h"
 
 namespace rabbet::cpu {
 namespace {
@@ -28,7 +30,8 @@ class CpuTarget final : public target::Target {
 
   bool runs_wide_softmax() const override { return true; }
 
-  std::vector<target::Candidate> own_candidates(const target::KernelPtr& kernel) const override {
+  std::vector<target::Candidate> own_candidates(const target::KernelPtr& given) const override {
+    const target::KernelPtr kernel = narrow_positions(unroll_short_rows(given));
     if (kernel->product) {
       return product_candidates(kernel, machine_);
     }

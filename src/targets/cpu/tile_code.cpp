@@ -17,6 +17,7 @@ using ir::scalar::Apply;
 // The values that sweeps carry live on a thread's stack. Past this size, sweeps recompute them.
 constexpr std::int64_t most_carried_bytes = std::int64_t{256} << 10;
 constexpr std::size_t most_transposed_accesses = 64;
+constexpr std::int64_t short_row_columns = 128;  // such rows pass before a prefetch has arrived
 
 bool has_groups_along(const ir::Program& program, ir::Axis axis) {
   return program.grouping && program.grouping->axis == axis;
@@ -56,7 +57,10 @@ bool may_be_ragged(const Size& extent, int width) {
 // of a product's tile, and rests while a sweep works on what it has carried.
 int rows_ahead(const ir::Kernel& kernel, const ir::Program& program) {
   if (kernel.product) {
-    return is_operand_program(program) ? 0 : 2;  // operands are prefetched while multiplying
+    if (is_operand_program(program)) {
+      return 0;  // operands are prefetched while multiplying
+    }
+    return !program.columns.varies() && program.columns <= short_row_columns ? 8 : 2;
   }
   return emit::sweep_count(program) > 2 && should_carry(program) ? 1 : 0;
 }
@@ -205,8 +209,11 @@ TileCode generate_tile_code(const ir::Kernel& kernel, const std::vector<int>& wi
         "    {},\n", program_configuration(kernel, program, widths[i], destinations[i]));
     carry &= should_carry(program);
   }
-  emit::EmittedPrograms programs = emit::emit_programs(
-      kernel, {.carry = carry, .widths = widths, .variants = variants, .tells_alignment = false});
+  emit::EmittedPrograms programs = emit::emit_programs(kernel, {.carry = carry,
+                                                                .widths = widths,
+                                                                .variants = variants,
+                                                                .tells_alignment = false,
+                                                                .tells_steps = true});
   const std::string entry = "rabbet_" + kernel.name;
   std::string text = fmt::format(
       "#include \"cpu/tile.h\"\n\n"
