@@ -27,8 +27,13 @@ def eager(function, tensors):
 
 
 def through_dynamo(function, tensors):
+    """Compiles the operation alone, as tracing how its arguments are put together takes longer."""
     torch._dynamo.reset_code_caches()
-    return eager(compiled(function, dynamic=False, fullgraph=False), tensors)
+    operation = function.keywords["operation"]
+    run = compiled(
+        lambda *args, **kwargs: operation(*args, **kwargs), dynamic=False, fullgraph=False
+    )
+    return eager(functools.partial(function, operation=run), tensors)
 
 
 def traced(compile_aten, function, tensors):
@@ -77,13 +82,13 @@ def call_of(info, sample):
     # One entry wraps its operation in a function that cannot be traced.
     operation = torch.empty_strided if info.name == "empty_strided" else info.op
 
-    def function(*tensors):
+    def function(*tensors, operation):
         given = dict(zip(places, tensors, strict=True))
         first, args, kwargs = tree_unflatten([given.get(i, x) for i, x in enumerate(leaves)], spec)
         return operation(first, *args, **kwargs)
 
     copies = duplicate([leaves[i].detach() for i in places])
-    return function, [
+    return functools.partial(function, operation=operation), [
         x.requires_grad_(leaves[i].requires_grad) for x, i in zip(copies, places, strict=True)
     ]
 
