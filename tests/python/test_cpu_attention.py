@@ -132,7 +132,11 @@ def test_the_library_keeps_pytorchs_kernel():
 
 
 @torch.no_grad()
-def test_a_transformer_has_no_host_call():
-    model = small_models.llama().eval()
-    report = report_of(lambda x: model(x, use_cache=False)[0], small_models.tokens("cpu"))
+@pytest.mark.parametrize(
+    ("make_model", "is_padded"), [(small_models.llama, False), (small_models.gpt2, True)]
+)
+def test_a_transformer_has_no_host_call(make_model, is_padded):
+    model, tokens = make_model().eval(), small_models.tokens("cpu")
+    mask = torch.arange(12) < torch.tensor([[8], [12]]) if is_padded else None
+    report = report_of(lambda x: model(x, attention_mask=mask, use_cache=False)[0], tokens)
     assert not left_to_host(report)
