@@ -85,9 +85,11 @@ struct MainLoopPlan {
   bool ragged_rows;  // whether a tile may reach past the last query
   bool ragged_keys;  // whether a block may reach past the last key
   bool ragged_runs;  // whether a run may
+  // A bit for each access of the scores that score_loads.h starts early.
+  unsigned early_vectors, early_matrices;
 
   RABBET_FIELDS(key_size, value_width, queries, keys, values, scale, mask_rows, mask_keys,
-                ragged_rows, ragged_keys, ragged_runs)
+                ragged_rows, ragged_keys, ragged_runs, early_vectors, early_matrices)
 };
 
 }  // namespace rabbet::attention

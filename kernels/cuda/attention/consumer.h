@@ -58,9 +58,8 @@ class Consumer {
 
     BlockMessage block = next_block();
     issue_scores(scores);
-    hopper::wgmma_wait<0>();
-    release_keys(scores, tile.blocks == 1);
-    weigh(scores, strip, block, result.totals, factors);
+    finish_scores<0>(scores, strip, block, tile.blocks == 1);
+    weigh(scores, result.totals, factors);
     round_weights(scores, weights);
     if (tile.blocks > 1) {
       block = next_block();
@@ -72,9 +71,8 @@ class Consumer {
       issue_scores(scores);
       issue_sums(result.sums, weights);
       pass_turn();
-      hopper::wgmma_wait<1>();
-      release_keys(scores, left == 1);
-      weigh(scores, strip, block, result.totals, factors);
+      finish_scores<1>(scores, strip, block, left == 1);
+      weigh(scores, result.totals, factors);
       // This branch also keeps ptxas from moving the wait below ahead of the exponentials.
       if (left > 1) {
         block = next_block();
@@ -139,22 +137,33 @@ class Consumer {
     }
   }
 
-  RABBET_FUNCTION void release_keys(Scores& scores, bool are_last) {
-    hopper::pin(scores);
-    rings_.keys.release();
-    if (are_last) {
-      rings_.queries.release();
+  // `later` counts the groups of wgmmas that were issued after the scores' own.
+  template <int later>
+  RABBET_FUNCTION void finish_scores(Scores& scores, Tile strip, BlockMessage block, bool is_last) {
+    constexpr bool all_are_plain = is_same<typename Config::Switch, void> && !plan.ragged_keys;
+    const Tile corner{strip.batch, strip.row, block.first_key};
+    if (all_are_plain || block.is_plain != 0) {
+      finish_scores<later, true>(scores, corner, true, is_last);
+    } else if constexpr (!all_are_plain) {
+      finish_scores<later, false>(scores, corner, block.switched != 0, is_last);
     }
   }
 
-  RABBET_FUNCTION void weigh(Scores& scores, Tile strip, BlockMessage block,
-                             RunningTotals<Config>& totals, float (&factors)[thread_rows]) const {
-    constexpr bool all_are_plain = is_same<typename Config::Switch, void> && !plan.ragged_keys;
-    if (all_are_plain || block.is_plain != 0) {
-      compute_scores<Config, true>(scores, arguments_, strip, block, faults_);
-    } else if constexpr (!all_are_plain) {
-      compute_scores<Config, false>(scores, arguments_, strip, block, faults_);
+  template <int later, bool is_plain>
+  RABBET_FUNCTION void finish_scores(Scores& scores, Tile corner, bool switched, bool is_last) {
+    EarlyLoads<Config> early;
+    early.template start<is_plain>(arguments_, corner);
+    hopper::wgmma_wait<later>();
+    hopper::pin(scores);
+    rings_.keys.release();
+    if (is_last) {
+      rings_.queries.release();
     }
+    compute_scores<Config, is_plain>(scores, arguments_, corner, switched, early, faults_);
+  }
+
+  RABBET_FUNCTION static void weigh(Scores& scores, RunningTotals<Config>& totals,
+                                    float (&factors)[thread_rows]) {
     totals.take(scores, factors);
     hopper::pin(scores);
   }

@@ -3,36 +3,27 @@
 // A thread has scores of two rows. Element 2 * run + i belongs to row `run % 2`.
 #pragma once
 
-#include "cuda/attention/rings.h"
-#include "cuda/epilogue/site.h"
+#include "cuda/attention/score_loads.h"
 
 namespace rabbet::attention {
-
-inline constexpr int thread_rows = epilogue::mma_layout.thread_rows;
-inline constexpr int row_lanes = epilogue::mma_layout.row_lanes;
 
 RABBET_FUNCTION constexpr int row_of_element(int element) {
   return element / 2 % thread_rows;
 }
 
-// The program of the scores as the epilogue's site knows programs. All its accesses are direct.
-template <class Config>
-struct ScorePart {
-  using Program = typename Config::Scores;
-  static constexpr epilogue::PartPlan plan = {.members = 1,
-                                              .ragged_runs = Config::plan.ragged_runs};
-  static constexpr epilogue::Route routes[Program::Accesses::count + 1] = {};
-};
-
 template <class Config, class Arguments>
-struct ScoreSite : epilogue::Site<Config, ScorePart<Config>, Arguments, 0> {
+struct ScoreSite : LoadingSite<Config, Arguments> {
+  const EarlyLoads<Config>& early;
   bool switched;
   op::Lanes<f32, 2> scores;
 
   template <class A, class... Indices>
   RABBET_FUNCTION auto load(const Indices&... indices) const {
+    using Early = EarlyLoad<Config, A>;
     if constexpr (is_same<A, typename Config::Switch>) {
       return switched;
+    } else if constexpr (Early::is_matrix || Early::is_vector) {
+      return this->template value_of<A>(static_cast<const Early&>(early).current);
     } else {
       return this->template value_of<A>(this->template fetch_without_branch<A>(indices...));
     }
@@ -44,23 +35,17 @@ struct ScoreSite : epilogue::Site<Config, ScorePart<Config>, Arguments, 0> {
 // Runs the program on a block's products. With the Switch known to be on, the compiler drops the
 // mask and its loads from the plain copy.
 template <class Config, bool is_plain, class Arguments, int count>
-RABBET_FUNCTION void compute_scores(float (&scores)[count], const Arguments& arguments, Tile strip,
-                                    BlockMessage block, epilogue::Faults& faults) {
+RABBET_FUNCTION void compute_scores(float (&scores)[count], const Arguments& arguments, Tile corner,
+                                    bool switched, EarlyLoads<Config>& early,
+                                    epilogue::Faults& faults) {
   using Scores = typename Config::Scores;
-  using Shape = epilogue::Fragments<Config>;
-  constexpr MainLoopPlan plan = Config::plan;
 #pragma unroll
   for (int run = 0; run < count / 2; ++run) {
-    ScoreSite<Config, Arguments> site{{{arguments, strip.batch}}};
-    site.row = strip.row + Shape::row_of_run(run);
-    if constexpr (plan.ragged_rows) {
-      site.row = min(site.row, Scores::rows(arguments) - 1);
-    }
-    site.column = block.first_key + Shape::column_of_run(run);
-    const int left = is_plain || !plan.ragged_keys ? 2 : Scores::columns(arguments) - site.column;
-    site.inside = plan.ragged_runs || left > 0 ? left : 0;
+    early.turn_to(run);
+    ScoreSite<Config, Arguments> site{
+        site_at<Config, is_plain>(arguments, place_of_run<Config>(corner, run)), early,
+        is_plain || switched};
     site.faults = &faults;
-    site.switched = is_plain || block.switched != 0;
     site.accumulators[0] = {scores[2 * run], scores[2 * run + 1]};
     typename Scores::Carry carry;
     TotalsOf<Scores, 0> totals;

@@ -1,6 +1,10 @@
 #include "targets/cuda/attention/plan.h"
 
 #include <algorithm>
+#include <limits>
+#include <vector>
+
+#include "emit/emit.h"
 
 namespace rabbet::cuda::attention {
 namespace {
@@ -24,10 +28,37 @@ bool may_not_divide(const Size& extent, std::int64_t block) {
   return extent.varies() || extent.value() % block != 0;
 }
 
-std::optional<Refused> check_tiling(const Problem& problem, const Tiling& tiling) {
+// Of each consumer's thread, beyond its sums, scores and weights.
+int spare_registers(const Problem& problem, const Tiling& tiling) {
   const int live = whole_lines(problem.epilogue.columns) / 2 + tiling.keys / 2 + tiling.keys / 4;
   const int registers = tiling.resident == 1 ? tiling.registers() : 200;
-  if (live + working_registers > registers + (tiling.consumers() == 3 ? 8 : 0)) {
+  return registers + (tiling.consumers() == 3 ? 8 : 0) - live - working_registers;
+}
+
+// Gives the spare registers to loads of the scores' program, the vectors first.
+void choose_early_loads(const ir::Kernel& kernel, const Problem& problem, Plan& plan) {
+  const std::vector<ir::Access>& accesses = problem.scores.accesses;
+  const std::vector<emit::Run> runs = emit::access_runs(kernel, problem.scores, hopper::run_width);
+  const int count = std::min<int>(std::ssize(accesses), std::numeric_limits<unsigned>::digits);
+  int spare = spare_registers(problem, plan.tiling);
+  for (const bool is_matrix : {false, true}) {
+    for (int i = 0; i < count; ++i) {
+      const ir::Index& offset = accesses[i].offset;
+      const int run_bytes = hopper::run_width * byte_size(kernel.buffers[accesses[i].buffer].dtype);
+      const int held_runs = plan.tiling.keys / (is_matrix ? 4 : 64);
+      // Elements that lie apart take a register each until they have come.
+      const int words = held_runs * std::max(runs[i] == emit::Run::aligned ? 1 : 2, run_bytes / 4);
+      if (runs[i] != emit::Run::uniform && ir::is_static(offset) &&
+          offset.depends_on(ir::row_variable) == is_matrix && words <= spare) {
+        (is_matrix ? plan.main_loop.early_matrices : plan.main_loop.early_vectors) |= 1U << i;
+        spare -= words;
+      }
+    }
+  }
+}
+
+std::optional<Refused> check_tiling(const Problem& problem, const Tiling& tiling) {
+  if (spare_registers(problem, tiling) < 0) {
     return refuse("{} keys of scores and the values' sums do not fit in registers", tiling.keys);
   }
   if ((problem.masks_rows() && !divides(tiling.rows, problem.visits.rows)) ||
@@ -141,6 +172,7 @@ Refusable<Plan> make_plan(const ir::Kernel& kernel, const Problem& problem, cons
                           .ragged_runs = may_not_divide(scores.columns, 2)},
             .tiles = (scores.batch * ceil_div(scores.rows, tiling.rows)).value(),
             .section = section_of(scores.batch.value(), fitting)};
+  choose_early_loads(kernel, problem, plan);
 
   for (const int store_slots : {2, 1}) {
     Refusable<hopper::Plan> gemm = plan_epilogue(kernel, problem, tiling, store_slots, gpu);
