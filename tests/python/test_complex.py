@@ -90,10 +90,9 @@ def test_edges(device):
     z = torch.complex(*torch.meshgrid(parts, parts, indexing="ij"))
     finite = z[2:7, :7]
     assert_matches_eager(lambda z, w: (z.abs(), z.angle(), z == 1, w / w.flip(0)), z, finite)
-    # Where both terms overflow, eager's own answer differs between devices.
-    square = compiled(lambda z: z * z)(z).cpu()
-    torch.testing.assert_close(square, z.cpu() * z.cpu(), equal_nan=True)
-    assert_matches_eager(torch.exp, finite[:4, :5])
+    # Where a step on the way overflows, eager's own answer differs between devices.
+    for function, x in ((lambda z: z * z, z), (torch.exp, finite[:4, :5])):
+        torch.testing.assert_close(compiled(function)(x).cpu(), function(x.cpu()), equal_nan=True)
 
 
 def test_results_share_storage_as_in_eager(device):
