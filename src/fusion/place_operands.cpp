@@ -26,6 +26,25 @@ ir::Layout aligned_rows(const ir::Type& type) {
   return {type.shape, contiguous_strides(room), 0};
 }
 
+// For a batch of matrices, the same by columns.
+ir::Layout aligned_columns(const ir::Type& type) {
+  const Shape transposed{type.shape[0], type.shape[2], type.shape[1]};
+  return *ir::apply_view(aligned_rows({type.dtype, transposed}), {ir::Permute{{0, 2, 1}}});
+}
+
+// For a product's operand that is a reshape of `before`. If that only joins batches, the matrices
+// keep their order: attention's keys are then not transposed on their way to memory.
+ir::Layout layout_of_reshaped_operand(const ir::Type& type, const ir::Layout& before) {
+  const std::size_t rank = before.shape.size();
+  const bool keeps_matrices =
+      rank > 2 && std::equal(before.shape.end() - 2, before.shape.end(), type.shape.end() - 2);
+  if (!keeps_matrices) {
+    return ir::contiguous_layout(type.shape);
+  }
+  const bool is_by_columns = before.strides[rank - 2] == 1 && before.strides[rank - 1] > 1;
+  return is_by_columns ? aligned_columns(type) : aligned_rows(type);
+}
+
 }  // namespace
 
 Placement OperandPlacer::alias(ir::ValueId value) const {
@@ -56,7 +75,7 @@ PlacedOperand OperandPlacer::store(ir::ValueId value, const ir::Layout& layout,
 }
 
 std::optional<PlacedOperand> OperandPlacer::place_as_view(ir::ValueId value, const Test& fits,
-                                                          ir::Layout start) {
+                                                          ir::Layout start, bool is_matrix) {
   const ir::Graph& graph = *tasks_.graph;
   const ir::ValueId source = source_of(value);
   std::vector<ir::ValueId> views;
@@ -83,7 +102,9 @@ std::optional<PlacedOperand> OperandPlacer::place_as_view(ir::ValueId value, con
         fmt::format("no strides describe {} with strides {} as {}", ir::outline_of(layout.shape),
                     ir::outline_of(layout.strides), ir::outline_of(graph.shape(view)));
     stored = view;
-    start = layout = ir::contiguous_layout(graph.shape(view));
+    start = layout = is_matrix && view == value && node.as_view<ir::Reshape>() != nullptr
+                         ? layout_of_reshaped_operand(graph.type(view), layout)
+                         : ir::contiguous_layout(graph.shape(view));
   }
   if (!fits(layout)) {
     return std::nullopt;
@@ -110,10 +131,7 @@ std::optional<PlacedOperand> OperandPlacer::aligned_copy(ir::ValueId value) {
       (type.shape[0] == 1 || divides(row_multiple, strides[0]))) {
     return std::nullopt;
   }
-  const Shape transposed{type.shape[0], type.shape[2], type.shape[1]};
-  const ir::Layout layout = is_row_major ? aligned_rows(type)
-                                         : *ir::apply_view(aligned_rows({type.dtype, transposed}),
-                                                           {ir::Permute{{0, 2, 1}}});
+  const ir::Layout layout = is_row_major ? aligned_rows(type) : aligned_columns(type);
   return store(value, layout, "a product is faster on lines that start on 16 bytes");
 }
 
@@ -137,7 +155,7 @@ PlacedOperand OperandPlacer::for_product(ir::ValueId value, Operands operands) {
       !shape.empty() && (shape.back() == matrix[1] || shape.back() == matrix[2]);
   const ir::Layout start =
       keeps_rows ? aligned_rows(graph.type(source)) : ir::contiguous_layout(shape);
-  if (auto placed = place_as_view(value, fits, start)) {
+  if (auto placed = place_as_view(value, fits, start, true)) {
     return *placed;
   }
   return store(value, aligned_rows(graph.type(value)),
@@ -151,7 +169,7 @@ PlacedOperand OperandPlacer::for_call(ir::ValueId value, const Strides& strides,
   const auto fits = [&](const ir::Layout& layout) {
     return element_count(layout.shape) == 0 || has_strides(layout, strides);
   };
-  if (auto placed = place_as_view(value, fits, tasks_.natural_layouts[source_of(value)])) {
+  if (auto placed = place_as_view(value, fits, tasks_.natural_layouts[source_of(value)], false)) {
     placed->placement.layout.strides = strides;
     return *placed;
   }

@@ -33,7 +33,9 @@ class OperandPlacer {
 
   // Places the value as a view, storing its source or a view on the way where that is needed. A
   // source that has no place yet is laid out as `start`. Nothing if the layout does not fit.
-  std::optional<PlacedOperand> place_as_view(ir::ValueId value, const Test& fits, ir::Layout start);
+  // `is_matrix` says that the value is a product's operand.
+  std::optional<PlacedOperand> place_as_view(ir::ValueId value, const Test& fits, ir::Layout start,
+                                             bool is_matrix);
   // Stores the value in this layout, or finds where it has been stored so before.
   PlacedOperand store(ir::ValueId value, const ir::Layout& layout, const std::string& reason);
   // Nothing if the operand is aligned where it is, or no copy would help.

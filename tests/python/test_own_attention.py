@@ -145,6 +145,21 @@ def test_the_whole_attention_can_be_one_kernel(name):
     )
 
 
+@pytest.mark.parametrize("length", [197, 256])
+@pytest.mark.parametrize("key_heads", [4, 2])
+def test_it_reads_what_a_projection_has_just_written(length, key_heads):
+    def layer(x, *weights):
+        q, k, v = (F.linear(x, w).unflatten(2, (-1, 64)).transpose(1, 2) for w in weights)
+        return plain(q, k, v)
+
+    shapes = (3, length, 64), (256, 64), (key_heads * 64, 64), (key_heads * 64, 64)
+    args = [torch.randn(shape, dtype=torch.bfloat16) for shape in shapes]
+    report = report_of(layer, *args, target="cuda:sm_90a", choices="template")
+    assert kinds(report) == ["template", "template"]
+    # The queries, keys and values, with no head repeated.
+    assert report["arena_bytes"] <= 3 * length * (4 + 2 * key_heads) * 64 * 2 + 1024
+
+
 def test_layers_share_the_summary_of_their_mask():
     def layers(q, k, v, mask):
         return masked(masked(masked(q, k, v, mask), k, v, mask), k, v, mask)
