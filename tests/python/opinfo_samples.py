@@ -114,8 +114,10 @@ def gradients(run, info, sample):
     )
 
 
-def in_float64(function, tensors):
-    return eager(function, [x.double() if x.is_floating_point() else x for x in tensors])
+def in_float64(x):
+    if not (torch.is_tensor(x) and x.is_floating_point()):
+        return x
+    return x.detach().double().requires_grad_(x.requires_grad)
 
 
 def agree(got, want, dtype):
@@ -129,7 +131,7 @@ def agree(got, want, dtype):
 def exact_outcome(outcome, info, sample, want):
     """Eager's, with the values of a float64 run."""
     try:
-        values = outcome(in_float64, info, sample)["values"]
+        values = outcome(eager, info, sample.transform(in_float64))["values"]
     except RuntimeError:
         return want
     pairs = zip(values, want["values"], strict=True)
