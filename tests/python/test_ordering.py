@@ -48,6 +48,13 @@ def test_logcumsumexp_stays_finite_far_from_zero(dim, device):
     assert_matches_eager(lambda x: x.logcumsumexp(dim), x, strict=True)
 
 
+def test_logcumsumexp_on_the_cpu_rounds_once():
+    """Its gradient takes the exponential of differences, in which a last place of 10,000 shows."""
+    x = torch.randn(50, 5, 5) + 10_000
+    got = compiled(lambda x: x.logcumsumexp(1), strict=True)(x)
+    assert torch.equal(got, x.double().logcumsumexp(1).float())
+
+
 def test_long_sums_are_as_exact_as_eagers(device):
     x = torch.rand(2, 100_003, device=device)
     for dtype, tolerance in ((torch.float32, 1e-6), (torch.bfloat16, 2**-8)):

@@ -17,12 +17,16 @@ def _scan(op: Operation, kind: ScanKind, x: Expr, dim: int) -> Expr:
     return x.new(op.graph.scan(kind, x.value, x.axis(dim))) if x.rank else x
 
 
+def _accumulated(op: Operation, kind: ScanKind, x: Expr, dim: int) -> Expr:
+    """On the CPU eager accumulates fp32 in fp64."""
+    return _scan(op, kind, x.to(DType.f64) if op.dtype == DType.f32 and not op.for_gpu else x, dim)
+
+
 def _arithmetic(kind: ScanKind, op: Operation, x: Expr, dim: int, **_dtype: object) -> Expr:
     x = x.cast(op.dtype)
     if op.dtype == DType.boolean:
         return _scan(op, ScanKind.cummax if kind == ScanKind.cumsum else ScanKind.cummin, x, dim)
-    # On the CPU eager accumulates fp32 in fp64.
-    return _scan(op, kind, x.to(DType.f64) if op.dtype == DType.f32 and not op.for_gpu else x, dim)
+    return _accumulated(op, kind, x, dim)
 
 
 lowers(aten.cumsum.default)(functools.partial(_arithmetic, ScanKind.cumsum))
@@ -51,4 +55,4 @@ lowers(aten.cummin.default)(functools.partial(_extremes, ScanKind.cummin))
 def logcumsumexp(op: Operation, x: Expr, dim: int) -> Expr:
     if not op.results[0].is_floating_point():
         raise Declined("eager takes only floats")
-    return _scan(op, ScanKind.logcumsumexp, x, dim)
+    return _accumulated(op, ScanKind.logcumsumexp, x, dim)
