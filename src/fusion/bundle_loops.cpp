@@ -152,6 +152,7 @@ class Bundler {
   // Each list of steps that is to be one step, in the order in which they are to run.
   std::vector<std::vector<int>> bundle() && {
     find_positions();
+    postpone_counters();
     find_concatenations();
     for (const auto& [loop, key] : keyed_loops()) {
       check_interrupt();
@@ -193,6 +194,34 @@ class Bundler {
         ++loops_at_level_[{stretch, position.level}];
       } else {
         ++stretch;
+      }
+    }
+  }
+
+  // A *counter* is a loop that updates inputs from inputs alone, and that no step waits for. It can
+  // run with the last one at no cost in memory, so that each layer's does not take a launch.
+  void postpone_counters() {
+    const TaskGraph& tasks = cut_.tasks;
+    const auto counts = [&](int number) {
+      const Task& task = tasks.tasks[number];
+      return task.reads.empty() && tasks.buffers[task.placement.buffer].kind == Buffer::Kind::input;
+    };
+    std::vector<bool> is_awaited(cut_.steps.size());
+    std::optional<Position> last;
+    for (int step = static_cast<int>(cut_.steps.size()); step-- > 0;) {
+      for (const int earlier : predecessors_.all[step]) {
+        is_awaited[earlier] = true;
+      }
+      const Group* loop = loop_at(step);
+      if (loop == nullptr || is_awaited[step] || !std::ranges::all_of(loop->tasks(), counts)) {
+        continue;
+      }
+      Position& position = positions_[step];
+      last = last.value_or(position);
+      if (position.stretch != last->stretch) {
+        --loops_at_level_[{position.stretch, position.level}];
+        position = *last;
+        ++loops_at_level_[{position.stretch, position.level}];
       }
     }
   }

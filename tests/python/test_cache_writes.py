@@ -5,7 +5,7 @@ import warnings
 import pytest
 import torch
 
-from comparison import compiled, report_of, whole
+from comparison import assert_matches_eager, compiled, report_of, whole
 
 
 def write_keys(cache, x, weight, positions):
@@ -69,3 +69,19 @@ def test_a_narrow_cache_takes_only_the_new_rows(function, dtype, device):
     assert torch.equal(narrow.float(), cache)
     assert len(report["steps"]) == 1
     assert report["arena_bytes"] == 0
+
+
+def test_the_layers_count_their_tokens_in_one_launch(device):
+    def step(x, weight, *states):
+        for cache, length in zip(states[::2], states[1::2], strict=True):
+            x = (x @ weight).tanh()
+            cache.index_copy_(0, torch.arange(2, device=x.device) + length, x)
+            length.add_(2)
+            x = x + cache.sum(0)
+        return x
+
+    states = [x for n in range(4) for x in (torch.zeros(8, 16), torch.tensor(n))]
+    args = [x.to(device) for x in (torch.randn(2, 16), torch.randn(16, 16) / 4, *states)]
+    assert_matches_eager(step, *args, strict=True)
+    steps = report_of(step, *args)["steps"]
+    assert sum("length.add_" in str(step) for step in steps) == 1
