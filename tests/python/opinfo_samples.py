@@ -120,6 +120,22 @@ def in_float64(x):
     return x.detach().double().requires_grad_(x.requires_grad)
 
 
+def with_stable_ties(want, info, sample):
+    """Eager leaves open which of equal elements these pick. Rabbet promises a stable sort's."""
+    if info.name not in ("topk", "kthvalue") or sample.input.dim() == 0:
+        return want
+
+    def topk(k, dim=-1, largest=True, _sorted=True):
+        return sample.input.argsort(dim=dim, descending=largest, stable=True).narrow(dim, 0, k)
+
+    def kthvalue(k, dim=-1, _keepdim=False):
+        return sample.input.argsort(dim=dim, stable=True).narrow(dim, k - 1, 1)
+
+    values, indices, *inputs = want["values"]
+    stable = (topk if info.name == "topk" else kthvalue)(*sample.args, **sample.kwargs)
+    return want | {"values": [values, stable.reshape(indices.shape), *inputs]}
+
+
 def agree(got, want, dtype):
     try:
         assert_same(got, want, **TOLERANCES.get(dtype, {}))
@@ -144,6 +160,8 @@ def check(outcome, info, sample, dtype):
         want = outcome(eager, info, sample)
     except (RuntimeError, TypeError, ValueError, AssertionError):
         return "refused"  # by eager
+    if outcome is results:
+        want = with_stable_ties(want, info, sample)
     host_reasons = []
     run = functools.partial(traced, functools.partial(in_rabbet, host_reasons))
     try:
