@@ -241,3 +241,18 @@ def test_unfused_attention_with_a_row_that_is_all_masked(device):
         assert_matches_eager(
             lambda q, keep: F.scaled_dot_product_attention(q, q, q, keep), q, keep, strict=True
         )
+
+
+@pytest.mark.parametrize("dtype", [torch.int64, torch.int32, torch.float32])
+def test_evenly_spaced_numbers(dtype, device):
+    """Eager truncates the ends of a run of integers before it divides the distance."""
+
+    def f(end):
+        made = {"dtype": dtype, "device": device}
+        return (
+            torch.linspace(4.3, 1, 50, **made) + 1,
+            torch.linspace(4.3, end, 50, **made),
+            torch.logspace(0, 6, 7, **made),
+        )
+
+    assert_matches_eager(f, torch.tensor(1, device=device), strict=dtype.is_floating_point)

@@ -1,10 +1,12 @@
 """Operations that make a tensor out of numbers."""
 
 import functools
+from typing import Any
 
 import torch
 
 from rabbet._native import DType
+from rabbet.lowering.decomposition import decomposed
 from rabbet.lowering.expr import Declined, Expr, Operand
 from rabbet.lowering.operation import Operation, lowers
 from rabbet.sizes import Size
@@ -68,3 +70,16 @@ def arange_from(
 @lowers(aten.arange.default)
 def arange(op: Operation, end: object, **_options: object) -> Expr:
     return arange_from(op, 0, end, 1)
+
+
+@lowers(
+    *(
+        getattr(packet, overload)
+        for packet in (aten.linspace, aten.logspace)
+        for overload in ("default", "Tensor_Tensor", "Tensor_Scalar", "Scalar_Tensor")
+    )
+)
+def evenly_spaced(op: Operation, *_arguments: object, **_options: object) -> Any:
+    if not op.results[0].is_floating_point():
+        raise Declined("its integers depend on how eager rounds the steps")
+    return decomposed(op)
