@@ -66,6 +66,13 @@ def ledger(request):
     return Ledger(request.config.getoption("--ledger"))
 
 
+def spread_out(x):
+    """With gaps between its elements, unless it is sparse or no tensor."""
+    from torch.testing._internal.common_utils import noncontiguous_like
+
+    return noncontiguous_like(x) if torch.is_tensor(x) and x.layout == torch.strided else x
+
+
 def test_samples(kind, info, device, ledger, request):
     outcome, dtype = KINDS[kind]
     if dtype not in info.supported_dtypes(device):
@@ -81,7 +88,7 @@ def test_samples(kind, info, device, ledger, request):
         if name in ledger.passed:
             continue
         try:
-            given = sample.noncontiguous() if kind == "strided" else sample
+            given = sample.transform(spread_out) if kind == "strided" else sample
             ledger.add(name, check(outcome, info, given, dtype))
         except Exception as error:
             error.add_note(f"sample {number}: {sample.summary()}")
