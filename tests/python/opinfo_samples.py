@@ -101,17 +101,24 @@ def results(run, info, sample):
     return observe(lambda *_: result, tensors)
 
 
-def gradients(run, info, sample):
+def gradients(run, info, sample, weight_dtype=torch.float32):
     function, tensors = call_of(info, sample)
     result = sample.output_process_fn_grad(run(function, tensors))
     outputs = [x for x in tree_leaves(result) if torch.is_tensor(x) and x.requires_grad]
-    weights = [torch.linspace(-1, 2, x.numel()).to(x).view(x.shape) for x in outputs]
+    weights = [
+        torch.linspace(-1, 2, x.numel()).to(weight_dtype).to(x).view(x.shape) for x in outputs
+    ]
     leaves = [tensor for tensor in tensors if tensor.requires_grad]
     found = torch.autograd.grad(outputs, leaves, weights, materialize_grads=True)
     # A gradient's strides are not promised.
     return observe(
         lambda: [t.detach().to_dense().flatten().clone() for t in (*outputs, *found)], []
     )
+
+
+def bfloat16_gradients(run, info, sample):
+    """The float64 run must weigh the outputs by the same, rounded, numbers."""
+    return gradients(run, info, sample, torch.bfloat16)
 
 
 def in_float64(x):

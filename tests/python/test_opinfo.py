@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from comparison import assert_matches_eager
-from opinfo_samples import check, gradients, results
+from opinfo_samples import bfloat16_gradients, check, gradients, results
 
 pytest.importorskip("expecttest", reason="PyTorch's test database imports it")
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -20,14 +20,14 @@ KINDS = {
     "int64": (results, torch.int64),
     "bool": (results, torch.bool),
     "strided": (results, torch.float32),
-    "bfloat16_gradients": (gradients, torch.bfloat16),
+    "bfloat16_gradients": (bfloat16_gradients, torch.bfloat16),
 }
 SAMPLES_IN_SLICE = 2
 
 
 def is_supported(info, kind):
     outcome, dtype = KINDS[kind]
-    if outcome is gradients:
+    if outcome is not results:
         return info.supports_autograd and dtype in info.supported_backward_dtypes("cpu")
     # An as_strided sample counts on its input's layout.
     return dtype in info.supported_dtypes("cpu") and not (
@@ -78,7 +78,7 @@ def test_samples(kind, info, device, ledger, request):
     if dtype not in info.supported_dtypes(device):
         pytest.skip(f"eager has no {info.name} for {dtype}")
     # `sample_inputs` would also search the call stack, which takes longer than a sample does.
-    samples = list(enumerate(info.sample_inputs_func(info, device, dtype, outcome is gradients)))
+    samples = list(enumerate(info.sample_inputs_func(info, device, dtype, outcome is not results)))
     random.Random(0).shuffle(samples)
     if not request.config.getoption("--all-samples"):
         samples = samples[: request.config.getoption("--samples") or SAMPLES_IN_SLICE]
