@@ -1,5 +1,6 @@
 """Repairs for what AOTAutograd traces wrongly: some in-place writes, and some strides."""
 
+import contextvars
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -54,6 +55,35 @@ def _with_operand_arranged(
     return operation(x.clone(memory_format=layout), *rest, **options)
 
 
+_IS_IN_BAG = contextvars.ContextVar("whether _embedding_bag is being repaired", default=False)
+
+
+def _embedding_bag(
+    table: torch.Tensor,
+    indices: torch.Tensor,
+    offsets: torch.Tensor,
+    scales_by_frequency: bool = False,
+    mode: int = 0,
+    is_sparse: bool = False,
+    weights: torch.Tensor | None = None,
+    has_last_offset: bool = False,
+    padding: int = -1,
+) -> Any:
+    """Eager's fast sum on the CPU leaves `offset2bag` empty. For bf16, tracing says it is full."""
+    is_dense = table.stride(-1) == 1 and (weights is None or weights.stride(0) == 1)
+    is_fast_sum = table.is_cpu and mode == 0 and padding < 0 and is_dense
+    if _IS_IN_BAG.get() or not (is_fast_sum and table.dtype == torch.bfloat16):
+        return NotImplemented
+    token = _IS_IN_BAG.set(True)
+    try:
+        sums, bags, *rest = aten._embedding_bag(
+            table, indices, offsets, scales_by_frequency, mode, is_sparse, weights, has_last_offset
+        )
+    finally:
+        _IS_IN_BAG.reset(token)
+    return sums, indices.new_empty(0, dtype=bags.dtype), *rest
+
+
 _BATCH_NORMS = (
     aten._native_batch_norm_legit.no_stats,
     aten._native_batch_norm_legit_functional.default,
@@ -63,6 +93,7 @@ _BATCH_NORMS = (
 # Decompositions for every trace.
 REPAIRS: dict[Any, Callable[..., Any]] = {
     aten.unfold_backward.default: _check_unfold_backward,
+    aten._embedding_bag.default: _embedding_bag,
     **{
         operation: functools.partial(_keeping_channels_last, operation)
         for operation in (

@@ -256,3 +256,14 @@ def test_evenly_spaced_numbers(dtype, device):
         )
 
     assert_matches_eager(f, torch.tensor(1, device=device), strict=dtype.is_floating_point)
+
+
+def test_the_gradient_of_bags_of_bfloat16_embeddings(device):
+    table = whole(device, 10, 8, dtype=torch.bfloat16).requires_grad_()
+    indices = torch.randint(10, (4, 3), device=device)
+
+    def f(table):
+        return F.embedding_bag(indices, table, mode="sum") * 2
+
+    got, want = (torch.autograd.grad(g(table).sum(), table) for g in (compiled(f), f))
+    torch.testing.assert_close(got, want, rtol=0, atol=0)
