@@ -8,6 +8,7 @@ import sys
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from comparison import compiled, report_of
 
@@ -39,7 +40,9 @@ def decode(tokens, positions, table, weight, cache):
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_a_graph_with_attention_and_a_cache_replays_from_one_file(dynamic, dumped_graphs):
     args = torch.randint(9, (1, 5)), torch.arange(5), torch.randn(9, 16), torch.randn(16, 32)
-    report = report_of(decode, *args, torch.zeros(1, 2, 7, 8), dynamic=dynamic)
+    # Without its own kernel, the attention is a host call, whose operands the replay checks.
+    with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
+        report = report_of(decode, *args, torch.zeros(1, 2, 7, 8), dynamic=dynamic)
     (graph,) = dumped_graphs()
 
     replayed = rabbet_json("explain", graph)

@@ -83,7 +83,7 @@ def test_a_loss_saves_no_probabilities(device):
     assert [t.dtype for t in saved if t.numel() == 8 * 1000] == [torch.bfloat16]
 
 
-def test_a_loss_stores_no_probabilities_on_the_way(device):
+def test_a_loss_stores_no_probabilities_on_the_way(device, one_thread):
     target = torch.arange(8, device=device)
 
     def f(x, w):

@@ -126,6 +126,24 @@ def var_mean(
     return _moments(op, x, dims, correction, keepdim)
 
 
+@lowers(aten.std_mean.correction)
+def std_mean(
+    op: Operation,
+    x: Expr,
+    dims: Dims = None,
+    correction: float | None = None,
+    keepdim: bool = False,
+) -> list[Expr]:
+    """PyTorch's decomposition rounds the variance first, which may overflow or vanish."""
+    variance, mean = _moments(op, x, dims, correction, keepdim)
+    return [variance.map(MapOp.sqrt), mean]
+
+
+@lowers(aten.std.correction)
+def std(op: Operation, *args: Any, **kwargs: Any) -> Expr:
+    return std_mean(op, *args, **kwargs)[0]
+
+
 @lowers(aten.linalg_vector_norm.default)
 def vector_norm(
     op: Operation,
