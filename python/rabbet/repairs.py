@@ -84,6 +84,16 @@ def _embedding_bag(
     return sums, indices.new_empty(0, dtype=bags.dtype), *rest
 
 
+def _grid_sample_backward(
+    gradient: torch.Tensor, x: torch.Tensor, grid: torch.Tensor, *rest: Any
+) -> Any:
+    """The compiled sampling finds its positions in fp32. The CPU's gradient would find others."""
+    if not (x.is_cpu and x.dtype in (torch.bfloat16, torch.float16)):
+        return NotImplemented
+    wide = aten.grid_sampler_2d_backward(gradient.float(), x.float(), grid.float(), *rest)
+    return tuple(None if result is None else result.to(x.dtype) for result in wide)
+
+
 _BATCH_NORMS = (
     aten._native_batch_norm_legit.no_stats,
     aten._native_batch_norm_legit_functional.default,
@@ -94,6 +104,7 @@ _BATCH_NORMS = (
 REPAIRS: dict[Any, Callable[..., Any]] = {
     aten.unfold_backward.default: _check_unfold_backward,
     aten._embedding_bag.default: _embedding_bag,
+    aten.grid_sampler_2d_backward.default: _grid_sample_backward,
     **{
         operation: functools.partial(_keeping_channels_last, operation)
         for operation in (

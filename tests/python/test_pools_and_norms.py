@@ -227,6 +227,21 @@ def test_the_gradient_of_resampling_is_compiled_for_a_gpu():
     assert "host" not in kinds(report_on_hopper(gradient, (2, 3, 4, 5)))
 
 
+@pytest.mark.parametrize("trains_image", [True, False])
+def test_the_gradient_of_a_bf16_grid_sample_belongs_to_its_result(trains_image):
+    def gradients(function, dtype):
+        x, at = (t.to(dtype).detach() for t in (image, grid))
+        leaves = (
+            [x.requires_grad_(), at.requires_grad_()] if trains_image else [at.requires_grad_()]
+        )
+        return torch.autograd.grad(function(x, at, align_corners=False).sum(), leaves)
+
+    image, grid = torch.randn(2, 3, 9, 200).bfloat16(), torch.randn(2, 6, 7, 2).bfloat16()
+    got = gradients(compiled(F.grid_sample), torch.bfloat16)
+    exact = gradients(F.grid_sample, torch.float64)
+    torch.testing.assert_close(got, tuple(x.bfloat16() for x in exact))
+
+
 def test_convolution_between_a_norm_and_a_residual(device):
     def block(x, weight, bias):
         return x + F.conv2d(F.silu(F.group_norm(x, 2)).contiguous(), weight, bias, padding=1)
