@@ -82,39 +82,6 @@ def logsumexp(op: Operation, x: Expr, dims: Dims, keep: bool = False) -> Expr:
     return x.new(op.graph.logsumexp(op.typed(x).value, axes_of(x, dims), keep))
 
 
-def _moments(
-    op: Operation, x: Expr, dims: Dims, correction: float | None, keep: bool
-) -> list[Expr]:
-    """The variance and the mean."""
-    axes = axes_of(x, dims)
-    correction = 1 if correction is None else fixed(correction)
-    # On the CPU eager squares these in fp64, where they neither overflow nor vanish.
-    uses_f64 = x.dtype in (DType.f32, DType.bf16) and not op.for_gpu
-    wide = x.to(DType.f64) if uses_f64 else x.widen()
-    variance = x.new(op.graph.variance(wide.value, axes, correction, keep))
-    mean = wide.mean(axes, keep)
-    if uses_f64 or x.dtype == DType.f16 or 0 in x.shape:
-        return [variance, mean]
-
-    # Eager's running mean of equal values is exact. Their sum may overflow, or round by an amount
-    # whose square does.
-    largest = wide.reduce(ReduceKind.max, axes, keep)
-    are_equal = (largest - wide.reduce(ReduceKind.min, axes, keep)).eq(0)
-    freedom = (wide.like(math.prod(x.shape[axis] for axis in axes)) - correction).at_least(0)
-    return [variance.unless(are_equal, 0 / freedom), mean.unless(are_equal, largest)]
-
-
-@lowers(aten.var.correction)
-def var(
-    op: Operation,
-    x: Expr,
-    dims: Dims = None,
-    correction: float | None = None,
-    keepdim: bool = False,
-) -> Expr:
-    return _moments(op, x, dims, correction, keepdim)[0]
-
-
 @lowers(aten.var_mean.correction)
 def var_mean(
     op: Operation,
@@ -123,19 +90,33 @@ def var_mean(
     correction: float | None = None,
     keepdim: bool = False,
 ) -> list[Expr]:
-    return _moments(op, x, dims, correction, keepdim)
+    axes = axes_of(x, dims)
+    correction = 1 if correction is None else fixed(correction)
+    # On the CPU eager squares these in fp64, where they neither overflow nor vanish.
+    uses_f64 = x.dtype in (DType.f32, DType.bf16) and not op.for_gpu
+    wide = x.to(DType.f64) if uses_f64 else x.widen()
+    variance = x.new(op.graph.variance(wide.value, axes, correction, keepdim))
+    mean = wide.mean(axes, keepdim)
+    if uses_f64 or x.dtype == DType.f16 or 0 in x.shape:
+        return [variance, mean]
+
+    # Eager's running mean of equal values is exact. Their sum may overflow, or round by an amount
+    # whose square does.
+    largest = wide.reduce(ReduceKind.max, axes, keepdim)
+    are_equal = (largest - wide.reduce(ReduceKind.min, axes, keepdim)).eq(0)
+    freedom = (wide.like(math.prod(x.shape[axis] for axis in axes)) - correction).at_least(0)
+    return [variance.unless(are_equal, 0 / freedom), mean.unless(are_equal, largest)]
+
+
+@lowers(aten.var.correction)
+def var(op: Operation, *args: Any, **kwargs: Any) -> Expr:
+    return var_mean(op, *args, **kwargs)[0]
 
 
 @lowers(aten.std_mean.correction)
-def std_mean(
-    op: Operation,
-    x: Expr,
-    dims: Dims = None,
-    correction: float | None = None,
-    keepdim: bool = False,
-) -> list[Expr]:
+def std_mean(op: Operation, *args: Any, **kwargs: Any) -> list[Expr]:
     """PyTorch's decomposition rounds the variance first, which may overflow or vanish."""
-    variance, mean = _moments(op, x, dims, correction, keepdim)
+    variance, mean = var_mean(op, *args, **kwargs)
     return [variance.map(MapOp.sqrt), mean]
 
 
