@@ -13,6 +13,7 @@ from rabbet._native import Error, Options, Runner
 from rabbet.attention import keep_attentions_whole, read_repeated_heads_once, tune_attention
 from rabbet.boundary import ViewingRunner, cut_at_boundary, has_boundary_views
 from rabbet.changing_floats import decompositions_for_floats
+from rabbet.collectives import has_collectives, overlap_collectives
 from rabbet.complex_pairs import has_complex_values, rewrite_as_pairs
 from rabbet.control_flow import compile_bodies, copy_of, has_bodies
 from rabbet.convolution import prepare_convolutions
@@ -21,7 +22,7 @@ from rabbet.forward_ad import keep_tangents
 from rabbet.inlining import inline_regions
 from rabbet.lowering import Declined
 from rabbet.options import device_type_of, is_for_gpu, options_on, parse_options
-from rabbet.repairs import REPAIRS, WritesThroughWindows, order_list_updates
+from rabbet.repairs import REPAIRS, WritesThroughWindows, keeping_first_sources, order_list_updates
 from rabbet.replay import BoxedFunction, replayed
 from rabbet.sharing import guard_sharing
 from rabbet.streams import SegmentedGraph, uses_streams
@@ -67,6 +68,9 @@ def translate(module: torch.fx.GraphModule, parsed: Options) -> CompiledGraph:
         module = copy_of(module)
         rewrite_as_pairs(module.graph, device)
         boundary = cut_at_boundary(module)
+    if has_collectives(module.graph) and reason_for_program_order(list(module.graph.nodes)) is None:
+        module = copy_of(module)
+        overlap_collectives(module.graph)
     read_repeated_heads_once(module.graph)
     prepare_convolutions(module.graph, is_for_gpu(options))
     translation = Translation(module, device, options)
@@ -91,6 +95,15 @@ def _traced_metadata() -> Any:
     """What AOTAutograd found out about the graph in hand. It tells only under Dynamo."""
     context = torch._guards.TracingContext.try_get()
     return None if context is None else context.fw_metadata
+
+
+def _let_ddp_trace_outputs() -> None:
+    """Dynamo cuts a graph at DDP's buckets. It learns a piece's results by tracing the piece, unless
+    it takes the back end for Inductor, but has AOTAutograd prepare for that other way in any case:
+    to answer the first call with fake tensors, and to count the pieces."""
+    if (context := torch._guards.TracingContext.try_get()) is not None:
+        context.fakify_first_call = False
+        context.ddp_optimizer_ctx = None
 
 
 def _input_updates() -> list[bool]:
@@ -120,6 +133,7 @@ def trace(
     again = functools.partial(trace, compile_aten=compile_aten, parsed=parsed, replay=replay)
     if any(isinstance(x, list | tuple | dict) for x in inputs):  # from compiled autograd
         return flatten_graph_inputs(module, inputs, again)
+    _let_ddp_trace_outputs()
     inline_regions(module)
     order_list_updates(module)
     if uses_streams(module):
@@ -155,18 +169,19 @@ def trace(
         return torch.compiler.disable(_boxed(function))
 
     try:
-        compiled = aot_module_simplified(
-            module,
-            inputs,
-            fw_compiler=forward,
-            bw_compiler=torch.compiler.disable(backward),
-            inference_compiler=inference,
-            partition_fn=partition,
-            decompositions=_in_turn(
-                REPAIRS, decompositions_for(inputs), decompositions_for_floats(module)
-            ),
-            keep_inference_input_mutations=True,
-        )
+        with keeping_first_sources():
+            compiled = aot_module_simplified(
+                module,
+                inputs,
+                fw_compiler=forward,
+                bw_compiler=torch.compiler.disable(backward),
+                inference_compiler=inference,
+                partition_fn=partition,
+                decompositions=_in_turn(
+                    REPAIRS, decompositions_for(inputs), decompositions_for_floats(module)
+                ),
+                keep_inference_input_mutations=True,
+            )
     except WritesThroughWindows:
         reason = "the graph writes through an unfold whose windows leave elements out"
         if parsed.strict:

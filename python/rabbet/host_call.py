@@ -70,7 +70,11 @@ def has_effects(target: object) -> bool:
 
 def finishes_later(target: object) -> bool:
     """A collective reads its operands, and writes its results, until it is waited for."""
-    return getattr(target, "namespace", None) in _COLLECTIVES and "wait" not in name_of(target)
+    return getattr(target, "namespace", None) in _COLLECTIVES and not is_wait(target)
+
+
+def is_wait(target: object) -> bool:
+    return getattr(target, "namespace", None) in _COLLECTIVES and "wait" in name_of(target)
 
 
 def _storages(values: object) -> set[StorageWeakRef]:

@@ -1,13 +1,16 @@
-"""Repairs for what AOTAutograd traces wrongly: some in-place writes, and some strides."""
+"""Repairs for what AOTAutograd traces wrongly: some in-place writes, strides and sizes."""
 
 import contextvars
 import functools
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
+from unittest import mock
 
 import torch
 from torch._prims_common import suggest_memory_format
 from torch.fx import Node
+from torch.fx.experimental import proxy_tensor
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._pytree import tree_leaves
 
@@ -119,6 +122,22 @@ REPAIRS: dict[Any, Callable[..., Any]] = {
         for operation in (aten.log_sigmoid_forward.default, aten.isin.Tensor_Tensor)
     },
 }
+
+
+def keeping_first_sources() -> AbstractContextManager[Any]:
+    """The tracer finds a size that it has not met, such as a DTensor's, by its symbol. If arithmetic
+    on that size gives the symbol again, as `max(n, 1)` does, the tracer takes that for the symbol's
+    source, and recurses without end."""
+    register = proxy_tensor._sym_register
+
+    def register_as_derived(tracer: Any, operation: Any, args: Any, result: object) -> None:
+        symbol = result.node.expr if isinstance(result, torch.SymInt) else None
+        source = tracer.sympy_expr_tracker.get(symbol)
+        register(tracer, operation, args, result)
+        if source is not None:
+            tracer.sympy_expr_tracker[symbol] = source
+
+    return mock.patch.object(proxy_tensor, "_sym_register", register_as_derived)
 
 
 def _updates_list(node: Node) -> bool:

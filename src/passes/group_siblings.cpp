@@ -72,12 +72,26 @@ std::vector<bool> attention_scores(const ir::Graph& graph) {
   return found;
 }
 
+// For each node, how many calls before it may go on working on their operands, as a collective
+// does. A group across such a call would put its start off, and leave less work to overlap with it.
+std::vector<int> transfers_before(const ir::Graph& graph) {
+  std::vector<int> counts;
+  int count = 0;
+  for (const ir::Node& node : graph.nodes()) {
+    counts.push_back(count);
+    const auto* call = node.as<ir::Call>();
+    count += call != nullptr && call->ordered && call->aliases ? 1 : 0;
+  }
+  return counts;
+}
+
 class Grouper {
  public:
   Grouper(const ir::Graph& graph, int limit)
       : units_(units_of(graph)),
         dependencies_(units_.predecessors),
         limit_(limit),
+        transfers_(transfers_before(graph)),
         grouped_(attention_scores(graph)) {}
 
   // Forms groups of two or more from those of the set that are in no earlier group.
@@ -106,7 +120,9 @@ class Grouper {
  private:
   bool try_to_join(Siblings& group, const Sibling& sibling) {
     const int units[] = {units_.of_node[group.front().product], units_.of_node[sibling.product]};
-    if (std::ssize(group) >= limit_ || dependencies_.path_returns(units)) {
+    if (std::ssize(group) >= limit_ ||
+        transfers_[group.front().product] != transfers_[sibling.product] ||
+        dependencies_.path_returns(units)) {
       return false;
     }
     dependencies_.merge(units);
@@ -119,6 +135,7 @@ class Grouper {
   Units units_;
   ir::Dependencies dependencies_;
   int limit_;
+  std::vector<int> transfers_;
   std::vector<bool> grouped_;  // or bound to stay alone
 };
 

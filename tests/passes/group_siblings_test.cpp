@@ -203,6 +203,17 @@ TEST_F(GroupSiblings, HoistingNeverReordersOrderedCalls) {
   EXPECT_EQ(hoisted.node(2).as<ir::Call>()->name, "first");
 }
 
+TEST_F(GroupSiblings, AProductStaysAfterTheStartOfACollective) {
+  expect_unchanged(group, R"(
+    x = input f32[1, 4, 4]
+    a = input f32[1, 4, 4]
+    b = input f32[1, 4, 4]
+    p = contract x, a
+    sum = call "all_reduce"(p) results=[f32[1, 4, 4]] ordered aliases
+    q = contract x, b
+    output sum, q)");
+}
+
 // A cycle would make the pass throw, since it could not put operands first.
 TEST_F(GroupSiblings, RandomGraphsKeepTheirValues) {
   int grouped = 0;
