@@ -98,9 +98,9 @@ def _traced_metadata() -> Any:
 
 
 def _let_ddp_trace_outputs() -> None:
-    """Dynamo cuts a graph at DDP's buckets. It learns a piece's results by tracing the piece, unless
-    it takes the back end for Inductor, but has AOTAutograd prepare for that other way in any case:
-    to answer the first call with fake tensors, and to count the pieces."""
+    """Dynamo cuts a graph at DDP's buckets. It learns a piece's results by tracing it, unless it
+    takes the back end for Inductor, but has AOTAutograd prepare for that other way in any case: to
+    answer the first call with fake tensors, and to count the pieces."""
     if (context := torch._guards.TracingContext.try_get()) is not None:
         context.fakify_first_call = False
         context.ddp_optimizer_ctx = None

@@ -5,6 +5,7 @@ the launch. And a product whose epilogue took in a reader of that result would r
 """
 
 import operator
+from collections.abc import Container
 
 import torch
 from torch.fx import Graph, Node
@@ -48,6 +49,12 @@ def _is_tensor(node: Node) -> bool:
     return isinstance(node.meta.get("val"), torch.Tensor)
 
 
+def _continues(node: Node, work: Container[Node]) -> bool:
+    """Whether it reads a result of `work`, and may be fused with it."""
+    is_fusible = may_lower(node.target) or node.target is operator.getitem
+    return is_fusible and any(operand in work for operand in node.all_input_nodes)
+
+
 def _pin_before_waits(graph: Graph) -> None:
     """Has each wait follow the heavy work since a launch, and what is made of that before it."""
     in_flight = 0
@@ -63,11 +70,8 @@ def _pin_before_waits(graph: Graph) -> None:
                     pin = graph.call_function(finish_before_wait, tuple(roots))
                 pin.meta["host_reason"] = "these are computed while a collective is in flight"
             overlapped.clear()
-        elif in_flight and _is_heavy(node):
+        elif (in_flight and _is_heavy(node)) or _continues(node, overlapped):
             overlapped[node] = None
-        elif any(operand in overlapped for operand in node.all_input_nodes):
-            if may_lower(node.target) or node.target is operator.getitem:
-                overlapped[node] = None
 
 
 def overlap_collectives(graph: Graph) -> None:

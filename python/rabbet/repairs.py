@@ -125,9 +125,9 @@ REPAIRS: dict[Any, Callable[..., Any]] = {
 
 
 def keeping_first_sources() -> AbstractContextManager[Any]:
-    """The tracer finds a size that it has not met, such as a DTensor's, by its symbol. If arithmetic
-    on that size gives the symbol again, as `max(n, 1)` does, the tracer takes that for the symbol's
-    source, and recurses without end."""
+    """The tracer finds a size that it has not met, such as a DTensor's, by its symbol. If
+    arithmetic on that size gives the symbol again, as `max(n, 1)` does, the tracer takes that for
+    the symbol's source, and recurses without end."""
     register = proxy_tensor._sym_register
 
     def register_as_derived(tracer: Any, operation: Any, args: Any, result: object) -> None:

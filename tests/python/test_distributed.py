@@ -41,7 +41,7 @@ class Block(nn.Module):
 
 
 class Model(nn.ModuleList):
-    """Under a wrapper, Dynamo would not compile the forward of `nn.Sequential`, which is PyTorch's."""
+    """Under a wrapper, Dynamo would not compile PyTorch's own `nn.Sequential.forward`."""
 
     def forward(self, x):
         for block in self:
@@ -162,7 +162,7 @@ def products_run_between_launch_and_wait(rank, mesh):
 
 
 def memory_in_flight_is_not_reused(rank, mesh):
-    """The second process joins the gather only when the first has done the work that overlaps it."""
+    """The second process joins the gather only when the first has done the work beside it."""
 
     @torch.library.custom_op("test_distributed::meet", mutates_args=())
     def meet(x: torch.Tensor) -> torch.Tensor:
