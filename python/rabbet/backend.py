@@ -22,8 +22,9 @@ from rabbet.forward_ad import keep_tangents
 from rabbet.inlining import inline_regions
 from rabbet.lowering import Declined
 from rabbet.options import device_type_of, is_for_gpu, options_on, parse_options
+from rabbet.recorder import BoxedFunction
 from rabbet.repairs import REPAIRS, WritesThroughWindows, keeping_first_sources, order_list_updates
-from rabbet.replay import BoxedFunction, replayed
+from rabbet.replay import Replays
 from rabbet.sharing import guard_sharing
 from rabbet.streams import SegmentedGraph, uses_streams
 from rabbet.training import decompositions_for, partition
@@ -144,13 +145,21 @@ def trace(
 
     # PyTorch keeps the functions below, so they must not refer to `inputs`.
     is_updated: list[bool] = []
+    replays = Replays() if replay else None
+    first_saved = 0  # among the forward graph's results
+
+    def cut(*args: Any, num_fwd_outputs: int, **kwargs: Any) -> Any:
+        nonlocal first_saved
+        first_saved = num_fwd_outputs
+        return partition(*args, num_fwd_outputs=num_fwd_outputs, **kwargs)
 
     def forward(gm: torch.fx.GraphModule, example_inputs: Sequence[Any]) -> Any:
         is_updated[:] = _input_updates()
         # Rabbet never writes over a saved tensor, so any backward call may retain the graph.
         if (metadata := _traced_metadata()) is not None:
             metadata.bw_donated_idxs = []
-        return _boxed(compile_aten(gm))
+        function = compile_aten(gm)
+        return _boxed(replays.forward(function, gm.graph, first_saved) if replays else function)
 
     def inference(gm: torch.fx.GraphModule, example_inputs: Sequence[Any]) -> Any:
         is_updated[:] = _input_updates()
@@ -161,11 +170,13 @@ def trace(
             compile_own=lambda alone: translate(alone, parsed).runner,
         )
         function = compile_aten(gm)
-        return _boxed(replayed(function, gm.graph) if replay else function)
+        return _boxed(replays.inference(function, gm.graph) if replays else function)
 
     # The backward graph is compiled and run later, where Dynamo may be watching.
     def backward(gm: torch.fx.GraphModule, example_inputs: Sequence[Any]) -> Any:
-        function = keep_tangents(compile_aten(gm), lambda arguments: gm(*arguments))
+        function = compile_aten(gm)
+        function = replays.backward(function, gm.graph) if replays else function
+        function = keep_tangents(function, lambda arguments: gm(*arguments))
         return torch.compiler.disable(_boxed(function))
 
     try:
@@ -176,7 +187,7 @@ def trace(
                 fw_compiler=forward,
                 bw_compiler=torch.compiler.disable(backward),
                 inference_compiler=inference,
-                partition_fn=partition,
+                partition_fn=cut,
                 decompositions=_in_turn(
                     REPAIRS, decompositions_for(inputs), decompositions_for_floats(module)
                 ),

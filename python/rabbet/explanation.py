@@ -11,7 +11,7 @@ from rabbet import _native
 from rabbet.backend import CompiledGraph, trace, translate
 from rabbet.control_flow import example_arguments
 from rabbet.options import parse_options
-from rabbet.replay import BoxedFunction
+from rabbet.recorder import BoxedFunction
 from rabbet.report import Report
 
 
