@@ -9,6 +9,7 @@ import small_models
 import test_own_attention as attention
 from comparison import (
     assert_as_accurate,
+    assert_matches_eager,
     assert_none_found_wrong,
     compiled,
     kinds,
@@ -125,6 +126,51 @@ def test_a_new_length_needs_no_new_kernel():
         return report_of(causal, *args)["sources"]
 
     assert sources(300) == sources(385) == sources(640)
+
+
+SHAPES = {
+    "two_axes": [(9, 16), (140, 16), (140, 8), (9, 140)],
+    "three_axes": [(3, 9, 16), (3, 140, 16), (3, 140, 8), (3, 1, 140)],
+    "five_axes": [(2, 3, 4, 9, 16), (2, 1, 4, 140, 16), (2, 1, 4, 140, 8), (3, 1, 9, 140)],
+    "shared_queries": [(1, 4, 9, 16), (2, 4, 140, 16), (2, 4, 140, 8), (9, 140)],
+    "shared_keys": [(2, 4, 9, 16), (140, 16), (140, 8), (2, 1, 1, 140)],
+}
+
+
+@pytest.mark.parametrize("name", SHAPES)
+def test_operands_have_any_rank_and_are_broadcast(name):
+    *args, mask = (torch.randn(shape) for shape in SHAPES[name])
+    assert_is_one_chain(report_of(attention.sdpa, *args, mask > 0))
+    assert_matches_eager(attention.sdpa, *args, mask > 0, strict=True)
+
+
+def test_autocast_rounds_the_mask_though_the_operands_need_no_cast():
+    def f(*args):
+        with torch.autocast("cpu"):
+            return masked(*args)
+
+    mask = torch.zeros(9, 20)
+    mask[3] = torch.finfo(torch.float32).min  # which bf16 takes for minus infinity
+    assert not compiled(f, strict=True)(*operands(9, 20, torch.bfloat16), mask)[:, :, 3].any()
+
+
+@torch.no_grad()
+def test_the_multi_head_module_has_no_host_call():
+    module = torch.nn.MultiheadAttention(32, 2, dropout=0.5).eval()
+
+    def f(x, memory, padding):
+        return module(x, memory, memory, padding, need_weights=False)[0]
+
+    args = torch.randn(9, 2, 32), torch.randn(140, 2, 32), torch.randn(2, 140) > 0
+    assert_matches_eager(f, *args, strict=True)
+
+
+@torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True)
+def test_a_batch_that_depends_on_data():
+    def f(q, k, v, is_kept):
+        return plain(q[is_kept], k[is_kept], v[is_kept])
+
+    assert_matches_eager(f, *operands(9, 20), torch.tensor([True, False, True]))
 
 
 def test_the_library_keeps_pytorchs_kernel():

@@ -12,9 +12,11 @@ import torch
 import torch.nn.functional as F
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx import Node
-from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statically_known_true
 
 from rabbet._native import Options
+from rabbet.attention.axes import result_batch, with_four_axes
+from rabbet.attention.multi_head import head_size_without_dropout, multi_head_attention_with
 from rabbet.attention.operands import before_repeat, traced
 from rabbet.lowering.attention import OWN_ATTENTION, attention
 
@@ -60,72 +62,104 @@ def _has_every_backend() -> bool:
     return all(is_enabled() for is_enabled in enabled)
 
 
-def _has_fixed_heads(x: object) -> bool:
-    if type(x) is not FakeTensor or x.dim() != 4 or x.layout != torch.strided:
-        return False
+def _has_fixed_heads(x: Tensor) -> bool:
     is_fixed = isinstance(x.size(1), int) and isinstance(x.size(3), int)
     return is_fixed and not statically_known_true(x.numel() == 0)
 
 
-def _fits_hopper(x: Tensor) -> bool:
-    steps = (x.size(3), x.storage_offset(), *x.stride()[:3])
-    return (
-        x.size(3) <= _LARGEST_HEAD
-        and statically_known_true(x.stride(3) == 1)
-        and all(statically_known_true(step % _ALIGNED_ELEMENTS == 0) for step in steps)
+def _is_aligned(x: Tensor) -> bool:
+    """Whether Hopper's kernel reads the operand in place, along its heads or along its length."""
+    *outer, rows, columns = x.stride()
+    return any(
+        statically_known_true(inner == 1)
+        and all(
+            statically_known_true(step % _ALIGNED_ELEMENTS == 0)
+            for step in (line, x.storage_offset(), *outer)
+        )
+        for inner, line in ((columns, rows), (rows, columns))
     )
 
 
-def _has_kernel(call: _Call, result: Tensor, options: Options) -> bool:
+def _has_kernel(result: Tensor, head_sizes: Sequence[int], options: Options) -> bool:
     if _is_for_cpu(result.device, options):
         return result.dtype in (torch.float32, torch.bfloat16, torch.float16)
     return (
         result.dtype in (torch.bfloat16, torch.float16)
-        and all(_fits_hopper(_example(x)) for x in (call.query, call.key, call.value))
+        and all(size <= _LARGEST_HEAD and size % _ALIGNED_ELEMENTS == 0 for size in head_sizes)
         and _is_for_hopper(result.device, options)
     )
 
 
-def _can_run(call: _Call, result: object) -> bool:
-    if type(result) is not FakeTensor or result.requires_grad:
+def _is_inference(result: object) -> bool:
+    return type(result) is FakeTensor and not result.requires_grad
+
+
+def _can_run(call: _Call, result: Tensor, options: Options) -> bool:
+    nodes = call.query, call.key, call.value, call.attn_mask
+    tensors = [_example(node) for node in nodes if node is not None]
+    if not all(type(x) is FakeTensor and x.layout == torch.strided for x in tensors):
         return False
-    operands = query, key, value = [_example(x) for x in (call.query, call.key, call.value)]
+    operands = query, key, value = [with_four_axes(x, result.shape) for x in tensors[:3]]
     return (
         call.dropout_p == 0
+        and not free_unbacked_symbols(result)
         and not isinstance(call.is_causal, Node)
         and not isinstance(call.scale, Node)
         and (call.attn_mask is None or not call.is_causal)
-        and (call.attn_mask is None or type(_example(call.attn_mask)) is FakeTensor)
+        and (result.dim() > 3 or not call.enable_gqa)
         and all(map(_has_fixed_heads, operands))
-        and all(statically_known_true(x.size(0) == result.size(0)) for x in operands)
         and key.size(1) == value.size(1)
         and query.size(1) % key.size(1) == 0
+        and _has_kernel(result, (key.size(3), value.size(3)), options)
+        and (_is_for_cpu(result.device, options) or all(map(_is_aligned, operands)))
     )
 
 
 def _attend(
-    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, dtype: torch.dtype, *rest: Any
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None = None,
+    _dropout: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    order: Sequence[int] = (0, 2, 1, 3),
 ) -> Tensor:
-    """Under autocast `dtype` is the one that PyTorch would cast the operands to."""
-    if mask is not None and mask.is_floating_point() and query.dtype != dtype:
-        mask = mask.to(dtype)
-    result: Tensor = attention(query.to(dtype), key.to(dtype), value.to(dtype), mask, *rest)
-    return result
+    """Stands for `scaled_dot_product_attention`, and casts as that does under autocast."""
+    query, key, value = (_autocast(x) for x in (query, key, value))
+    shape = (*result_batch(query, key, value), query.size(-2), value.size(-1))
+    operands = [with_four_axes(x, shape) for x in (query, key, value)]
+    if mask is not None:
+        mask = _autocast(mask) if len(shape) == 4 else with_four_axes(_autocast(mask), shape)
+    scale = 1 / math.sqrt(query.size(-1)) if scale is None else scale
+    result: Tensor = attention(*operands, mask, is_causal, scale, list(order))
+    return result if len(shape) == 4 else result.reshape(shape)
+
+
+def _autocast(x: Tensor) -> Tensor:
+    is_cast = x.is_floating_point() and not x.is_meta and torch.is_autocast_enabled(x.device.type)
+    return x.to(torch.get_autocast_dtype(x.device.type)) if is_cast else x
 
 
 def keep_attentions_whole(module: torch.fx.GraphModule, options: Options) -> None:
     """Rewrites Dynamo's graph."""
-    nodes = [node for node in module.graph.nodes if node.target is F.scaled_dot_product_attention]
+    targets = F.scaled_dot_product_attention, F.multi_head_attention_forward
+    nodes = [node for node in module.graph.nodes if node.target in targets]
     if not nodes or options.prefers_library or not _has_every_backend():
         return
     for node in nodes:
-        call, result = _Call(*node.args, **node.kwargs), _example(node)
-        if _can_run(call, result) and _has_kernel(call, result, options):
-            size = _example(call.query).size(3)
-            scale = 1 / math.sqrt(size) if call.scale is None else call.scale
-            operands = call.query, call.key, call.value, call.attn_mask
-            node.target, node.kwargs = _attend, {}
-            node.args = (*operands, result.dtype, call.is_causal, scale, list(result.dim_order()))
+        result = _example(node)
+        if node.target is F.multi_head_attention_forward:
+            size = head_size_without_dropout(node)
+            if size and _is_inference(result[0]) and _has_kernel(result[0], [size], options):
+                node.target = multi_head_attention_with(_attend)
+            continue
+        call = _Call(*node.args, **node.kwargs)
+        if _is_inference(result) and _can_run(call, result, options):
+            order = with_four_axes(result, result.shape).dim_order()
+            node.target, node.kwargs = _attend, {"scale": call.scale, "order": order}
+            node.args = call.query, call.key, call.value, call.attn_mask, 0.0, call.is_causal
     module.recompile()
 
 
