@@ -51,7 +51,7 @@ class Attention:
 
 def _is_static(node: Node) -> bool:
     tensor = traced(node)
-    return tensor.numel() != 0 and all(type(n) is int for n in (*tensor.shape, *tensor.stride()))
+    return all(type(n) is int for n in (*tensor.shape, *tensor.stride())) and tensor.numel() != 0
 
 
 def output_nodes(node: Node) -> list[Node]:

@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx import Node
-from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statically_known_true
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from rabbet._native import Options
 from rabbet.attention.axes import result_batch, with_four_axes
@@ -102,7 +102,6 @@ def _can_run(call: _Call, result: Tensor, options: Options) -> bool:
     operands = query, key, value = [with_four_axes(x, result.shape) for x in tensors[:3]]
     return (
         call.dropout_p == 0
-        and not free_unbacked_symbols(result)
         and not isinstance(call.is_causal, Node)
         and not isinstance(call.scale, Node)
         and (call.attn_mask is None or not call.is_causal)
