@@ -8,7 +8,9 @@ from unittest import mock
 import torch
 from torch._decomp import get_decompositions
 from torch._functorch import partitioners
+from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.utils.checkpoint import CheckpointPolicy
 
 from rabbet.saved_values import with_required_values
 
@@ -57,12 +59,36 @@ def decompositions_for(inputs: Sequence[Any]) -> dict[Any, Callable[..., Any]]:
     return {**pieces, **norms, aten.nll_loss_backward.default: _nll_loss_backward}
 
 
+def _is_outer_result(node: Node) -> bool:
+    """Whether it is a 16-bit pointwise result of inputs that together have fewer elements."""
+    result, *operands = (x.meta.get("val") for x in (node, *node.all_input_nodes))
+    return (
+        torch.Tag.pointwise in getattr(node.target, "tags", ())
+        and node.meta.get("recompute") != CheckpointPolicy.MUST_SAVE
+        and all(x.op == "placeholder" for x in node.all_input_nodes)
+        and isinstance(result, torch.Tensor)
+        and result.dtype in (torch.float16, torch.bfloat16)
+        and all(isinstance(x, torch.Tensor) for x in operands)
+        and statically_known_true(sum(x.numel() for x in operands) < result.numel())
+    )
+
+
+def _without_outer_results(saved: list[Node]) -> list[Node]:
+    """The partitioner saves any output that a gradient reads. Small inputs that were broadcast to
+    make it are less to read, and give it again without its rounding."""
+    kept: list[Node] = []
+    for node in saved:
+        kept += node.all_input_nodes if _is_outer_result(node) else [node]
+    return list(dict.fromkeys(kept))
+
+
 def partition(*args: Any, **kwargs: Any) -> Any:
     """PyTorch's min-cut partition, but saving also what must not be computed again."""
     choose_cheapest = partitioners.choose_saved_values_set
 
     def choose(graph: torch.fx.Graph, info: partitioners.NodeInfo, memory_budget: float) -> Any:
-        return with_required_values(graph, info, choose_cheapest(graph, info, memory_budget))
+        cheapest = _without_outer_results(choose_cheapest(graph, info, memory_budget))
+        return with_required_values(graph, info, cheapest)
 
     with (
         # Checkpointed dropout draws from the default generator, as in eager, not from a new one.

@@ -94,6 +94,20 @@ def test_type_promotion(device):
     )
 
 
+def test_only_a_change_of_dtype_rounds_the_terms_of_a_total(device):
+    def totals(x, y):
+        terms = x / y
+        chosen = torch.where(x > 0, terms, y)
+        return terms.sum(0), chosen.sum(0), terms.cumsum(0), terms.prod(0), terms.cumprod(0)
+
+    x, y = torch.randn(2, 6, 50, device=device).bfloat16()
+    for got, exact in zip(compiled(totals)(x, y), totals(x.double(), y.double()), strict=True):
+        torch.testing.assert_close(got.double(), exact, atol=1e-5, rtol=2**-8)
+
+    cancelling = torch.tensor([1 + 2**-10, -1], device=device)
+    assert compiled(lambda x: x.sum(dtype=torch.bfloat16))(cancelling) == 0
+
+
 def test_casts_round(device):
     floating = (torch.float8_e4m3fn, torch.float8_e5m2, torch.float16, torch.bfloat16)
     others = (torch.float64, torch.int16, torch.int32, torch.int64, torch.bool)

@@ -111,6 +111,25 @@ def test_autocast(device):
         assert_as_accurate(*three)
 
 
+@pytest.mark.parametrize("function", [torch.xlogy, torch.ldexp])
+def test_the_gradient_of_a_broadcast_is_rounded_once(function, device):
+    args = [(x.abs() + 0.1).bfloat16() for x in normals(device, (12, 1, 9), (1, 14, 9))]
+    exact = gradients(function, [a.double() for a in args])
+    got = gradients(compiled(function), args)
+    # Half a unit in the last place, and fp32's error in a sum that cancels.
+    torch.testing.assert_close([x.double() for x in got], list(exact), atol=1e-4, rtol=2**-8)
+
+
+def test_layer_norm_over_close_elements(device):
+    def f(x):
+        return F.layer_norm(x, [8])
+
+    x = 1000 + torch.randn(16, 8, device=device)
+    _, got = gradients(compiled(f), [x])
+    _, exact = gradients(f, [x.double()])
+    torch.testing.assert_close(got.double(), exact, atol=1e-6, rtol=0)
+
+
 def test_dropout_under_checkpointing(device):
     def f(x):
         return checkpoint(lambda x: F.dropout(x.sin(), 0.5).cos(), x, use_reentrant=False) * 2

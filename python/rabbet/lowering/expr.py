@@ -76,6 +76,10 @@ class Expr:
             source = wide.unless(abs(wide) > _LARGEST_TO_ROUND_TO_E4M3, math.nan)
         return self.new(self.graph.cast(source.value, dtype))
 
+    def cast_if_needed(self, dtype: DType) -> Expr:
+        """A value that has the dtype already keeps whatever further precision it carries."""
+        return self if self.dtype == dtype else self.cast(dtype)
+
     def widen(self) -> Expr:
         return self.new(self.graph.widen(self.value))
 

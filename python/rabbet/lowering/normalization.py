@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import torch
 
-from rabbet._native import ReduceKind, Value
+from rabbet._native import DType, ReduceKind, Value
 from rabbet.dtypes import TORCH_DTYPES, compute_type
 from rabbet.lowering.expr import Expr
 from rabbet.lowering.operation import Operation, fixed, lowers
@@ -40,7 +40,7 @@ def softmax_or_zeros(x: Expr, dim: int) -> Expr:
 
 @lowers(aten._safe_softmax.default)
 def safe_softmax(op: Operation, x: Expr, dim: int, _dtype: object = None) -> Expr:
-    return softmax_or_zeros(x.cast(op.dtype), dim)
+    return softmax_or_zeros(x.cast_if_needed(op.dtype), dim)
 
 
 @lowers(aten._softmax_backward_data.default)
@@ -92,7 +92,12 @@ def layer_norm_backward(
     dy = gradient.widen()
     normal = (x.widen() - mean) * rstd
     scaled = dy if weight is None else dy * weight
-    dx = (scaled - scaled.mean(inner) - normal * (scaled * normal).mean(inner)) * rstd
+    level, slope, centred = scaled.mean(inner), (scaled * normal).mean(inner), normal
+    if x.dtype == DType.f32:
+        # The saved mean is rounded, by an amount that counts in a row of close elements.
+        drift = normal.mean(inner)
+        slope, centred = slope - drift * level, normal - drift
+    dx = (scaled - level - centred * slope) * rstd
     return [dx, (dy * normal).sum(outer, keep=False), dy.sum(outer, keep=False)]
 
 

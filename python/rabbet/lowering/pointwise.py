@@ -204,7 +204,7 @@ def nan_to_num(
 
 @lowers(aten.where.self)
 def where(op: Operation, condition: Expr, a: Expr, b: Expr) -> Expr:
-    return op.rounded(a).where(truth(condition), op.rounded(b))
+    return a.cast_if_needed(op.dtype).where(truth(condition), b.cast_if_needed(op.dtype))
 
 
 @lowers(aten.masked_fill.Scalar, aten.masked_fill.Tensor)

@@ -28,13 +28,13 @@ def axes_of(x: Expr, dims: Dims) -> list[int]:
 @lowers(aten.sum.default, aten.sum.dim_IntList)
 def total(op: Operation, x: Expr, dims: Dims = None, keep: bool = False, **_dtype: object) -> Expr:
     kind = ReduceKind.max if op.dtype == DType.boolean else ReduceKind.sum
-    return x.cast(op.dtype).reduce(kind, axes_of(x, dims), keep)
+    return x.cast_if_needed(op.dtype).reduce(kind, axes_of(x, dims), keep)
 
 
 @lowers(aten.prod.default, aten.prod.dim_int)
 def prod(op: Operation, x: Expr, dims: Dims = None, keep: bool = False, **_dtype: object) -> Expr:
     kind = ReduceKind.min if op.dtype == DType.boolean else ReduceKind.product
-    return x.cast(op.dtype).reduce(kind, axes_of(x, dims), keep)
+    return x.cast_if_needed(op.dtype).reduce(kind, axes_of(x, dims), keep)
 
 
 @lowers(aten.mean.default, aten.mean.dim)

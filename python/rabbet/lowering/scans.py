@@ -23,7 +23,7 @@ def _accumulated(op: Operation, kind: ScanKind, x: Expr, dim: int) -> Expr:
 
 
 def _arithmetic(kind: ScanKind, op: Operation, x: Expr, dim: int, **_dtype: object) -> Expr:
-    x = x.cast(op.dtype)
+    x = x.cast_if_needed(op.dtype)
     if op.dtype == DType.boolean:
         return _scan(op, ScanKind.cummax if kind == ScanKind.cumsum else ScanKind.cummin, x, dim)
     return _accumulated(op, kind, x, dim)
