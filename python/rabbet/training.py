@@ -61,7 +61,8 @@ def decompositions_for(inputs: Sequence[Any]) -> dict[Any, Callable[..., Any]]:
 
 def _is_outer_result(node: Node) -> bool:
     """Whether it is a 16-bit pointwise result of inputs that together have fewer elements."""
-    result, *operands = (x.meta.get("val") for x in (node, *node.all_input_nodes))
+    result = node.meta.get("val")
+    operands: list[Any] = [x.meta.get("val") for x in node.all_input_nodes]
     return (
         torch.Tag.pointwise in getattr(node.target, "tags", ())
         and node.meta.get("recompute") != CheckpointPolicy.MUST_SAVE
