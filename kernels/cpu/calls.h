@@ -76,6 +76,8 @@ struct Multiplication {
   // [K, columns] in panels as wide as the register tile, the last padded to whole vectors.
   const void* vectors;
   Count vector_stride, panel_stride;
+  // The panels lie side by side in the operand's own memory, and the columns are whole vectors.
+  bool in_place = false;
   // Has room for whole register tiles of rows, and whole vectors of columns.
   void* out;
   Count out_stride;

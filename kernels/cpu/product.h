@@ -3,17 +3,13 @@
 
 #include "cpu/dot.h"
 #include "cpu/packing.h"
+#include "cpu/short_rows.h"
 #include "cpu/softmax.h"
 
 namespace rabbet::cpu {
 
-inline constexpr int cache_line = 64;
-
 // How far ahead a panel is prefetched into the first-level cache.
 inline constexpr int panel_rows_ahead = 8;
-
-// Up to this length, the rows of an operand that is read in place prefetch later rows.
-inline constexpr int short_row_bytes = 1024;
 
 // Spreads the prefetches of a Lookahead's memory evenly over a number of steps. The steps of one
 // row make a loop with no branch inside, which some processors would decode far more slowly.
@@ -78,10 +74,7 @@ __attribute__((noinline)) void multiply_tile(const Multiplication& job, Count ro
 
   const T* panel_row = static_cast<const T*>(job.vectors) + panel * job.panel_stride;
   const Count stride = job.vector_stride;
-  // A tile of few rows outruns the Prefetcher, so it asks for the next step's short rows itself.
-  const bool streams_short_rows = rows < tile_rows && stride * job.k > job.panel_stride &&
-                                  job.columns * sizeof(T) <= short_row_bytes;
-  const Count ahead = streams_short_rows ? job.k * stride : panel_rows_ahead * vectors * width;
+  constexpr Count ahead = panel_rows_ahead * vectors * width;
   const auto step = [&](Count k) __attribute__((always_inline)) {
     V loaded[vectors];
 #pragma GCC unroll 4
@@ -168,6 +161,19 @@ void multiply(const Multiplication& job) {
   }
 }
 
+template <class T, int vectors>
+void multiply_plain(const Multiplication& job) {
+  if (!job.in_place || job.rows > 4 || job.columns * sizeof(T) > short_row_bytes) {
+    multiply<PlainProducts<T>, vectors>(job);
+  } else if (job.rows == 1) {
+    multiply_short_rows<1, T>(job);
+  } else if (job.rows == 2) {
+    multiply_short_rows<2, T>(job);
+  } else {
+    multiply_short_rows<4, T>(job);
+  }
+}
+
 // A stored right operand, as cpu/dot.h reads it. Each row of the block is contiguous along K.
 template <class T>
 struct StoredWeights {
@@ -205,7 +211,7 @@ void dot_with_stored(const Block& left, const Block& right, void* out, Count out
 // The routines for operands of type T, and a register tile that is `vectors` wide.
 template <class T, int vectors>
 constexpr ProductRoutines product_routines = {
-    copy_block<T>, copy_block<ComputeType<T>>, multiply<PlainProducts<ComputeType<T>>, vectors>,
+    copy_block<T>, copy_block<ComputeType<T>>, multiply_plain<ComputeType<T>, vectors>,
     dot_with_stored<T, vectors>, weigh<ComputeType<T>, WeightsInPlace>};
 
 }  // namespace rabbet::cpu

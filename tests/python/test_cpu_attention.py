@@ -57,6 +57,14 @@ def test_every_blocking_passes_the_tuners_check(dtype, one_thread):
     assert_none_found_wrong(report_of(masked, *args, tune="full", choices="template"))
 
 
+@pytest.mark.parametrize(("queries", "value_size"), [(1, 123), (2, 56), (3, 24), (4, 256)])
+def test_few_queries_read_the_values_in_place(queries, value_size):
+    args = operands(queries, 333, value_size=value_size)
+    choices = report_of(plain, *args)["regions"][-1]["choices"]
+    assert any(c["chosen"] and c["name"].endswith("few_rows_streamed") for c in choices)
+    assert_near_float64(compiled(plain, strict=True)(*args), plain, args)
+
+
 @pytest.mark.parametrize("target", ["cpu:avx2", "cpu:generic"])
 def test_narrower_vectors(target):
     if target == "cpu:avx2" and not torch.backends.cpu.get_cpu_capability().startswith("AVX"):

@@ -133,6 +133,7 @@ void BlockMultiplier::step_along_columns(const OperandBlock& block, const Operan
                       .vectors = in_place ? block.memory().data : packed_right_,
                       .vector_stride = stride,
                       .panel_stride = in_place ? plan_.panel_width : stride * block.rows(),
+                      .in_place = in_place,
                       .out = out,
                       .out_stride = plan_.accumulator_stride,
                       .add = add,
