@@ -19,9 +19,10 @@ from rabbet.control_flow import compile_bodies, copy_of, has_bodies
 from rabbet.convolution import prepare_convolutions
 from rabbet.device import Device, device_of
 from rabbet.forward_ad import keep_tangents
+from rabbet.fused_dropout import fuse_dropout
 from rabbet.inlining import inline_regions
 from rabbet.lowering import Declined
-from rabbet.options import device_type_of, is_for_gpu, options_on, parse_options
+from rabbet.options import ParsedOptions, device_type_of, is_for_gpu, options_on, parse_options
 from rabbet.recorder import BoxedFunction
 from rabbet.repairs import REPAIRS, WritesThroughWindows, keeping_first_sources, order_list_updates
 from rabbet.replay import Replays
@@ -127,7 +128,7 @@ def trace(
     module: torch.fx.GraphModule,
     inputs: Sequence[Any],
     compile_aten: Callable[[torch.fx.GraphModule], BoxedFunction],
-    parsed: Options,
+    parsed: ParsedOptions,
     replay: bool = False,
 ) -> Callable[..., Any]:
     """Hands the inference graph, or the forward and backward graphs, to `compile_aten`."""
@@ -148,10 +149,12 @@ def trace(
     replays = Replays() if replay else None
     first_saved = 0  # among the forward graph's results
 
-    def cut(*args: Any, num_fwd_outputs: int, **kwargs: Any) -> Any:
+    def cut(joint: torch.fx.GraphModule, *args: Any, num_fwd_outputs: int, **kwargs: Any) -> Any:
         nonlocal first_saved
         first_saved = num_fwd_outputs
-        return partition(*args, num_fwd_outputs=num_fwd_outputs, **kwargs)
+        if parsed.fuses_random:
+            fuse_dropout(joint)
+        return partition(joint, *args, num_fwd_outputs=num_fwd_outputs, **kwargs)
 
     def forward(gm: torch.fx.GraphModule, example_inputs: Sequence[Any]) -> Any:
         is_updated[:] = _input_updates()
@@ -163,6 +166,8 @@ def trace(
 
     def inference(gm: torch.fx.GraphModule, example_inputs: Sequence[Any]) -> Any:
         is_updated[:] = _input_updates()
+        if parsed.fuses_random:
+            fuse_dropout(gm)
         tune_attention(
             gm,
             parsed,
@@ -221,4 +226,4 @@ def compile_graph(
             )
         return compiled.runner
 
-    return trace(module, inputs, compile_aten, parsed, replay=mode == "reduce-overhead")
+    return trace(module, inputs, compile_aten, parsed, replay=parsed.replays)

@@ -9,9 +9,8 @@ from collections.abc import Container
 
 import torch
 from torch.fx import Graph, Node
-from torch.utils.flop_counter import flop_registry
 
-from rabbet.host_call import finishes_later, is_wait
+from rabbet.host_call import finishes_later, is_heavy, is_wait
 from rabbet.lowering import is_view, may_lower, root_of
 
 
@@ -40,11 +39,6 @@ def _sink_waits(graph: Graph) -> None:
             waits_of[node] = [node]
 
 
-def _is_heavy(node: Node) -> bool:
-    """Whether it is a product, a convolution or attention."""
-    return getattr(node.target, "overloadpacket", None) in flop_registry
-
-
 def _is_tensor(node: Node) -> bool:
     return isinstance(node.meta.get("val"), torch.Tensor)
 
@@ -70,7 +64,7 @@ def _pin_before_waits(graph: Graph) -> None:
                     pin = graph.call_function(finish_before_wait, tuple(roots))
                 pin.meta["host_reason"] = "these are computed while a collective is in flight"
             overlapped.clear()
-        elif (in_flight and _is_heavy(node)) or _continues(node, overlapped):
+        elif (in_flight and is_heavy(node)) or _continues(node, overlapped):
             overlapped[node] = None
 
 

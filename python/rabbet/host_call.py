@@ -9,6 +9,7 @@ from typing import Any, TypeGuard
 import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._pytree import tree_leaves
+from torch.utils.flop_counter import flop_registry
 
 from rabbet.device import copy_with_strides
 from rabbet.frame import Held
@@ -61,6 +62,12 @@ def may_branch_to_custom_code(node: torch.fx.Node) -> bool:
         if isinstance(module, torch.fx.GraphModule)
         for inner in module.graph.nodes
     )
+
+
+def is_heavy(node: torch.fx.Node) -> bool:
+    """Whether it is a product, a convolution or attention."""
+    is_listed = getattr(node.target, "overloadpacket", None) in flop_registry
+    return is_listed or "attention" in name_of(node.target)
 
 
 def has_effects(target: object) -> bool:

@@ -17,15 +17,30 @@ _TUNE_OF_MODE = {
 }
 
 
-def parse_options(mode: str | None, options: Mapping[str, object] | None) -> Options:
+class ParsedOptions(Options):
+    """The core's options, and those that only concern PyTorch's side."""
+
+    fuses_random = False
+    replays = False
+
+
+def parse_options(mode: str | None, options: Mapping[str, object] | None) -> ParsedOptions:
     """An empty target stands for the tensors' device."""
-    if (mode := mode or "default") not in _TUNE_OF_MODE:
+    named = dict(options or {})
+    # `torch.compile` refuses a mode together with options, so the mode may be one of them.
+    if (mode := str(named.pop("mode", mode or "default"))) not in _TUNE_OF_MODE:
         raise Error(f"unknown mode {mode!r}; the modes are {', '.join(_TUNE_OF_MODE)}")
-    parsed = Options()
+    parsed = ParsedOptions()
     parsed.target = ""
     parsed.set("tune", _TUNE_OF_MODE[mode])
-    for name, value in (options or {}).items():
-        parsed.set(name, str(value))
+    parsed.replays = mode == "reduce-overhead"
+    for name, value in named.items():
+        if name != "random":
+            parsed.set(name, str(value))
+        elif value in ("eager", "fused"):
+            parsed.fuses_random = value == "fused"
+        else:
+            raise Error(f'option random cannot be "{value}"; use one of "eager", "fused"')
     return parsed
 
 

@@ -108,7 +108,7 @@ def _tensors_of(node: Node) -> list[Node]:
     return [node]
 
 
-class _Cut:
+class Cut:
     """The saved values of a joint graph, and the nodes that its backward pass runs given those."""
 
     def __init__(self, graph: Graph, info: NodeInfo, saved: list[Node]) -> None:
@@ -191,7 +191,7 @@ class _Cut:
 
 def with_required_values(graph: Graph, info: NodeInfo, saved: list[Node]) -> list[Node]:
     """`saved` and what else must be."""
-    cut = _Cut(graph, info, saved)
+    cut = Cut(graph, info, saved)
     cut.keep_old_values()
     while required := [x for node in cut.backward_nodes() for x in cut.must_save(node)]:
         if cut.saved.keys() >= set(required):

@@ -12,6 +12,7 @@ from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils.checkpoint import CheckpointPolicy
 
+from rabbet.remade_values import Remaker
 from rabbet.saved_values import with_required_values
 
 aten = torch.ops.aten
@@ -83,17 +84,23 @@ def _without_outer_results(saved: list[Node]) -> list[Node]:
     return list(dict.fromkeys(kept))
 
 
-def partition(*args: Any, **kwargs: Any) -> Any:
-    """PyTorch's min-cut partition, but saving also what must not be computed again."""
+def partition(joint: torch.fx.GraphModule, *args: Any, **kwargs: Any) -> Any:
+    """PyTorch's min-cut partition, less what is remade for free and with what must be saved."""
     choose_cheapest = partitioners.choose_saved_values_set
+    remaker: Remaker | None = None
 
     def choose(graph: torch.fx.Graph, info: partitioners.NodeInfo, memory_budget: float) -> Any:
+        nonlocal remaker
         cheapest = _without_outer_results(choose_cheapest(graph, info, memory_budget))
-        return with_required_values(graph, info, cheapest)
+        remaker = Remaker(graph, info, cheapest)
+        return with_required_values(graph, info, list(remaker.saved))
 
     with (
         # Checkpointed dropout draws from the default generator, as in eager, not from a new one.
         torch._functorch.config.patch(graphsafe_rng_functionalization=False),
         mock.patch.object(partitioners, "choose_saved_values_set", choose),
     ):
-        return partitioners.min_cut_rematerialization_partition(*args, **kwargs)
+        forward, backward = partitioners.min_cut_rematerialization_partition(joint, *args, **kwargs)
+    if remaker is not None:
+        remaker.place_formulas(backward)
+    return forward, backward

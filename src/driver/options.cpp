@@ -51,8 +51,10 @@ void Options::set(const std::string& name, const std::string& value) {
     strict = one_of<bool>(name, value,
                           {{"true", true}, {"false", false}, {"True", true}, {"False", false}});
   } else {
-    fail("unknown option \"{}\"; the options are tune, choices, target, sibling_limit and strict",
-         name);
+    fail(
+        "unknown option \"{}\"; the options are tune, choices, target, sibling_limit and strict, "
+        "and from PyTorch also mode and random",
+        name);
   }
 }
 

@@ -11,7 +11,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.checkpoint import checkpoint
 
 import simulated_graphs
-from comparison import needs_gpu
+from comparison import compiled, needs_gpu
 from rabbet import recorder, replay, replayer
 
 
@@ -304,3 +304,14 @@ def test_steps_on_changing_streams(replays):
 
     assert_trains_alike(steps, Net().eval().requires_grad_(False), "cuda")
     assert len(replays) >= 5 + 4
+
+
+def test_fused_dropout_draws_new_keys_in_each_replay(device, replays):
+    run, masks = compiled(lambda x: F.dropout(x * 2), mode="reduce-overhead", random="fused"), set()
+    for _ in range(5):
+        x = torch.ones(256, device=device, requires_grad=True)
+        y = run(x)
+        assert torch.equal(*torch.autograd.grad(y.sum(), x), y)
+        masks.add(tuple(y.tolist()))
+    assert len(masks) == 5
+    assert len(replays) >= 4 + 3

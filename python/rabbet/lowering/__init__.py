@@ -9,6 +9,7 @@ from rabbet.lowering import (  # noqa: F401  (each adds to the table)
     channel_norms,
     chebyshev,
     creation,
+    dropout,
     flex_attention,
     foreach,
     indexing,

@@ -134,6 +134,9 @@ class Expr:
     def __or__(self, other: Operand) -> Expr:
         return self.map(MapOp.bit_or, other)
 
+    def __xor__(self, other: Operand) -> Expr:
+        return self.map(MapOp.bit_xor, other)
+
     def __lshift__(self, count: Operand) -> Expr:
         return self.map(MapOp.shift_left, count)
 

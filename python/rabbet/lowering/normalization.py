@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import TypeVar
 
 import torch
 
@@ -13,6 +14,8 @@ from rabbet.lowering.reductions import axes_of
 from rabbet.sizes import Size
 
 aten = torch.ops.aten
+
+_T = TypeVar("_T", Expr, torch.Tensor)
 
 
 def _value(x: Expr | None) -> Value | None:
@@ -68,6 +71,30 @@ def layer_norm(
 ) -> list[Expr]:
     results = op.graph.layer_norm(x.value, len(shape), _value(weight), _value(bias), fixed(epsilon))
     return [x.new(result) for result in results]
+
+
+def normalized(
+    x: torch.Tensor,
+    mean: torch.Tensor | None,
+    rstd: torch.Tensor,
+    weight: torch.Tensor | None,
+    bias: torch.Tensor | None,
+) -> torch.Tensor:
+    """A layer norm's result, or with no mean an RMS norm's, given its statistics."""
+    return _normalized(x.to(rstd.dtype), mean, rstd, weight, bias).to(x.dtype)
+
+
+def _normalized(x: _T, mean: _T | None, rstd: _T, weight: _T | None, bias: _T | None) -> _T:
+    y = (x if mean is None else x - mean) * rstd
+    y = y if weight is None else y * weight
+    return y if bias is None else y + bias
+
+
+@lowers(normalized)
+def lower_normalized(
+    _op: Operation, x: Expr, mean: Expr | None, rstd: Expr, weight: Expr | None, bias: Expr | None
+) -> Expr:
+    return _normalized(x.widen(), mean, rstd, weight, bias)
 
 
 def _split_axes(x: Expr, shape: Sequence[Size]) -> tuple[list[int], list[int]]:

@@ -33,3 +33,14 @@ def add_product(
     result = _multiply(left, right, op.dtype if plain else compute_type(op.dtype)).scaled(alpha)
     # With a beta of 0, not even the addend's NaNs come through.
     return result if beta == 0 else result + result.like(addend).scaled(beta)
+
+
+def in_epilogue_of(x: torch.Tensor, _product: torch.Tensor) -> torch.Tensor:
+    """`x`, but what is made of it may join the kernel of the product, which is as large."""
+    return x
+
+
+@lowers(in_epilogue_of)
+def lower_in_epilogue_of(_op: Operation, x: Expr, product: Expr) -> Expr:
+    """Only a product's readers join its kernel. The kernel's compiler drops this choice."""
+    return x.where(product.reshape(x.shape) < 0, x)
