@@ -2,16 +2,20 @@
 
 #include <algorithm>
 #include <limits>
+#include <map>
 #include <utility>
 #include <vector>
 
 #include "ir/block_masks.h"
 #include "ir/program_copier.h"
+#include "support/contains.h"
 
 namespace rabbet::fusion {
 namespace {
 
 using namespace ir::scalar;
+
+constexpr double infinity = std::numeric_limits<double>::infinity();
 
 bool applies(const ir::Instruction& instruction, MapOp op) {
   return instruction.as<Apply>() != nullptr && instruction.as<Apply>()->op == op;
@@ -29,12 +33,19 @@ struct Scaling {
   std::size_t operand;
 };
 
+// A row's sum of exp(score - centre).
+struct Sum {
+  int instruction;
+  int centre;
+};
+
 // The instructions of a link that make up its softmax.
 struct Softmax {
   int scores = 0;
   int centre = 0;
   std::vector<Scaling> scalings;  // from the exponential on
-  std::vector<int> maxima, sums;
+  std::vector<int> maxima;
+  std::vector<Sum> sums;  // in the order of the program
 };
 
 class SoftmaxFinder {
@@ -49,16 +60,13 @@ class SoftmaxFinder {
       softmax_.scalings.insert(softmax_.scalings.begin(), {exponential, *operand});
       exponential = without_rounding(at(exponential).operands[*operand]);
     }
-    if (!applies(at(exponential), MapOp::exp)) {
+    const ir::Instruction* difference = difference_under(exponential);
+    if (difference == nullptr) {
       return std::nullopt;
     }
-    const ir::Instruction& difference = at(at(exponential).operands[0]);
-    if (!applies(difference, MapOp::sub) || !per_row_[difference.operands[1]]) {
-      return std::nullopt;
-    }
-    softmax_.scores = difference.operands[0];
-    softmax_.centre = difference.operands[1];
-    return find_reductions(exponential) && stands_apart() ? std::optional(softmax_) : std::nullopt;
+    softmax_.scores = difference->operands[0];
+    softmax_.centre = difference->operands[1];
+    return find_reductions() && stands_apart() ? std::optional(softmax_) : std::nullopt;
   }
 
  private:
@@ -70,6 +78,16 @@ class SoftmaxFinder {
                         at(instruction).dtype == link_.instructions.back().dtype &&
                         compute_type(at(instruction).dtype) != at(instruction).dtype;
     return rounds ? at(instruction).operands[0] : instruction;
+  }
+
+  // The x - c of exp(x - c), where c is the same along the row.
+  const ir::Instruction* difference_under(int exponential) const {
+    if (!applies(at(exponential), MapOp::exp)) {
+      return nullptr;
+    }
+    const ir::Instruction& difference = at(at(exponential).operands[0]);
+    return applies(difference, MapOp::sub) && per_row_[difference.operands[1]] ? &difference
+                                                                               : nullptr;
   }
 
   // The operand that the instruction multiplies by something that is the same along the row.
@@ -91,17 +109,19 @@ class SoftmaxFinder {
     return std::nullopt;
   }
 
-  bool find_reductions(int exponential) {
+  bool find_reductions() {
     for (int i = 0; i < std::ssize(link_.instructions); ++i) {
       const auto* reduce = at(i).as<Reduce>();
       if (reduce == nullptr) {
         continue;
       }
       const int operand = at(i).operands[0];
+      const ir::Instruction* difference = difference_under(without_rounding(operand));
       if (reduce->kind == ReduceKind::max && operand == softmax_.scores) {
         softmax_.maxima.push_back(i);
-      } else if (reduce->kind == ReduceKind::sum && without_rounding(operand) == exponential) {
-        softmax_.sums.push_back(i);
+      } else if (reduce->kind == ReduceKind::sum && difference != nullptr &&
+                 difference->operands[0] == softmax_.scores) {
+        softmax_.sums.push_back({i, difference->operands[1]});
       } else {
         return false;
       }
@@ -112,7 +132,9 @@ class SoftmaxFinder {
   // Whether the scores and the checks need no total, and what moves to the next product no column.
   bool stands_apart() const {
     std::vector<int> totals = softmax_.maxima;
-    totals.insert(totals.end(), softmax_.sums.begin(), softmax_.sums.end());
+    for (const Sum& sum : softmax_.sums) {
+      totals.push_back(sum.instruction);
+    }
     const std::vector<bool> needs_total = ir::computed_from(link_, totals);
     for (int i = 0; i < std::ssize(link_.instructions); ++i) {
       const auto* load = at(i).as<Load>();
@@ -200,8 +222,7 @@ std::optional<std::pair<int, ir::BlockMask>> find_block_mask(const ir::Program& 
   for (std::optional<int> step = scores; step;) {
     const ir::Instruction& instruction = link.instructions[*step];
     if (applies(instruction, MapOp::select) &&
-        number_of(link.instructions[instruction.operands[2]]) ==
-            -std::numeric_limits<double>::infinity()) {
+        number_of(link.instructions[instruction.operands[2]]) == -infinity) {
       std::optional<ir::BlockMask> mask = as_block_mask(link, instruction.operands[0]);
       return mask ? std::optional(std::pair(*step, std::move(*mask))) : std::nullopt;
     }
@@ -276,12 +297,26 @@ ir::Program write_epilogue(const ir::Program& old, const ir::Program& old_link,
   for (const int instruction : softmax.maxima) {
     from_link.replace(instruction, maximum);
   }
-  const int shift =
-      apply(MapOp::exp, {apply(MapOp::sub, {maximum, from_link.copy(softmax.centre)})});
-  for (const int instruction : softmax.sums) {
-    from_link.replace(instruction,
-                      apply(MapOp::mul, {append(epilogue, {Carried{link.sum}, dtype}), shift}));
+  std::map<int, int> shifts;  // from the running maximum to each centre
+  const auto shift_to = [&](int centre) {
+    if (!shifts.contains(centre)) {
+      shifts[centre] = apply(MapOp::exp, {apply(MapOp::sub, {maximum, from_link.copy(centre)})});
+    }
+    return shifts[centre];
+  };
+  for (const auto& [instruction, centre] : softmax.sums) {
+    const int shift = shift_to(centre);
+    int sum = apply(MapOp::mul, {append(epilogue, {Carried{link.sum}, dtype}), shift});
+    if (!contains(softmax.maxima, centre)) {
+      // An infinite score makes the running sum NaN, but a sum from a finite centre infinite.
+      const int largest = append(epilogue, {Constant{infinity}, dtype});
+      const int overflows =
+          append(epilogue, {Apply{MapOp::eq}, DType::boolean, {maximum, largest}});
+      sum = apply(MapOp::select, {overflows, shift, sum});
+    }
+    from_link.replace(instruction, sum);
   }
+  const int shift = shift_to(softmax.centre);
 
   for (int i = 0; i < std::ssize(old_link.instructions); ++i) {
     if (old_link.instructions[i].as<Store>() != nullptr) {

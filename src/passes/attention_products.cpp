@@ -1,6 +1,6 @@
 #include "passes/attention_products.h"
 
-#include <algorithm>
+#include <optional>
 
 namespace rabbet::passes {
 namespace {
@@ -44,24 +44,38 @@ std::vector<bool> lead_to_softmax(const ir::Graph& graph) {
 
 }  // namespace
 
-std::vector<AttentionRole> attention_products(const ir::Graph& graph) {
+std::vector<AttentionPair> attention_pairs(const ir::Graph& graph) {
   const std::vector<bool> leads_to_softmax = lead_to_softmax(graph);
-  std::vector<AttentionRole> roles(graph.node_count());
-  std::vector<bool> follows_scores(graph.node_count());
-  const auto is_from_scores = [&](ValueId value) -> bool {
-    return follows_scores[graph.producer_id(value)];
-  };
+  std::vector<AttentionPair> pairs;
+  std::vector<std::optional<NodeId>> scores_behind(graph.node_count());
   for (NodeId id = 0; id < graph.node_count(); ++id) {
     const ir::Node& node = graph.node(id);
     if (node.as<ir::Contract>() == nullptr) {
-      follows_scores[id] =
-          std::ranges::any_of(node.operands, is_from_scores) && is_pointwise(graph, node);
+      for (const ValueId operand : node.operands) {
+        const std::optional<NodeId> scores = scores_behind[graph.producer_id(operand)];
+        if (scores && is_pointwise(graph, node)) {
+          scores_behind[id] = scores;
+        }
+      }
     } else if (leads_to_softmax[id]) {
-      roles[id] = AttentionRole::scores;
-      follows_scores[id] = true;
-    } else if (is_from_scores(node.operands[0])) {
-      roles[id] = AttentionRole::values;
+      scores_behind[id] = id;
+    } else if (const auto scores = scores_behind[graph.producer_id(node.operands[0])]) {
+      pairs.push_back({*scores, id});
     }
+  }
+  return pairs;
+}
+
+std::vector<AttentionRole> attention_products(const ir::Graph& graph) {
+  const std::vector<bool> leads_to_softmax = lead_to_softmax(graph);
+  std::vector<AttentionRole> roles(graph.node_count());
+  for (NodeId id = 0; id < graph.node_count(); ++id) {
+    if (leads_to_softmax[id] && graph.node(id).as<ir::Contract>() != nullptr) {
+      roles[id] = AttentionRole::scores;
+    }
+  }
+  for (const AttentionPair& pair : attention_pairs(graph)) {
+    roles[pair.values] = AttentionRole::values;
   }
   return roles;
 }

@@ -15,6 +15,13 @@ enum class AttentionRole {
   values,
 };
 
+struct AttentionPair {
+  ir::NodeId scores, values;
+};
+
+// One for each product of values. If several products give its scores, it is paired with one.
+std::vector<AttentionPair> attention_pairs(const ir::Graph& graph);
+
 // One for each node.
 std::vector<AttentionRole> attention_products(const ir::Graph& graph);
 

@@ -245,9 +245,9 @@ class Bounder {
 
 }  // namespace
 
-std::optional<BlockBounds> bound_by_blocks(Editor& editor, ir::ValueId mask) {
-  const int rank = static_cast<int>(editor.graph().shape(mask).size());
-  return Bounder(editor).of(mask, {rank - 2, rank - 1}, true);
+std::optional<BlockBounds> bound_by_blocks(Editor& editor, ir::ValueId mask,
+                                           std::vector<int> axes) {
+  return Bounder(editor).of(mask, std::move(axes), true);
 }
 
 }  // namespace rabbet::passes

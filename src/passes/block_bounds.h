@@ -5,6 +5,7 @@
 #pragma once
 
 #include <optional>
+#include <vector>
 
 #include "passes/editor.h"
 
@@ -15,8 +16,8 @@ struct BlockBounds {
   ir::ValueId low, high;
 };
 
-// The results have the mask's shape, with a block for each element of the last two axes. There are
+// The results have the mask's shape, with a block for each element of the `axes`. There are
 // none if the mask has a stored matrix in it, or an operation on one that has no rule.
-std::optional<BlockBounds> bound_by_blocks(Editor& editor, ir::ValueId mask);
+std::optional<BlockBounds> bound_by_blocks(Editor& editor, ir::ValueId mask, std::vector<int> axes);
 
 }  // namespace rabbet::passes

@@ -6,6 +6,7 @@
 #include "passes/group_siblings.h"
 #include "passes/pick_by_reduction.h"
 #include "passes/simplify.h"
+#include "passes/simplify_attention.h"
 #include "passes/split_packed_products.h"
 #include "passes/store_outputs.h"
 #include "passes/summarize_masks.h"
@@ -24,6 +25,10 @@ ir::Graph run_with_limit(ir::Graph graph, const PassOptions& options) {
   return pass(std::move(graph), options.sibling_limit);
 }
 
+ir::Graph simplify_usable_attention(ir::Graph graph, const PassOptions& options) {
+  return options.block_masks ? simplify_attention(std::move(graph)) : std::move(graph);
+}
+
 ir::Graph summarize_usable_masks(ir::Graph graph, const PassOptions& options) {
   return options.block_masks ? summarize_masks(std::move(graph), options.wide_block_masks)
                              : std::move(graph);
@@ -35,6 +40,7 @@ std::span<const Pass> pipeline() {
   static constexpr Pass passes[] = {
       {"store_outputs", run_alone<store_outputs>},
       {"simplify", run_alone<simplify>},
+      {"simplify_attention", simplify_usable_attention},
       {"pick_by_reduction", run_alone<pick_by_reduction>},
       {"split_packed_products", run_with_limit<split_packed_products>},
       {"group_siblings", run_with_limit<group_siblings>},

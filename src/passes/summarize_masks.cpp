@@ -18,14 +18,18 @@ using ir::ValueId;
 
 constexpr std::int64_t block = ir::mask_block;
 constexpr double minus_infinity = -std::numeric_limits<double>::infinity();
+// fp16's lowest number. A score that is so far below another has no weight.
+constexpr double lowered = -65504;
 // A stored bias is summarised only if the scores read each element this often.
 constexpr std::int64_t least_reuse = 4;
 
-// A step on the way to the scores that can make them minus infinity.
+// A step on the way to the scores that can make them minus infinity, or lower them.
 struct Masking {
   enum class Kind { shows, hides, adds } kind;
   ValueId step;
   std::size_t mask;  // among the step's operands
+  bool may_be_infinite = true;
+  bool may_lower = false;
 };
 
 class MaskFinder {
@@ -48,6 +52,9 @@ class MaskFinder {
   std::vector<Masking> maskings_of(ValueId weights) const {
     std::vector<Masking> found;
     const std::optional<ValueId> scores = scores_of(weights);
+    if (!scores) {
+      return found;
+    }
     for (std::optional<ValueId> step = scores; step; step = hiding_operand(*step)) {
       const Shape& shape = graph_.shape(*step);
       if ((step != scores && users_[*step].size() != 1) || shape.size() < 2 ||
@@ -57,6 +64,12 @@ class MaskFinder {
       const std::optional<Masking> masking = as_masking(*step);
       if (masking && (found.empty() || graph_.shape(found.front().step) == shape)) {
         found.push_back(*masking);
+      }
+    }
+    if (!is_only_weighed(*scores) || !has_only_these_biases(*scores, found)) {
+      std::erase_if(found, [](const Masking& masking) { return !masking.may_be_infinite; });
+      for (Masking& masking : found) {
+        masking.may_lower = false;
       }
     }
     return found;
@@ -78,7 +91,16 @@ class MaskFinder {
     const ir::Node& node = graph_.producer(value);
     return node.as_view<ir::Reshape>() != nullptr ||
            ((applies(value, MapOp::cast) || applies(value, MapOp::convert)) &&
-            is_float(graph_.dtype(node.operands[0])));
+            is_float(graph_.dtype(node.operands[0])) && byte_size(graph_.dtype(value)) >= 2);
+  }
+
+  // What the value is a view of, in any precision.
+  ValueId source_of(ValueId value) const {
+    ValueId source = ir::base_of(graph_, value);
+    while (keeps_values(source)) {
+      source = ir::base_of(graph_, graph_.producer(source).operands[0]);
+    }
+    return source;
   }
 
   std::optional<double> number_of(ValueId value) const {
@@ -109,15 +131,48 @@ class MaskFinder {
                : std::nullopt;
   }
 
-  // The operand that makes the value minus infinity by being that.
-  std::optional<ValueId> hiding_operand(ValueId value) const {
+  // Whether the scores' only reader, besides the difference that gives the weights, is a maximum.
+  bool is_only_weighed(ValueId scores) const {
+    const auto takes_maximum = [&](ir::NodeId id) {
+      const std::vector<ValueId>& results = graph_.node(id).results;
+      const bool widens =
+          results.size() == 1 && keeps_values(results[0]) && users_[results[0]].size() == 1;
+      const auto* reduce = graph_.node(widens ? users_[results[0]][0] : id).as<ir::Reduce>();
+      return reduce != nullptr && reduce->kind == ReduceKind::max && reduce->block == 0 &&
+             reduce->axes == std::vector{static_cast<int>(graph_.shape(scores).size()) - 1};
+    };
+    return users_[scores].size() == 2 && std::ranges::any_of(users_[scores], takes_maximum);
+  }
+
+  // Whether a score that the maskings leave alone is a product's, scaled or capped, and one that
+  // they lower is changed no further. Any other bias might lower the first kind too.
+  bool has_only_these_biases(ValueId scores, const std::vector<Masking>& maskings) const {
+    std::size_t passed = 0;
+    std::optional<ValueId> step = scores;
+    for (; step && graph_.producer(*step).as<ir::Contract>() == nullptr;
+         step = operand_from_product(*step)) {
+      const bool is_unmasked = passed == maskings.size();
+      if (!is_unmasked && maskings[passed].step == *step) {
+        ++passed;
+      } else if (!keeps_values(*step) &&
+                 !(is_unmasked && (scales(*step) || applies(*step, MapOp::tanh)))) {
+        return false;
+      }
+    }
+    return step.has_value();
+  }
+
+  bool scales(ValueId value) const {
     const std::vector<ValueId>& operands = graph_.producer(value).operands;
     const auto is_positive = [&](ValueId operand) { return number_of(operand) > 0; };
-    const bool scales =
-        (applies(value, MapOp::mul) && std::ranges::any_of(operands, is_positive)) ||
-        (applies(value, MapOp::div) && is_positive(operands[1]));
-    const bool keeps_infinity =
-        keeps_values(value) || scales || applies(value, MapOp::add) || selects_infinity(value);
+    return (applies(value, MapOp::mul) && std::ranges::any_of(operands, is_positive)) ||
+           (applies(value, MapOp::div) && is_positive(operands[1]));
+  }
+
+  // The operand that makes the value minus infinity by being that.
+  std::optional<ValueId> hiding_operand(ValueId value) const {
+    const bool keeps_infinity = keeps_values(value) || scales(value) ||
+                                applies(value, MapOp::add) || selects_infinity(value);
     return keeps_infinity ? operand_from_product(value) : std::nullopt;
   }
 
@@ -127,15 +182,26 @@ class MaskFinder {
            (number_of(operands[1]) == minus_infinity || number_of(operands[2]) == minus_infinity);
   }
 
-  // Whether a bias is likely to hide something, and is cheap to summarise.
-  bool may_be_mask(ValueId bias) const {
-    ValueId source = ir::base_of(graph_, bias);
-    while (keeps_values(source)) {
-      source = ir::base_of(graph_, graph_.producer(source).operands[0]);
-    }
-    return selects_infinity(source) ||
-           (ir::has_own_memory(graph_.producer(source)) && graph_.shape(source).size() > 1 &&
-            element_count(graph_.shape(source)) * least_reuse <= element_count(graph_.shape(bias)));
+  // Whether the value selects, or multiplies by, a finite number that lowers a score.
+  bool lowers(ValueId value) const {
+    const auto is_low = [&](ValueId operand) {
+      const double number = number_of(source_of(operand)).value_or(0);
+      return number <= lowered && number != minus_infinity;
+    };
+    return (applies(value, MapOp::select) || applies(value, MapOp::mul)) &&
+           std::ranges::any_of(graph_.producer(value).operands, is_low);
+  }
+
+  // The step, if its bias is likely to hide something and is cheap to summarise.
+  std::optional<Masking> as_added_mask(ValueId step, std::size_t position) const {
+    const ValueId bias = graph_.producer(step).operands[position];
+    const ValueId source = source_of(bias);
+    const bool is_stored =
+        ir::has_own_memory(graph_.producer(source)) && graph_.shape(source).size() > 1 &&
+        element_count(graph_.shape(source)) * least_reuse <= element_count(graph_.shape(bias));
+    const Masking masking{Masking::Kind::adds, step, position,
+                          is_stored || selects_infinity(source), is_stored || lowers(source)};
+    return masking.may_be_infinite || masking.may_lower ? std::optional(masking) : std::nullopt;
   }
 
   std::optional<Masking> as_masking(ValueId step) const {
@@ -143,15 +209,14 @@ class MaskFinder {
     if (!operand_from_product(step)) {
       return std::nullopt;
     }
-    if (selects_infinity(step) && !follows_product_[operands[0]]) {
+    if (applies(step, MapOp::select) && (selects_infinity(step) || lowers(step)) &&
+        !follows_product_[operands[0]]) {
       const bool shows = follows_product_[operands[1]];
-      return Masking{shows ? Masking::Kind::shows : Masking::Kind::hides, step, 0};
+      return Masking{shows ? Masking::Kind::shows : Masking::Kind::hides, step, 0,
+                     selects_infinity(step), lowers(step)};
     }
-    const std::size_t bias = follows_product_[operands[0]] ? 1 : 0;
-    if (applies(step, MapOp::add) && may_be_mask(operands[bias])) {
-      return Masking{Masking::Kind::adds, step, bias};
-    }
-    return std::nullopt;
+    return applies(step, MapOp::add) ? as_added_mask(step, follows_product_[operands[0]] ? 1 : 0)
+                                     : std::nullopt;
   }
 
   const ir::Graph& graph_;
@@ -166,26 +231,38 @@ class SummaryWriter {
 
   void rewrite() {
     editor_.take_origin_of(maskings_.front().step);
-    ValueId some = truth(true);
-    ValueId all = truth(true);
+    Levels levels{truth(true), truth(true), truth(true)};
     for (const Masking& masking : maskings_) {
-      some = binary(MapOp::bit_and, some, shows(masking));
-      all = binary(MapOp::bit_and, all, leaves_alone(masking));
+      if (masking.may_be_infinite) {
+        levels.shown = binary(MapOp::bit_and, levels.shown, shows(masking));
+      }
+      levels.weighty = binary(MapOp::bit_and, levels.weighty, keeps_weight(masking));
+      levels.unchanged = binary(MapOp::bit_and, levels.unchanged, leaves_alone(masking));
     }
     // The editor has moved the work before the broadcasts, so the summary is no larger than needed.
-    const ir::Node& node = editor_.graph().producer(some);
-    const Shape shape =
-        editor_.graph().shape(node.as_view<ir::Expand>() != nullptr ? node.operands[0] : some);
+    const ir::Node& node = editor_.graph().producer(levels.unchanged);
+    const Shape shape = editor_.graph().shape(
+        node.as_view<ir::Expand>() != nullptr ? node.operands[0] : levels.unchanged);
     if (shape.back() == 1) {
       return;
     }
-    summarize(without_broadcast(some, shape), without_broadcast(all, shape));
+    summarize({without_broadcast(levels.shown, shape), without_broadcast(levels.weighty, shape),
+               without_broadcast(levels.unchanged, shape)});
     for (const Masking& masking : maskings_) {
       rewrite(masking);
     }
   }
 
  private:
+  // Booleans for each score, or for several at once. Each implies the one before.
+  struct Levels {
+    ValueId shown;    // not made minus infinity
+    ValueId weighty;  // not lowered either
+    ValueId unchanged;
+  };
+
+  bool may_lower() const { return std::ranges::any_of(maskings_, &Masking::may_lower); }
+
   int column_axis() const { return static_cast<int>(type_.shape.size()) - 1; }
 
   ValueId truth(bool value) { return editor_.constant(DType::boolean, Size(value), type_.shape); }
@@ -213,6 +290,15 @@ class SummaryWriter {
                : editor_.map(MapOp::bit_not, DType::boolean, {mask});
   }
 
+  ValueId keeps_weight(const Masking& masking) {
+    if (masking.kind != Masking::Kind::adds || !masking.may_lower) {
+      return shows(masking);
+    }
+    const ValueId mask = mask_of(masking);
+    const ValueId is_low = binary(MapOp::le, mask, filled_like(mask, lowered));
+    return editor_.map(MapOp::bit_not, DType::boolean, {is_low});
+  }
+
   ValueId leaves_alone(const Masking& masking) {
     const ValueId mask = mask_of(masking);
     return masking.kind == Masking::Kind::adds ? binary(MapOp::eq, mask, filled_like(mask, 0.0))
@@ -228,20 +314,42 @@ class SummaryWriter {
     return editor_.add(ir::Reduce{kind, {axis}, block}, {value});
   }
 
-  void summarize(ValueId some, ValueId all) {
-    has_rows_ = editor_.graph().shape(some)[column_axis() - 1] != 1;
+  void summarize(const Levels& levels) {
+    has_rows_ = editor_.graph().shape(levels.shown)[column_axis() - 1] != 1;
+    if (has_rows_ && summarize_by_bounds(levels)) {
+      return;
+    }
+    if (may_lower()) {
+      summarize_three_levels(levels);
+    } else {
+      summarize_two_levels(levels.shown, levels.unchanged);
+    }
+  }
+
+  bool summarize_by_bounds(const Levels& levels) {
+    const std::vector<int> both_axes{column_axis() - 1, column_axis()};
+    const auto shown = bound_by_blocks(editor_, levels.shown, both_axes);
+    const auto weighty = bound_by_blocks(editor_, levels.weighty, both_axes);
+    const auto unchanged = bound_by_blocks(editor_, levels.unchanged, both_axes);
+    if (!shown || !weighty || !unchanged) {
+      return false;
+    }
+    const auto of_keys = may_lower()
+                             ? bound_by_blocks(editor_, levels.unchanged, {column_axis() - 1})
+                             : std::nullopt;
+    some_ = spread(needed(shown->high, weighty->high, of_keys.value_or(*unchanged).low));
+    all_ = spread(unchanged->low);
+    return true;
+  }
+
+  // 0 or 1 for each key and block of rows. Levels are added up, so that one kernel finishes all.
+  ValueId count(ReduceKind kind, ValueId value) {
+    return editor_.map(MapOp::cast, DType::u8,
+                       {has_rows_ ? in_blocks(kind, value, column_axis() - 1) : value});
+  }
+
+  void summarize_two_levels(ValueId some, ValueId all) {
     if (has_rows_) {
-      const std::optional<BlockBounds> of_some = bound_by_blocks(editor_, some);
-      const std::optional<BlockBounds> of_all = bound_by_blocks(editor_, all);
-      if (of_some && of_all) {
-        some_ = spread(of_some->high);
-        all_ = spread(of_all->low);
-        return;
-      }
-      // Both are taken from one count, so that one kernel finishes them.
-      const auto count = [&](ReduceKind kind, ValueId value) {
-        return editor_.map(MapOp::cast, DType::u8, {in_blocks(kind, value, column_axis() - 1)});
-      };
       const ValueId shown = count(ReduceKind::max, some);
       const ValueId both = binary(MapOp::add, shown, count(ReduceKind::min, all));
       some = binary(MapOp::ne, both, filled_like(both, Size(0)));
@@ -249,6 +357,31 @@ class SummaryWriter {
     }
     some_ = spread(in_blocks(ReduceKind::max, some, column_axis()));
     all_ = spread(in_blocks(ReduceKind::min, all, column_axis()));
+  }
+
+  void summarize_three_levels(const Levels& levels) {
+    const auto exceeds = [&](ValueId level, int number) {
+      return binary(MapOp::lt, filled_like(level, Size(number)), level);
+    };
+    ValueId level = count(ReduceKind::max, levels.shown);
+    level = binary(MapOp::add, level, count(ReduceKind::max, levels.weighty));
+    level = binary(MapOp::add, level, count(ReduceKind::min, levels.unchanged));
+    const ValueId highest = in_blocks(ReduceKind::max, level, column_axis());
+    const ValueId shown = exceeds(highest, 0);
+    const ValueId weighty = exceeds(highest, 1);
+    some_ = spread(needed(shown, weighty, exceeds(highest, 2)));
+    all_ = spread(exceeds(in_blocks(ReduceKind::min, level, column_axis()), 2));
+  }
+
+  // Whether a block's scores can have weight. `unchanged_keys` says, for each block of rows, which
+  // keys or blocks of keys the masks leave alone.
+  ValueId needed(ValueId shown, ValueId weighty, ValueId unchanged_keys) {
+    if (!may_lower()) {
+      return shown;
+    }
+    const ValueId any = editor_.add(ir::Reduce{ReduceKind::max, {column_axis()}}, {unchanged_keys});
+    const ValueId outweighs = editor_.expand(any, editor_.graph().shape(shown));
+    return editor_.map(MapOp::select, DType::boolean, {outweighs, weighty, shown});
   }
 
   // Nodes that each attention has for itself are never worth storing.

@@ -7,6 +7,11 @@
 //   x + mask                becomes  select(some, x + select(all, -0, mask), -inf)
 //
 // Only an x that is NaN or +inf, in a block that an added mask hides wholly, gives another result.
+//
+// A mask may also lower a score, by giving or adding a finite number of -65504 or less. Such a
+// score counts as hidden if the mask leaves some key alone for all the block's queries, since its
+// weight is then 0. Otherwise a row may have only lowered scores, which share its weight.
+//
 // `some` may be true, and `all` false, where an exact summary's are not (see block_bounds.h).
 // Attentions with one mask share its summary.
 #pragma once

@@ -36,7 +36,7 @@ ir::Graph graph_of(std::string_view mask, std::string_view number = "128") {
 // A line for each row of blocks: '#' shows all, '.' shows nothing, and '/' may do either.
 std::string picture(ir::Graph graph) {
   Editor editor(graph);
-  const std::optional<BlockBounds> bounds = bound_by_blocks(editor, graph.outputs.front());
+  const std::optional<BlockBounds> bounds = bound_by_blocks(editor, graph.outputs.front(), {0, 1});
   if (!bounds) {
     return "no bounds";
   }

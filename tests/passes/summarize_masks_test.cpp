@@ -89,12 +89,15 @@ TEST(SummarizeMasks, AnAddedMaskHidesWhereItIsMinusInfinityAndIsIdleWhereItIsZer
     zero_element = reshape zero_number [1, 1, 1]
     zero_row = expand zero_element [1, 1, 300]
     is_idle = eq row, zero_row)";
-  expect_rewrite(summarize, attention(bias + "\ns = add p, bias"),
+  // With the scores scaled later, a finite number hides nothing.
+  const std::string scaling = filled("factor", "f32 2") + "\ns = mul biased, factor";
+  expect_rewrite(summarize, attention(bias + "\nbiased = add p, bias" + scaling),
                  attention(bias + filled("nothing", "f32 -inf") + comparisons +
                            summary("shows", "is_idle") + filled("neutral", "f32 -0") + R"(
     needed = select all, neutral, bias
     masked = add p, needed
-    s = select some, masked, nothing)"));
+    biased = select some, masked, nothing)" +
+                           scaling));
 }
 
 TEST(SummarizeMasks, AMaskThatDiffersByQueryIsReducedAlongBothAxes) {
@@ -105,6 +108,30 @@ TEST(SummarizeMasks, AMaskThatDiffersByQueryIsReducedAlongBothAxes) {
   expect_same_values(graph, result);
   EXPECT_EQ(count_nodes(result, "min"), 2);
   EXPECT_EQ(count_nodes(result, "gather"), 2);
+}
+
+std::string lowered() {
+  return filled("lowest", "f32 -1e9") + R"(
+    row = input boolean[1, 1, 300]
+    shown = expand row [1, 4, 300]
+    lowered = select shown, p, lowest)";
+}
+
+TEST(SummarizeMasks, AMaskOfAVeryLowNumberHasASummary) {
+  const ir::Graph graph = ir::from_text(attention(lowered() + "\ns = cast lowered f32"));
+  const ir::Graph result = summarize(graph);
+  expect_same_values(graph, result);
+  EXPECT_EQ(count_nodes(result, "gather"), 2);
+}
+
+TEST(SummarizeMasks, ALowNumberHidesNothingBesideAnotherBias) {
+  expect_unchanged(summarize,
+                   attention(lowered() + "\nbias = input f32[1, 4, 300]\ns = add lowered, bias"));
+}
+
+TEST(SummarizeMasks, ScoresThatAreStoredKeepTheirLowNumbers) {
+  expect_unchanged(summarize, attention(lowered() + "\ns = cast lowered f32", 300,
+                                        "kept = store s\noutput result, kept"));
 }
 
 TEST(SummarizeMasks, OneBlockOfKeysNeedsNoSummary) {

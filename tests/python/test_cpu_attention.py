@@ -4,6 +4,7 @@ import math
 
 import pytest
 import torch
+import torch.nn.functional as F
 
 import small_models
 import test_own_attention as attention
@@ -109,6 +110,63 @@ def test_hidden_blocks_are_never_read():
     wanted = masked(q, k, v, mask[None])
     k[:, :, 128:512] = v[:, :, 128:512] = math.nan
     torch.testing.assert_close(compiled(masked, strict=True)(q, k, v, mask[None]), wanted)
+
+
+def by_log_sum_exp(scores, is_hidden):
+    total = scores.logsumexp(-1, keepdim=True)
+    return (scores - total).exp(), total
+
+
+def with_zero_sink(scores, is_hidden):
+    return (F.pad(scores, (1, 0)).softmax(-1)[..., 1:],)
+
+
+SOFTMAXES = {
+    "less_the_maximum": lambda x, _: ((x - x.amax(-1, keepdim=True)).softmax(-1),),
+    "nan_to_num": lambda x, _: (x.softmax(-1).nan_to_num(),),
+    "masked_again": lambda x, is_hidden: (x.softmax(-1).masked_fill(is_hidden, 0),),
+    "by_log_sum_exp": by_log_sum_exp,
+    "with_zero_sink": with_zero_sink,
+}
+
+
+@pytest.mark.parametrize("name", SOFTMAXES)
+def test_other_spellings_of_the_softmax_give_eagers_answers_in_one_kernel(name):
+    def f(q, k, v, bias, is_hidden):
+        scores = (q @ k.mT + bias).masked_fill(is_hidden, -math.inf)
+        weights, *more = SOFTMAXES[name](scores, is_hidden)
+        return weights @ v, *more
+
+    bias, is_hidden = torch.zeros(9, 200), torch.arange(200).repeat(9, 1) > 150
+    bias[1], bias[2, 5], bias[3, 5], is_hidden[4] = -math.inf, math.inf, math.nan, True
+    args = *operands(9, 200, size=8), bias, is_hidden
+    assert_is_one_chain(report_of(f, *args))
+    assert_matches_eager(f, *args, strict=True, tolerance={"atol": 1e-4, "rtol": 1e-4})
+
+
+LOWEST = torch.finfo(torch.float32).min
+
+
+def lowered_by_tensor(q, k, v, mask, first_key):
+    return masked(q, k, v, mask)
+
+
+def lowered_by_positions(q, k, v, mask, first_key):
+    is_padding = torch.arange(k.size(2)) < first_key
+    is_hidden = (attention.distances(q, k) < 0) | is_padding
+    return (q @ k.mT).masked_fill(is_hidden, LOWEST).softmax(-1) @ v
+
+
+@pytest.mark.parametrize("function", [lowered_by_tensor, lowered_by_positions])
+def test_the_lowest_number_hides_a_block_unless_a_row_has_nothing_else(function):
+    q, k, v = operands(300, 600, size=8)
+    first_key = torch.tensor([0, 5, 140])[:, None, None, None]
+    is_hidden = (attention.distances(q, k) < 0) | (torch.arange(600) < first_key)
+    masks = torch.where(is_hidden, LOWEST, 0), first_key
+    wanted = function(q, k, v, *masks)
+    v[0, :, 384:] = math.nan  # the other samples' first rows take the mean of all the values
+    got = compiled(function, strict=True)(q, k, v, *masks)
+    torch.testing.assert_close(got, wanted, atol=1e-4, rtol=1e-4)
 
 
 def test_threads_do_not_change_the_bits():

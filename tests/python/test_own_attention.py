@@ -80,6 +80,22 @@ def sinks(q, k, v, table):
     return weights / (weights.sum(-1, keepdim=True) + (sink - largest).exp()) @ v
 
 
+def concatenated_sinks(q, k, v, table):
+    scores = (q @ k.mT * 0.125).masked_fill(distances(q, k) < 1, -math.inf)
+    both = torch.cat([scores, table[0, :, None, None].expand(*scores.shape[:3], 1)], -1)
+    return (both - both.max(-1, keepdim=True).values).softmax(-1)[..., :-1] @ v
+
+
+def widened_operands(q, k, v):
+    q, k = (x.to(torch.promote_types(x.dtype, torch.float32)) for x in (q, k))
+    return (q @ k.mT * 0.125).softmax(-1).to(v.dtype) @ v
+
+
+def grouped_by_einsum(q, k, v):
+    scores = torch.einsum("bkgtd,bksd->bkgts", q.unflatten(1, (2, 2)), k)
+    return torch.einsum("bkgts,bksd->btkgd", (scores * 0.125).softmax(-1), v)
+
+
 def gated_and_normalized(q, k, v):
     return F.rms_norm(plain(q, k, v) * q.sigmoid(), (q.size(-1),))
 
@@ -120,6 +136,9 @@ CASES = {
     "table_lookup": (table_lookup, with_table, dict(queries=130, keys=257)),
     "lowest_number": (lowest_number_mask, with_padding, dict(queries=70, keys=400)),
     "sinks": (sinks, with_table, dict(queries=130, keys=260)),
+    "concatenated_sinks": (concatenated_sinks, with_table, dict(queries=130, keys=260)),
+    "widened_operands": (widened_operands, as_they_are, dict(queries=70, keys=141)),
+    "grouped_by_einsum": (grouped_by_einsum, as_they_are, dict(queries=70, keys=141, key_heads=2)),
     "epilogue": (gated_and_normalized, as_they_are, dict(queries=150, keys=150, size=80)),
 }
 
@@ -194,6 +213,14 @@ def test_every_tiling_agrees_with_the_reference_and_float64(name):
     assert any("attention" in choice["name"] and choice["chosen"] for choice in choices)
     assert not [choice for choice in choices if "disagrees" in (choice.get("rejected") or "")]
     assert_near_float64(compiled(function, strict=True, **options)(*args), function, args)
+
+
+@needs_hopper
+@pytest.mark.parametrize("name", CASES)
+def test_ragged_attention_untuned(name):
+    """Short enough for `make memcheck`."""
+    function, args = case(name, "cuda")
+    assert_near_float64(compiled(function, strict=True, choices="template")(*args), function, args)
 
 
 @needs_hopper

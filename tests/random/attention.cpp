@@ -13,6 +13,7 @@ namespace {
 using ir::ValueId;
 
 constexpr double minus_infinity = -std::numeric_limits<double>::infinity();
+constexpr double lowest = -65504;              // in fp16
 constexpr std::int64_t most_scores = 150'000;  // keeps the interpreter quick
 
 class AttentionWriter {
@@ -41,7 +42,8 @@ class AttentionWriter {
     const DType dtype = d.one_in(3) ? d.dtype : compute_type(d.dtype);
     ValueId scores = changed(b.matmul(query, b.transpose(key), dtype));
     if (!d.one_in(4)) {
-      scores = adds_mask ? b.add(scores, hidden(b.constant(dtype, 0.0))) : hidden(scores);
+      scores = adds_mask ? b.add(scores, hidden(b.constant(dtype, 0.0), minus_infinity))
+                         : hidden(scores, d.one_of({minus_infinity, minus_infinity, lowest}));
     }
     const ValueId weights = b.convert(weights_of(b.widen(scores)), d.dtype);
     d.keep({b.matmul(weights, repeated_heads(d.one_in(2) ? size : head_size())), largest_input,
@@ -105,8 +107,8 @@ class AttentionWriter {
     }
   }
 
-  ValueId hidden(ValueId x) {
-    const ValueId nothing = b.constant(b.dtype(x), minus_infinity);
+  ValueId hidden(ValueId x, double filling) {
+    const ValueId nothing = b.constant(b.dtype(x), filling);
     const ValueId mask = d.one_in(4) ? both_shown() : shown();
     return d.one_in(2) ? b.select(mask, x, nothing)
                        : b.select(b.map(MapOp::bit_not, {mask}), nothing, x);
@@ -119,7 +121,7 @@ class AttentionWriter {
 
   ValueId weights_of(ValueId scores) {
     const ValueId largest = b.reduce(ReduceKind::max, scores, {3}, true);
-    const std::int64_t kind = d.between(0, 3);
+    const std::int64_t kind = d.between(0, 4);
     if (kind == 0) {  // zeros for a row that is all hidden
       const ValueId weights = b.softmax(scores);
       return b.select(apply(MapOp::eq, largest, minus_infinity), b.constant_like(weights, 0.0),
@@ -137,6 +139,10 @@ class AttentionWriter {
       const ValueId total = b.sum(weights, {3}, true);
       d.graph.outputs.push_back(b.add(largest, b.map(MapOp::log, {total})));
       return b.div(weights, total);
+    }
+    if (kind == 3) {  // the sink is one more score, whose weight is dropped
+      const ValueId sink = d.input(b.dtype(scores), b.shape(largest)).id;
+      return b.slice(b.softmax(b.concat({scores, sink}, 3)), 3, 0, keys_);
     }
     return b.softmax(scores);
   }
