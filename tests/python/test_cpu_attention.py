@@ -231,6 +231,22 @@ def test_the_multi_head_module_has_no_host_call():
     assert_matches_eager(f, *args, strict=True)
 
 
+@torch.no_grad()
+@pytest.mark.parametrize("norm_first", [False, True])
+def test_the_encoder_layer_has_no_host_call(norm_first):
+    activation = "gelu" if norm_first else "relu"
+    layer = torch.nn.TransformerEncoderLayer(
+        16, 2, 24, activation=activation, batch_first=True, norm_first=norm_first
+    ).eval()
+    padding = torch.arange(9) >= torch.tensor([[0], [5], [9]])
+    future = torch.nn.Transformer.generate_square_subsequent_mask(9)
+
+    def f(x):
+        return layer(x), layer(x, future) if norm_first else layer(x, None, padding)
+
+    assert_matches_eager(f, torch.randn(9, 3, 16).transpose(0, 1), strict=True)
+
+
 @torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True)
 def test_a_batch_that_depends_on_data():
     def f(q, k, v, is_kept):

@@ -16,6 +16,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from rabbet._native import Options
 from rabbet.attention.axes import result_batch, with_four_axes
+from rabbet.attention.encoder_layer import ENCODER_LAYER, write_out_encoder_layer
 from rabbet.attention.multi_head import head_size_without_dropout, multi_head_attention_with
 from rabbet.attention.operands import before_repeat, traced
 from rabbet.lowering.attention import OWN_ATTENTION, attention
@@ -143,11 +144,14 @@ def _autocast(x: Tensor) -> Tensor:
 
 def keep_attentions_whole(module: torch.fx.GraphModule, options: Options) -> None:
     """Rewrites Dynamo's graph."""
-    targets = F.scaled_dot_product_attention, F.multi_head_attention_forward
+    targets = F.scaled_dot_product_attention, F.multi_head_attention_forward, ENCODER_LAYER
     nodes = [node for node in module.graph.nodes if node.target in targets]
     if not nodes or options.prefers_library or not _has_every_backend():
         return
     for node in nodes:
+        if node.target is ENCODER_LAYER:
+            write_out_encoder_layer(node, _attend, lambda x, sizes: _has_kernel(x, sizes, options))
+            continue
         result = _example(node)
         if node.target is F.multi_head_attention_forward:
             size = head_size_without_dropout(node)
