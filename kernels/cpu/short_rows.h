@@ -3,7 +3,7 @@
 #pragma once
 
 #include "cpu/calls.h"
-#include "cpu/vector.h"
+#include "cpu/packing.h"
 
 namespace rabbet::cpu {
 
