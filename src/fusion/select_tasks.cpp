@@ -158,6 +158,18 @@ std::vector<bool> beside_products(const ir::Graph& graph) {
   return beside;
 }
 
+// A function that was computed in f32 is stored with that precision, unless a cast rounds it.
+ir::ValueId unrounded_function(const ir::Graph& graph, ir::ValueId value) {
+  const ir::Node& node = graph.producer(value);
+  const auto* change = node.as<ir::Map>();
+  if (change == nullptr || change->op != MapOp::convert ||
+      graph.dtype(node.operands[0]) != compute_type(change->dtype)) {
+    return value;
+  }
+  const auto* function = graph.producer(node.operands[0]).as<ir::Map>();
+  return function != nullptr && ir::is_transcendental(function->op) ? node.operands[0] : value;
+}
+
 // For each value, whether it is the one to store for a broadcast.
 std::vector<bool> broadcast_values(const ir::Graph& graph, const std::vector<bool>& is_row_major) {
   std::vector<bool> found(graph.value_count());
@@ -171,6 +183,7 @@ std::vector<bool> broadcast_values(const ir::Graph& graph, const std::vector<boo
            !(permutes() && is_row_major[value])) {
       value = graph.producer(value).operands[0];
     }
+    value = is_row_major[value] ? value : unrounded_function(graph, value);
     found[value] = permutes() || can_be_task(graph, graph.producer(value));
   }
   return found;

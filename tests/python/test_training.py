@@ -111,7 +111,7 @@ def test_autocast(device):
         assert_as_accurate(*three)
 
 
-@pytest.mark.parametrize("function", [torch.xlogy, torch.ldexp])
+@pytest.mark.parametrize("function", [torch.xlogy, torch.ldexp, torch.pow])
 def test_the_gradient_of_a_broadcast_is_rounded_once(function, device):
     args = [(x.abs() + 0.1).bfloat16() for x in normals(device, (12, 1, 9), (1, 14, 9))]
     exact = gradients(function, [a.double() for a in args])

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import torch
 from torch._prims_common import ELEMENTWISE_TYPE_PROMOTION_KIND, elementwise_dtypes
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.fx.node import map_arg
 
 from rabbet._native import DType, MapOp
@@ -21,12 +22,25 @@ def _primitive(kind: MapOp, op: Operation, first: Operand, *rest: Operand) -> Ex
     return op.typed(first).map(kind, *rest)
 
 
+def _function(kind: MapOp, op: Operation, first: Operand, *rest: Operand) -> Expr:
+    """A plan stores a function's values before it broadcasts them. In 16 bits that would give every
+    term of a sum the same error."""
+    count = op.results[0].numel()
+    is_broadcast = any(
+        torch.Tag.pointwise in getattr(user.target, "tags", ())
+        and isinstance(result := user.meta.get("val"), torch.Tensor)
+        and statically_known_true(result.numel() > count)
+        for user in op.node.users
+    )
+    return (op.wide(first) if is_broadcast else op.typed(first)).map(kind, *rest)
+
+
 _FUNCTIONS = """
     sqrt rsqrt hypot exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan atan2
     sinh cosh tanh asinh acosh atanh erf erfc lgamma
 """
 for _name in _FUNCTIONS.split():
-    lowers(getattr(aten, _name).default)(functools.partial(_primitive, MapOp[_name]))
+    lowers(getattr(aten, _name).default)(functools.partial(_function, MapOp[_name]))
 for _kind, _targets in {
     MapOp.neg: [aten.neg.default],
     MapOp.abs: [aten.abs.default],
