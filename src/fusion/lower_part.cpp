@@ -14,6 +14,7 @@
 namespace rabbet::fusion {
 namespace {
 
+constexpr std::int64_t longest_axis_in_pairs = 8;
 constexpr std::int64_t farthest_partner = 128;
 // A part that computes its members again at more indices than this had better store one.
 constexpr int most_recomputed_elements = 64;
@@ -310,10 +311,14 @@ class PartLowerer {
       const Size extent = extent_of(piece);
       unit = unit.varies() == extent.varies() ? SizeTrace::common_divisor(unit, extent) : Size(1);
     }
+    // A loop's rows end with the unit, so padding by 2 would cut a long axis into rows of 2.
+    Size end = graph_.shape(node.results[0])[axis];
+    if (!unit.varies() && unit == 2 && end > longest_axis_in_pairs) {
+      unit = 1;
+    }
     const ir::Index selector = at[axis] / unit;
 
     int picked = -1;
-    Size end = graph_.shape(node.results[0])[axis];
     for (std::size_t i = node.operands.size(); i-- > 0;) {
       const Size extent = extent_of(node.operands[i]);
       const Size start = end - extent;

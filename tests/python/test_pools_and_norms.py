@@ -178,6 +178,13 @@ def test_a_norm_before_another_reduction_stores_only_the_product():
     assert report["arena_bytes"] < 1.5 * 512 * 256 * 2
 
 
+def test_padding_by_two_keeps_rows_whole(tmp_path, monkeypatch):
+    monkeypatch.setenv("RABBET_DUMP_DIR", str(tmp_path))
+    assert_matches_eager(lambda x: F.max_pool1d(x, 5, 1, 2), torch.randn(3, 6, 40), strict=True)
+    (kernels,) = tmp_path.glob("*-kernels.txt")
+    assert "program [1, 18, 40]" in kernels.read_text()
+
+
 def test_a_pool_stores_no_padding():
     def layer(x, weight):
         return F.max_pool2d(F.linear(x, weight).view(-1, 4, 8, 8).relu(), 3, 2, 1)
