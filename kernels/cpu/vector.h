@@ -122,6 +122,17 @@ RABBET_FUNCTION Like<i32, V> extend_on_x86(V value) {
   return extended;
 }
 
+// Narrows four 64-bit integers in two instructions, where g++ would take five.
+template <class T, class V>
+RABBET_FUNCTION Vector<T, 4> low_halves_on_x86(V value) {
+  Vector<T, 4> upper;
+  Vector<T, 4> halves;
+  asm("vextracti128 $1, %2, %1\n\tvshufps $0x88, %1, %x2, %0"
+      : "=x"(halves), "=&x"(upper)
+      : "x"(value));
+  return halves;
+}
+
 // Converts each lane as a C cast does. Compilers vectorise only steps that at most double or halve
 // the size.
 template <class T, class V>
@@ -139,6 +150,9 @@ RABBET_FUNCTION Like<T, V> convert(V value) {
     return convert<T>(convert<i32>(value));
   } else if constexpr (sizeof(T) == 1 && sizeof(From) == 4) {
     return convert<T>(convert<i16>(value));
+  } else if constexpr (RABBET_X86_VECTORS && sizeof(V) == 32 && sizeof(From) == 8 &&
+                       sizeof(T) == 4 && !is_float<From> && !is_float<T>) {
+    return low_halves_on_x86<T>(value);
   } else {
     return __builtin_convertvector(value, Like<T, V>);
   }

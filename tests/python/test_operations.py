@@ -215,6 +215,18 @@ def test_indexing(device):
     assert_matches_eager(f, whole(device, 4, 5, 6, limit=99), i, j, strict=True)
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_indexing_that_repeats_rows(dynamic, device):
+    def f(x, i, j):
+        return x[:, i, j], x[i[:, None] % 2, i, j], F.interpolate(x[None], (7, 9), mode="bilinear")
+
+    x = whole(device, 2, 3, 5, limit=99)
+    i = torch.tensor([[2], [-1], [0], [1], [0]], device=device)
+    j = torch.tensor([4, -5, 2, 2, 1, 0], device=device)
+    tolerance = {"atol": 1e-4, "rtol": 1e-5}
+    assert_matches_eager(f, x, i, j, tolerance=tolerance, strict=True, dynamic=dynamic)
+
+
 def test_scatters(device):
     def f(x, i, rows):
         masked = x.clone()

@@ -5,12 +5,13 @@ import math
 from collections.abc import Sequence
 
 import torch
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from rabbet._native import DType, ReduceKind, Value
 from rabbet.dtypes import TORCH_DTYPES, is_float
 from rabbet.lowering.expr import Declined, Expr, Operand
 from rabbet.lowering.operation import Operation, lowers
-from rabbet.sizes import Size
+from rabbet.sizes import Size, examples
 
 aten = torch.ops.aten
 
@@ -181,9 +182,31 @@ def gather(op: Operation, x: Expr, dim: int, index: Expr, **_sparse_grad: bool) 
     return _each_element(x, dim, index).read(x).reshape(op.shape)
 
 
+def _repeats_rows(x: Expr, subscripts: Sequence[Expr | None]) -> bool:
+    """Whether the last subscript is a vector of columns, the same for every row, and the others
+    take more rows than there are, as in upsampling."""
+    *earlier, columns = subscripts
+    rows = [i for i in earlier if i is not None]
+    if len(subscripts) != x.rank or columns is None or columns.rank != 1 or not rows:
+        return False
+    first = len(earlier) - len(rows)
+    if None in earlier[first:] or any(i.rank < 2 or i.shape[-1] != 1 for i in rows):
+        return False
+    taken = sum(rows[1:], rows[0].to(DType.i64)).shape
+    return math.prod(examples(taken)) > math.prod(examples(x.shape[first:-1]))
+
+
 @lowers(aten.index.Tensor, aten._unsafe_index.Tensor)
-def index(_op: Operation, x: Expr, subscripts: Sequence[Expr | None]) -> Expr:
-    return _subscripted(x, subscripts).read(x)
+def index(op: Operation, x: Expr, subscripts: Sequence[Expr | None]) -> Expr:
+    strides = op.node.all_input_nodes[0].meta["val"].stride()
+    has_dense_rows = bool(strides) and statically_known_true(strides[-1] == 1)
+    if op.for_gpu or not (has_dense_rows and _repeats_rows(x, subscripts)):
+        return _subscripted(x, subscripts).read(x)
+    # A CPU picks columns a lane at a time, and copies rows a vector at a time.
+    *rows, columns = subscripts
+    picked = _subscripted(x, [*[None] * len(rows), columns]).read(x)
+    rows = [None if i is None else i.squeeze(i.rank - 1) for i in rows]
+    return _subscripted(picked, rows).read(picked)
 
 
 def _flat(x: Expr) -> Expr:
