@@ -26,6 +26,9 @@ struct Options {
   int device_index = 0;
   bool allow_tf32 = false;
   std::vector<std::string> library_folders;  // searched for NVRTC, cuBLASLt and oneDNN
+  // If positive, an intermediate value of at least this many bytes is an allocation and not part of
+  // the arena, so that a host can lend its memory only while it is live.
+  std::int64_t own_allocation_bytes = 0;
 
   // Sets tune, choices, target, sibling_limit or strict from text, as in set("tune", "full").
   // Throws Error with the known names or values if either is unknown.
@@ -80,6 +83,9 @@ struct RunArguments {
 
   // Optional, for a profiler. Called before each kernel; the result is dropped after its launch.
   std::function<std::shared_ptr<void>(const StepReport& step)> trace;
+
+  // Optional. Says that no later step uses an allocation that holds an intermediate value.
+  std::function<void(int allocation)> release_allocation;
 };
 
 // A graph planned for one set of sizes and alignments. Several threads may run it at once.

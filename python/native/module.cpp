@@ -32,6 +32,7 @@ void bind_options(nb::module_& module) {
                    [](const Options& options) { return options.choices == Choices::templates; })
       .def_prop_ro("measures", [](const Options& options) { return options.tune != Tune::off; })
       .def_rw("device_index", &Options::device_index)
+      .def_rw("own_allocation_bytes", &Options::own_allocation_bytes)
       .def_rw("allow_tf32", &Options::allow_tf32)
       .def_rw("library_folders", &Options::library_folders);
 }

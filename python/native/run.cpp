@@ -64,6 +64,10 @@ void Run::execute(std::span<void* const> inputs, const Host& host, const std::ve
       const nb::gil_scoped_acquire gil;
       allocate(number);
     };
+    arguments.release_allocation = [this](int number) {
+      const nb::gil_scoped_acquire gil;
+      allocations_[number].reset();
+    };
     arguments.release_input = [this, &spent](int input) {
       if (spent[input]) {
         const nb::gil_scoped_acquire gil;

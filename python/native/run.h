@@ -38,7 +38,8 @@ class Run {
       std::span<const int> input_slots);
 
   // Lets go of each input that is `spent` after its last use. If there are any, outputs are
-  // allocated only when they are first needed, and so can take that memory.
+  // allocated only when they are first needed, and so can take that memory. So are
+  // intermediate values outside the arena, which go after their last use.
   void execute(std::span<void* const> inputs, const Host& host, const std::vector<bool>& spent,
                const Profiler& profiler);
   nb::object output(std::size_t number);

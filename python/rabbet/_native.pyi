@@ -213,6 +213,7 @@ class Options:
     strict: bool
     device_index: int
     allow_tf32: bool
+    own_allocation_bytes: int
     library_folders: list[str]
     def __init__(self, other: Options = ..., /) -> None: ...
     def set(self, name: str, value: str, /) -> None: ...

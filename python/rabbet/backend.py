@@ -28,7 +28,7 @@ from rabbet.repairs import REPAIRS, WritesThroughWindows, keeping_first_sources,
 from rabbet.replay import Replays
 from rabbet.sharing import guard_sharing
 from rabbet.streams import SegmentedGraph, uses_streams
-from rabbet.training import decompositions_for, partition
+from rabbet.training import decompositions_for, own_allocation_bytes, partition
 from rabbet.translate import Translation, reason_for_program_order
 
 
@@ -59,6 +59,8 @@ def _translate_body(
 def translate(module: torch.fx.GraphModule, parsed: Options) -> CompiledGraph:
     device = device_of(module.graph)
     options = options_on(device, parsed)
+    if module.meta.get("is_trained"):
+        options.own_allocation_bytes = own_allocation_bytes(options)
     bodies, boundary = [], None
     # The caller may still run the graph as it was traced, so these rewrites work on a copy.
     if has_bodies(module.graph):
@@ -161,6 +163,7 @@ def trace(
         # Rabbet never writes over a saved tensor, so any backward call may retain the graph.
         if (metadata := _traced_metadata()) is not None:
             metadata.bw_donated_idxs = []
+        gm.meta["is_trained"] = True
         function = compile_aten(gm)
         return _boxed(replays.forward(function, gm.graph, first_saved) if replays else function)
 
@@ -179,6 +182,7 @@ def trace(
 
     # The backward graph is compiled and run later, where Dynamo may be watching.
     def backward(gm: torch.fx.GraphModule, example_inputs: Sequence[Any]) -> Any:
+        gm.meta["is_trained"] = True
         function = compile_aten(gm)
         function = replays.backward(function, gm.graph) if replays else function
         function = keep_tangents(function, lambda arguments: gm(*arguments))

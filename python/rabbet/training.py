@@ -12,6 +12,8 @@ from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils.checkpoint import CheckpointPolicy
 
+from rabbet._native import Options
+from rabbet.options import is_for_gpu
 from rabbet.remade_values import Remaker
 from rabbet.saved_values import with_required_values
 
@@ -82,6 +84,12 @@ def _without_outer_results(saved: list[Node]) -> list[Node]:
     for node in saved:
         kept += node.all_input_nodes if _is_outer_result(node) else [node]
     return list(dict.fromkeys(kept))
+
+
+def own_allocation_bytes(options: Options) -> int:
+    """An arena is sized for its graph's fullest step, but is also there when the most is saved. So
+    large values stay out of it, except on the CPU, where new memory costs page faults."""
+    return 4 * 2**20 if is_for_gpu(options) else 0
 
 
 def partition(joint: torch.fx.GraphModule, *args: Any, **kwargs: Any) -> Any:

@@ -92,6 +92,7 @@ class Translation:
         self._module = module
         self._for_gpu = is_for_gpu(options)
         self._is_strict = options.strict
+        self._allocates_late = options.own_allocation_bytes > 0
         self._for_sycl = options.target.startswith("sycl")
         nodes = list(module.graph.nodes)
         arguments = module.graph.find_nodes(op="placeholder")
@@ -424,3 +425,5 @@ class Translation:
         if self._owns_arguments:
             kept.update(self.frame.updated_slots, (held.slot for held in self._read_by_calls))
             self.frame.spent_inputs = [slot not in kept for slot in self.frame.input_slots]
+        elif self._allocates_late:
+            self.frame.spent_inputs = [False] * len(self.frame.input_slots)

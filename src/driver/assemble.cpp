@@ -14,6 +14,7 @@ namespace {
 using Kind = fusion::Buffer::Kind;
 using Memory = TensorPlace::Memory;
 using runtime::Address;
+using runtime::arena_alignment;
 
 // A step number that is later than any step.
 constexpr int after_the_run = INT_MAX;
@@ -25,9 +26,10 @@ std::int64_t bytes_of(const fusion::Buffer& buffer) {
 // Until the arena is planned, the index of anything in it is that of its lifetime.
 class Assembler {
  public:
-  explicit Assembler(const Solution& solution)
+  Assembler(const Solution& solution, std::int64_t own_allocation_bytes)
       : solution_(solution),
         schedule_(solution.schedule),
+        own_allocation_bytes_(own_allocation_bytes),
         first_launches_(solution.decisions.size()) {}
 
   runtime::PlanParts assemble() && {
@@ -69,12 +71,32 @@ class Assembler {
         bases_.push_back({Memory::call_result});  // numbered when its call is reached
       }
       lifetimes_.push_back({arena_bytes, after_the_run, -1, true});
+      allocate_if_large(number, buffer.dtype);
     }
   }
 
+  // Takes a block out of the arena. It keeps the padding that it would have had there.
+  void allocate_if_large(int block, DType dtype) {
+    if (own_allocation_bytes_ <= 0 || lifetimes_[block].bytes < own_allocation_bytes_) {
+      return;
+    }
+    const std::int64_t bytes = std::exchange(lifetimes_[block].bytes, 0);
+    const std::int64_t padded = (bytes + arena_alignment - 1) / arena_alignment * arena_alignment;
+    const int index = static_cast<int>(plan_.allocations.size());
+    bases_[block] = {Memory::allocation, index};
+    plan_.allocations.push_back(
+        {Memory::allocation, index, dtype, {padded / byte_size(dtype)}, {1}, 0, true});
+    outside_arena_.push_back(block);
+  }
+
   int add_block(std::int64_t bytes, bool may_use_idle) {
+    const int block = static_cast<int>(lifetimes_.size());
     lifetimes_.push_back({bytes, after_the_run, -1, may_use_idle});
-    return static_cast<int>(lifetimes_.size()) - 1;
+    bases_.push_back({Memory::arena, block});
+    if (may_use_idle) {  // so it needs no more alignment than an allocation has
+      allocate_if_large(block, DType::u8);
+    }
+    return block;
   }
 
   void touch(int block) {
@@ -85,7 +107,7 @@ class Assembler {
 
   Address use_block(int block) {
     touch(block);
-    return {Memory::arena, block};
+    return bases_[block];
   }
 
   Address use(const fusion::Placement& placement) {
@@ -198,6 +220,11 @@ class Assembler {
         plan_.steps[last_step].input_releases.push_back(base.index);
       }
     }
+    for (const int block : outside_arena_) {
+      if (const int last = lifetimes_[block].last_step; last >= 0 && last != after_the_run) {
+        plan_.steps[last].allocation_releases.push_back(bases_[block].index);
+      }
+    }
   }
 
   // An allocation that is larger than all others together, such as a language model's logits, sets
@@ -206,7 +233,7 @@ class Assembler {
     std::int64_t total = 0;
     std::int64_t most = 0;
     int largest = 0;
-    for (int number = 0; number < std::ssize(bases_); ++number) {
+    for (int number = 0; number < std::ssize(schedule_.buffers); ++number) {
       const fusion::Buffer& buffer = schedule_.buffers[number];
       const std::int64_t bytes = buffer.kind == Kind::allocation ? bytes_of(buffer) : 0;
       total += bytes;
@@ -215,7 +242,8 @@ class Assembler {
         largest = number;
       }
     }
-    return 2 * most > total ? std::optional(largest) : std::nullopt;
+    // A host that lends memory late would have to lend this early.
+    return 2 * most > total && own_allocation_bytes_ <= 0 ? std::optional(largest) : std::nullopt;
   }
 
   // The host sees a call's operand as a view of the allocation that it lies in, so an operand of
@@ -269,21 +297,23 @@ class Assembler {
 
   const Solution& solution_;
   const fusion::Schedule& schedule_;
+  std::int64_t own_allocation_bytes_;
   runtime::PlanData plan_;
   std::vector<std::shared_ptr<const runtime::Launch>> loaded_;
   std::vector<std::optional<int>> first_launches_;  // for each decision
-  std::vector<Address> bases_;                      // for each buffer of the schedule
-  // For each buffer of the schedule, then for temporaries and workspaces. Those outside the arena
-  // take no bytes.
+  // Both are for each buffer of the schedule, then for temporaries and workspaces. Those outside
+  // the arena take no bytes.
+  std::vector<Address> bases_;
   std::vector<runtime::Lifetime> lifetimes_;
+  std::vector<int> outside_arena_;  // the blocks of intermediate values that are allocations
   std::vector<const fusion::CallStep*> aliasing_calls_;
   int call_results_ = 0;
 };
 
 }  // namespace
 
-runtime::PlanParts assemble(const Solution& solution) {
-  return Assembler(solution).assemble();
+runtime::PlanParts assemble(const Solution& solution, std::int64_t own_allocation_bytes) {
+  return Assembler(solution, own_allocation_bytes).assemble();
 }
 
 }  // namespace rabbet::driver

@@ -7,6 +7,6 @@
 namespace rabbet::driver {
 
 // Fills in every part but the device and the report.
-runtime::PlanParts assemble(const Solution& solution);
+runtime::PlanParts assemble(const Solution& solution, std::int64_t own_allocation_bytes = 0);
 
 }  // namespace rabbet::driver

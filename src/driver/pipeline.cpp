@@ -55,6 +55,7 @@ struct Request {
   passes::PassOptions passes;
   tune::Settings tuning;
   bool strict = false;
+  std::int64_t own_allocation_bytes = 0;
 };
 
 // For the graphs that the tuner checks choices with: nothing is measured or fused with a product.
@@ -87,6 +88,7 @@ class Pipeline {
            ScheduleCache& schedule_cache, tune::Compilation& compilation)
       // Runs the passes and forms the regions.
       : compilation_(compilation),
+        own_allocation_bytes_(request.own_allocation_bytes),
         scheduled_(schedule_cache.schedule(source, signature, passes_for(request, compilation),
                                            forms_for(request, compilation))) {
     if (request.strict) {
@@ -108,7 +110,7 @@ class Pipeline {
     const SymbolicSchedule& symbolic = *scheduled_.symbolic;
     const Solution solution{symbolic.graph(), scheduled_.schedule, tuner_->decisions(),
                             symbolic.region_of_step()};
-    runtime::PlanParts parts = assemble(solution);
+    runtime::PlanParts parts = assemble(solution, own_allocation_bytes_);
     parts.device = compilation_.device();
     Report& report = parts.report = describe(solution, symbolic.whole_schedule());
     report.arena_bytes = parts.data.arena_bytes;
@@ -148,6 +150,7 @@ class Pipeline {
   }
 
   tune::Compilation& compilation_;
+  std::int64_t own_allocation_bytes_;
   Scheduled scheduled_;
   std::optional<tune::Tuner> tuner_;
   std::vector<Refusable<std::unique_ptr<Pipeline>>> checks_;  // of the present round
@@ -161,7 +164,8 @@ Planned make_plan(const ir::Graph& source, const Signature& signature, const Opt
   const std::shared_ptr<void> active = device ? device->activate() : nullptr;
   const Request request{{.sibling_limit = options.sibling_limit},
                         {options.tune, preference_of(options.choices)},
-                        options.strict};
+                        options.strict,
+                        options.own_allocation_bytes};
   Planned planned = Pipeline(source, signature, request, schedule_cache, compilation).finish();
   log_message("planned {} nodes in {:.1f} ms: {} kernels compiled, {} choices measured",
               source.node_count(), 1000 * compilation.progress().seconds(),

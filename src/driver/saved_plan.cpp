@@ -30,7 +30,7 @@ RABBET_DESCRIBE(PlannedLaunch, kernels, description);
 RABBET_DESCRIBE(Address, memory, index, offset);
 RABBET_DESCRIBE(LaunchStep, launch, buffers, workspace);
 RABBET_DESCRIBE(HostStep, name, call, first_result);
-RABBET_DESCRIBE(Step, work, releases, input_releases, new_allocations);
+RABBET_DESCRIBE(Step, work, releases, input_releases, new_allocations, allocation_releases);
 RABBET_DESCRIBE(PlanData, input_count, allocations, outputs, launches, calls, steps, arena_bytes);
 
 }  // namespace runtime

@@ -138,6 +138,7 @@ void Plan::run_steps(const RunArguments& arguments, void* arena, void* fault,
     }
     tell(arguments.release, step.releases);
     tell(arguments.release_input, step.input_releases);
+    tell(arguments.release_allocation, step.allocation_releases);
   }
 }
 

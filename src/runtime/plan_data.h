@@ -43,9 +43,10 @@ struct HostStep {
 
 struct Step {
   std::variant<LaunchStep, HostStep> work;
-  std::vector<int> releases;         // the call results that no later step reads
-  std::vector<int> input_releases;   // the inputs that no later step reads
-  std::vector<int> new_allocations;  // the allocations that no earlier step uses
+  std::vector<int> releases;             // the call results that no later step reads
+  std::vector<int> input_releases;       // the inputs that no later step reads
+  std::vector<int> new_allocations;      // the allocations that no earlier step uses
+  std::vector<int> allocation_releases;  // those of intermediate values that no later step reads
 };
 
 struct PlanData {

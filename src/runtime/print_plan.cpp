@@ -73,6 +73,7 @@ std::string step_text(const PlanData& plan, const Step& step) {
   }
   add_lines("release", Memory::call_result, step.releases);
   add_lines("release", Memory::input, step.input_releases);
+  add_lines("release", Memory::allocation, step.allocation_releases);
   return text;
 }
 

@@ -18,6 +18,7 @@ class Verifier {
       std::visit([&](const auto& work) { check(work); }, step.work);
       set_live(results_, step.releases, false);
       set_live(inputs_, step.input_releases, false);
+      set_live(allocations_, step.allocation_releases, false);
       ++step_;
     }
     for (const TensorPlace& output : plan_.outputs) {

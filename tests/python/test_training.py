@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import itertools
 import weakref
 
 import pytest
@@ -13,6 +14,7 @@ from torch.utils.checkpoint import checkpoint
 
 import small_models
 from comparison import assert_as_accurate, compiled, report_of
+from rabbet import backend
 
 
 def gradients(function, args):
@@ -298,3 +300,37 @@ def test_backward_lets_go_of_saved_tensors_as_it_passes_them(device):
     assert len(SAVED) == 2
     result.sum().backward()
     assert not x.grad.any()
+
+
+def peak_bytes(run, device):
+    if device == "cuda":
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        run()
+        return torch.cuda.max_memory_allocated() - before
+    with torch.profiler.profile(profile_memory=True) as profile:
+        run()
+    events = [x for x in profile.profiler.kineto_results.events() if x.name() == "[memory]"]
+    events.sort(key=lambda event: event.start_ns())
+    return max(itertools.accumulate(event.nbytes() for event in events))
+
+
+@pytest.mark.parametrize("choices", ["template", "library"])
+def test_large_intermediate_values_take_memory_only_while_live(choices, device, monkeypatch):
+    """The first layer's intermediate values are gone when the later layers' values are saved."""
+
+    def f(x, w):
+        x = (x + x.detach().repeat(1, 80).sort().values[:, :64].sin()).softmax(0) * 64
+        for _ in range(8):
+            x = (x @ w).tanh()
+        return x.sum(1)
+
+    args, peaks = normals(device, (256, 64), (64, 64)), []
+    args[1] /= 8
+    for smallest in (0, 1024):
+        torch.compiler.reset()
+        monkeypatch.setattr(backend, "own_allocation_bytes", lambda _, size=smallest: size)
+        run = compiled(f, choices=choices)
+        assert_trains_alike(f, *args, run=run)
+        peaks.append(peak_bytes(lambda run=run: gradients(run, args), device))
+    assert peaks[1] <= peaks[0] - 7 * args[0].nbytes
