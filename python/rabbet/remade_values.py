@@ -116,11 +116,21 @@ class _Epilogue:
     product: str
     steps: set[str]
     loads: set[str]  # the sources that are as large as the value
+    is_activation: bool  # its gradient is pointwise too, so all of that fits the epilogue
+
+
+def _ancestors(node: Node) -> set[Node]:
+    found, pending = {node}, [node]
+    while pending:
+        operands = set(pending.pop().all_input_nodes) - found
+        found |= operands
+        pending += operands
+    return found
 
 
 def _place(graph: Graph, nodes: dict[str, Node], epilogue: _Epilogue) -> None:
-    """Gives the value's readers a copy of its formula. The gradient may use the same steps, and
-    what two results shared would be stored by a kernel before the product."""
+    """Gives the value's readers a copy of its formula that follows the product. What two results
+    share and does not follow it would be stored by a kernel of its own."""
     value, product = nodes.get(epilogue.value), nodes.get(epilogue.product)
     if value is None or product is None or value.op == "placeholder":
         return  # it has to be saved after all
@@ -130,6 +140,9 @@ def _place(graph: Graph, nodes: dict[str, Node], epilogue: _Epilogue) -> None:
         if node.name in epilogue.loads:
             loaded = graph.call_function(in_epilogue_of, (node, product))
             loaded.meta = {**product.meta, "val": node.meta["val"]}
+            if epilogue.is_activation:
+                earlier = {*_ancestors(product), loaded, graph.output_node()}
+                node.replace_all_uses_with(loaded, lambda user: user not in earlier)
             return loaded
         is_step = node.name in epilogue.steps and node.op != "placeholder"
         return graph.node_copy(node, copy) if is_step else node
@@ -200,9 +213,12 @@ class Remaker:
         fits = all(_has_rows_of(x, value) and self._meets_gradient(x) for x in large)
         if not (products and fits):
             return False
+        is_activation = len(large) == len(sources) and all(is_heavy(root_of(x)) for x in large)
         # Of several, the first is the one whose epilogue adds them up.
-        names = [{node.name for node in nodes} for nodes in (steps, large)]
-        self._epilogues.append(_Epilogue(value.name, min(products).name, *names))
+        names, loads = ({node.name for node in nodes} for nodes in (steps, large))
+        self._epilogues.append(
+            _Epilogue(value.name, min(products).name, names, loads, is_activation)
+        )
         return True
 
     def _try_to_remake(self, value: Node, views: list[Node]) -> None:

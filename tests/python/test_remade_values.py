@@ -74,13 +74,15 @@ def test_they_are_made_in_hoppers_epilogues(kind):
     def train(x):
         with torch.autocast("cpu", torch.bfloat16):
             y = block(x)
-        y.backward(torch.ones_like(y))
+        y.backward(x.detach())
 
     x = torch.randn(256, WIDTH, requires_grad=True)
     steps = report_of(train, x, target="cuda:sm_90a", choices="template")["steps"]
     remakes = [step for step in steps if "in_epilogue_of" in step["ops"]]
     assert [step["kind"] for step in remakes] == ["template"] * 2
     assert {"aten.gelu_backward", "aten.silu_backward"} & set(remakes[0]["ops"])
+    loops = [step for step in steps if step["kind"] == "loop"]
+    assert not [step for step in loops if {"aten.gelu", "aten.silu"} & set(step["ops"])]
 
 
 def test_changing_rows(device):
