@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace rabbet::cache {
@@ -39,6 +40,12 @@ std::vector<Tuning> tunings();
 // and throw Error if it cannot be written or read. An import that fails changes nothing.
 std::int64_t export_tunings(const std::filesystem::path& file);
 std::int64_t import_tunings(const std::filesystem::path& file);
+
+// The kernels and tuning results that this process has used, as bytes. Unlike exported tunings,
+// they hold native code. `unpack` adds them to this machine's cache, and throws Error if they are
+// damaged or cannot be kept.
+std::string pack_used();
+void unpack(std::string_view pack);
 
 // Removes the kernels and the tuning results. Plans that have been made go on working.
 void clear();

@@ -19,11 +19,12 @@ struct StepReport {
   std::string kind;  // "template", "loop", "library" or "host"
   std::string name;  // of the kernel or the call
   Provenance from;
-  std::vector<std::string> outputs;  // such as "bf16[8, 64]"
-  std::string reason;                // why it only copies, or is left to the host
-  std::optional<int> region;         // in Report::regions; none for a host call
-  std::vector<int> reads;            // the earlier steps whose results it reads
-  std::vector<int> sources;          // in Report::sources
+  std::vector<std::string> outputs;    // such as "bf16[8, 64]"
+  std::string reason;                  // why it only copies, or is left to the host
+  std::optional<int> region;           // in Report::regions; none for a host call
+  std::vector<int> reads;              // the earlier steps whose results it reads
+  std::vector<int> sources;            // in Report::sources
+  std::optional<double> microseconds;  // of a host call, if the host has timed it
 };
 
 struct ChoiceReport {
@@ -65,6 +66,8 @@ struct Report {
   int kernels_compiled = 0;
   int choices_measured = 0;
   double planning_seconds = 0;
+  // If the host says: the inputs with sizes that may differ in another call, such as "f32[8*, 64]".
+  std::vector<std::string> varying_inputs;
 
   // Appends the report of a graph that runs after this one.
   Report& operator+=(const Report& later);

@@ -162,7 +162,8 @@ void bind_graph(nb::module_& module) {
       .def("set_origin", &Graph::set_origin)
       .def("output", &Graph::output)
       .def("update", &Graph::update)
-      .def("to_text", &Graph::to_text);
+      .def("to_text", &Graph::to_text)
+      .def_static("from_text", [](const std::string& text) { return Graph::from_text(text); });
   bind_primitives(graph);
   bind_composites(graph);
 }

@@ -43,7 +43,8 @@ Numbers values_at(const std::vector<Size>& formulas, const Numbers& sizes) {
 // The GIL guards the caches. Any call into Python may hand it over, so entries are shared_ptrs.
 class Runner {
  public:
-  Runner(const Graph& graph, const Options& options, nb::handle frame, nb::handle device)
+  Runner(const Graph& graph, const Options& options, nb::handle frame, nb::handle device,
+         nb::object on_plan)
       : function_(graph, options),
         device_(device),
         symbol_sources_(nb::cast<std::vector<SymbolSource>>(frame.attr("symbol_sources"))),
@@ -56,7 +57,8 @@ class Runner {
         late_copies_(nb::cast<std::vector<std::pair<int, int>>>(frame.attr("late_copies"))),
         result_slots_(nb::cast<std::vector<int>>(frame.attr("result_slots"))),
         calls_(nb::cast<nb::list>(frame.attr("calls"))),
-        specialize_(frame.attr("specialize")) {
+        specialize_(frame.attr("specialize")),
+        on_plan_(std::move(on_plan)) {
     for (std::size_t i = 0; i < input_slots_.size(); ++i) {
       input_specs_.push_back(graph.input_spec(static_cast<int>(i)));
     }
@@ -207,6 +209,7 @@ class Runner {
     if (specialization.plans.size() > most_plans) {
       specialization.plans.pop_back();
     }
+    on_plan_(nb::cpp_function([executable] { return executable->report(); }));
     return prepared;
   }
 
@@ -222,6 +225,7 @@ class Runner {
   std::vector<int> result_slots_;
   nb::list calls_;
   nb::object specialize_;
+  nb::object on_plan_;  // called for each new plan, with a function that gives its report
   std::vector<TensorSpec> input_specs_;
   std::map<Numbers, std::shared_ptr<Specialization>> specializations_;
   std::deque<Numbers> oldest_first_;
@@ -231,7 +235,7 @@ class Runner {
 
 void bind_runner(nb::module_& module) {
   nb::class_<Runner>(module, "Runner", nb::dynamic_attr())
-      .def(nb::init<const Graph&, const Options&, nb::handle, nb::handle>())
+      .def(nb::init<const Graph&, const Options&, nb::handle, nb::handle, nb::object>())
       .def("__call__", &Runner::call)
       .def("explain", &Runner::explain);
 }

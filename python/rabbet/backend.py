@@ -1,6 +1,5 @@
 """The `torch.compile` back end: AOTAutograd traces, and each of its graphs is translated."""
 
-import dataclasses
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -14,6 +13,7 @@ from rabbet.attention import keep_attentions_whole, read_repeated_heads_once, tu
 from rabbet.boundary import ViewingRunner, cut_at_boundary, has_boundary_views
 from rabbet.changing_floats import decompositions_for_floats
 from rabbet.collectives import has_collectives, overlap_collectives
+from rabbet.compiled_graph import CompiledGraph
 from rabbet.complex_pairs import has_complex_values, rewrite_as_pairs
 from rabbet.control_flow import compile_bodies, copy_of, has_bodies
 from rabbet.convolution import prepare_convolutions
@@ -23,28 +23,15 @@ from rabbet.fused_dropout import fuse_dropout
 from rabbet.inlining import inline_regions
 from rabbet.lowering import Declined
 from rabbet.options import ParsedOptions, device_type_of, is_for_gpu, options_on, parse_options
+from rabbet.plan_logs import PlanLog
 from rabbet.recorder import BoxedFunction
 from rabbet.repairs import REPAIRS, WritesThroughWindows, keeping_first_sources, order_list_updates
 from rabbet.replay import Replays
 from rabbet.sharing import guard_sharing
 from rabbet.streams import SegmentedGraph, uses_streams
+from rabbet.traced_arguments import TracedArguments
 from rabbet.training import decompositions_for, own_allocation_bytes, partition
 from rabbet.translate import Translation, reason_for_program_order
-
-
-@dataclasses.dataclass(frozen=True)
-class CompiledGraph:
-    runner: Runner | ViewingRunner
-    device: torch.device  # of its tensors
-    options: Options
-    host_reasons: Sequence[str]  # one for each host call
-    # Those of its branches and loops, each with the graph that it was compiled from.
-    bodies: Sequence[tuple["CompiledGraph", torch.fx.GraphModule]] = ()
-
-    @property
-    def fits_tensors(self) -> bool:
-        """Whether its kernels are for the device that its tensors are on."""
-        return device_type_of(self.options) == self.device.type
 
 
 def _translate_body(
@@ -61,6 +48,7 @@ def translate(module: torch.fx.GraphModule, parsed: Options) -> CompiledGraph:
     options = options_on(device, parsed)
     if module.meta.get("is_trained"):
         options.own_allocation_bytes = own_allocation_bytes(options)
+    arguments = TracedArguments(module.graph)
     bodies, boundary = [], None
     # The caller may still run the graph as it was traced, so these rewrites work on a copy.
     if has_bodies(module.graph):
@@ -78,9 +66,10 @@ def translate(module: torch.fx.GraphModule, parsed: Options) -> CompiledGraph:
     read_repeated_heads_once(module.graph)
     prepare_convolutions(module.graph, is_for_gpu(options))
     translation = Translation(module, device, options)
-    runner = Runner(translation.graph, options, translation.frame, Device(device))
+    runner = Runner(translation.graph, options, translation.frame, Device(device), PlanLog().show)
     viewing = runner if boundary is None else ViewingRunner(runner, boundary)
-    return CompiledGraph(viewing, device, options, translation.host_reasons, bodies)
+    calls, reasons = translation.frame.calls, translation.host_reasons
+    return CompiledGraph(viewing, device, options, arguments, calls, reasons, bodies)
 
 
 def _boxed(function: BoxedFunction) -> BoxedFunction:
@@ -228,6 +217,6 @@ def compile_graph(
                 f"the target is {parsed.target} but the tensors are on {compiled.device}. Leave "
                 "the target out, or use rabbet.explain to see the plan without running it"
             )
-        return compiled.runner
+        return compiled
 
     return trace(module, inputs, compile_aten, parsed, replay=parsed.replays)

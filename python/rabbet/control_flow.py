@@ -18,6 +18,7 @@ from rabbet.device import Device, may_overlap
 from rabbet.host_call import name_of, writes_to_operands
 from rabbet.inlining import inline, module_of
 from rabbet.lowering import Declined, may_lower
+from rabbet.traced_arguments import example_layout, example_number
 
 _Values = Sequence[Any]
 _Run = Callable[[list[Any]], _Values]
@@ -31,28 +32,8 @@ def copy_of(module: GraphModule) -> GraphModule:
     return GraphModule(module, graph)
 
 
-def _example(number: Any) -> Any:
-    if not isinstance(number, torch.SymInt | torch.SymFloat | torch.SymBool):
-        return number
-    return 1 if number.node.hint is None else number.node.hint
-
-
-def _layout(traced: torch.Tensor) -> tuple[list[int], list[int]]:
-    return list(map(_example, traced.shape)), list(map(_example, traced.stride()))
-
-
 def _traced_arguments(module: GraphModule) -> list[Any]:
     return [node.meta.get("val") for node in module.graph.find_nodes(op="placeholder")]
-
-
-def example_arguments(module: GraphModule) -> list[Any]:
-    """Arguments of the traced sizes, to plan a body whether or not a call reaches it."""
-    return [
-        torch.empty_strided(*_layout(x), dtype=x.dtype, device=x.device)
-        if isinstance(x, torch.Tensor)
-        else _example(x)
-        for x in _traced_arguments(module)
-    ]
 
 
 # What the host runs. Each takes the compiled bodies, and then the node's other arguments.
@@ -141,7 +122,9 @@ def _for_any_iteration(module: GraphModule, changing: int) -> GraphModule:
             raise Declined("it was traced with the first value of a number that changes")
     # Such as the gradient of a sum, which is one number until the first iteration has run.
     expanded = [
-        i for i, x in enumerate(traced[:changing]) if _is_dense(x) and may_overlap(*_layout(x))
+        i
+        for i, x in enumerate(traced[:changing])
+        if _is_dense(x) and may_overlap(*example_layout(x))
     ]
     if expanded:
         mode = detect_fake_mode(traced)
@@ -196,9 +179,9 @@ def has_bodies(graph: Graph) -> bool:
 
 def compile_bodies(
     module: GraphModule, compile_body: Callable[[GraphModule], _Body], strict: bool
-) -> list[tuple[_Body, GraphModule]]:
+) -> list[_Body]:
     """Gives each branch and loop the function that steers it, as `meta["control_flow"]`."""
-    compiled: list[tuple[_Body, GraphModule]] = []
+    compiled: list[_Body] = []
     for node in list(module.graph.nodes):
         name = name_of(node.target)
         modules = [body for body in map(module_of, tree_leaves(node.args)) if body is not None]
@@ -220,7 +203,7 @@ def compile_bodies(
             if not strict:  # the plan refuses the call otherwise
                 Device.warn(f"the body of {name} runs uncompiled: {reason}")
             continue
-        compiled += zip(bodies, copies, strict=True)
+        compiled += bodies
         node.kwargs = {}
         node.meta["host_reason"] = "the host steers it, and its bodies are compiled"
         runs = [body.runner for body in bodies]
@@ -231,4 +214,4 @@ def compile_bodies(
 def _may_be_empty(sequences: Any) -> bool:
     """A length that varies between calls is at least 2, unless it depends on data."""
     lengths = [x.meta["val"].shape[0] for x in sequences]
-    return not lengths or any(free_unbacked_symbols(n) or _example(n) == 0 for n in lengths)
+    return not lengths or any(free_unbacked_symbols(n) or example_number(n) == 0 for n in lengths)

@@ -1,5 +1,6 @@
 """Operations that PyTorch runs in the middle of a plan: their effects, and running them."""
 
+import contextvars
 import dataclasses
 import functools
 import operator
@@ -156,6 +157,12 @@ def _getter(argument: object) -> Getter | None:
     return filled if varying else None
 
 
+Timer = Callable[["HostCall", Callable[[], Any]], Any]
+
+# While `explain` runs a graph, this runs each of its host calls.
+TIMER = contextvars.ContextVar[Timer | None]("what times host calls", default=None)
+
+
 class HostCall:
     """Calls `target`, keeps some of its results in the frame and gives the rest to the plan."""
 
@@ -169,6 +176,7 @@ class HostCall:
         # Positions of operands whose memory the plan reuses, while the target may be keeping them.
         self.copied: list[int] = []
         self.first_call_is_typical = True
+        self.steers = False  # it runs compiled bodies
 
     def __call__(self, frame: list[Any], operands: list[torch.Tensor]) -> list[torch.Tensor]:
         results = (self._run_on_copies if self.copied else self._run)(frame, operands)
@@ -183,7 +191,10 @@ class HostCall:
         return returned
 
     def _run(self, frame: list[Any], operands: list[torch.Tensor]) -> Any:
-        return self.target(*self.args(frame, operands), **self.kwargs(frame, operands))
+        args, kwargs = self.args(frame, operands), self.kwargs(frame, operands)
+        if (timer := TIMER.get()) is None:
+            return self.target(*args, **kwargs)
+        return timer(self, functools.partial(self.target, *args, **kwargs))
 
     def _run_on_copies(self, frame: list[Any], operands: list[torch.Tensor]) -> Any:
         """An operation that logs its operands keeps them. The first call shows whether it does."""

@@ -8,12 +8,16 @@ from collections.abc import Mapping
 import torch
 
 from rabbet._native import Error, Options
+from rabbet.inductor_options import Settings, is_inductors, settings_for
 
-_TUNE_OF_MODE = {
-    "default": "fast",
-    "reduce-overhead": "fast",
-    "max-autotune": "full",
-    "max-autotune-no-cudagraphs": "full",
+OPTION_NAMES = ("tune", "choices", "target", "sibling_limit", "strict", "random", "mode")
+
+_MODES: dict[str, Settings] = {
+    "default": {},
+    "lite": {"tune": "off"},
+    "reduce-overhead": {"cuda_graphs": True},
+    "max-autotune": {"tune": "full"},
+    "max-autotune-no-cudagraphs": {"tune": "full"},
 }
 
 
@@ -26,21 +30,24 @@ class ParsedOptions(Options):
 
 def parse_options(mode: str | None, options: Mapping[str, object] | None) -> ParsedOptions:
     """An empty target stands for the tensors' device."""
-    named = dict(options or {})
+    given = dict(options or {})
     # `torch.compile` refuses a mode together with options, so the mode may be one of them.
-    if (mode := str(named.pop("mode", mode or "default"))) not in _TUNE_OF_MODE:
-        raise Error(f"unknown mode {mode!r}; the modes are {', '.join(_TUNE_OF_MODE)}")
+    if (mode := str(given.pop("mode", mode or "default"))) not in _MODES:
+        raise Error(f"unknown mode {mode!r}; the modes are {', '.join(_MODES)}")
+    own = {name: given.pop(name) for name in OPTION_NAMES if name in given}
+    for name in given:
+        if not is_inductors(name):
+            known = ", ".join(OPTION_NAMES)
+            raise Error(f'unknown option "{name}"; the options are {known} and Inductor\'s')
+    settings = _MODES[mode] | settings_for(given) | own
+    if (random := settings.pop("random", "eager")) not in ("eager", "fused"):
+        raise Error(f'option random cannot be "{random}"; use one of "eager", "fused"')
     parsed = ParsedOptions()
     parsed.target = ""
-    parsed.set("tune", _TUNE_OF_MODE[mode])
-    parsed.replays = mode == "reduce-overhead"
-    for name, value in named.items():
-        if name != "random":
-            parsed.set(name, str(value))
-        elif value in ("eager", "fused"):
-            parsed.fuses_random = value == "fused"
-        else:
-            raise Error(f'option random cannot be "{value}"; use one of "eager", "fused"')
+    parsed.fuses_random = random == "fused"
+    parsed.replays = bool(settings.pop("cuda_graphs", False))
+    for name, value in settings.items():
+        parsed.set(name, str(value))
     return parsed
 
 

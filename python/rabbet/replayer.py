@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from rabbet.compiled_graph import WATCHER
 from rabbet.device import Device
 from rabbet.recorder import BoxedFunction, Recorder
 from rabbet.recording import Recording
@@ -82,7 +83,8 @@ class Replayer:
 
     def _may_replay(self) -> bool:
         is_hooked = self._roles.first_saved is not None and _hooks_take_saved_tensors()
-        return not (self._has_failed or is_hooked or self._recorder.is_recording())
+        is_watched = WATCHER.get() is not None
+        return not (self._has_failed or is_hooked or is_watched or self._recorder.is_recording())
 
     def _key(self, arguments: list[Any]) -> Hashable:
         if self._laid_out is None:

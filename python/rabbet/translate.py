@@ -270,6 +270,7 @@ class Translation:
         target, kwargs = call_of(node, self._symbols)
         kwargs = tree_map_only(torch.SymInt, self.frame.number, kwargs)
         call = HostCall(target, *map_arg((node.args, kwargs), placed.__getitem__))
+        call.steers = "control_flow" in node.meta
         if not (aliases or host_call.is_pytorchs_own(node.target)):
             computed = tree_leaves([placed[x] for x in placed if root_of(x).op == "call_function"])
             call.copied = [x.position for x in computed if isinstance(x, Operand)]
@@ -288,7 +289,7 @@ class Translation:
             ordered=bool(host_call.has_effects(node.target) or reads or call.kept or not specs),
             aliases=aliases,
             reason=reason,
-            control_flow="control_flow" in node.meta,
+            control_flow=call.steers,
         )
         self.frame.calls.append(call)
         self.host_reasons.append(reason)

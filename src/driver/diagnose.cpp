@@ -6,6 +6,7 @@
 #include "support/environment.h"
 #include "support/fail.h"
 #include "support/process.h"
+#include "targets/cpu/compiler.h"
 #include "targets/cuda/cuda_target.h"
 #include "targets/sycl/toolchain.h"
 
@@ -33,6 +34,7 @@ Report check_on_device(const Graph& graph, const Options& options) {
 // Each of these probes returns what it found, or throws Error.
 
 std::string try_cpu_compiler(const Options& options) {
+  cpu::compiler_version(environment::cxx_compiler());  // a cached kernel would run without it
   check_on_device(small_loop(), options);
   return environment::cxx_compiler();
 }

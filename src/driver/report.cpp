@@ -30,7 +30,7 @@ Json step_json(const StepReport& step) {
           {"ops", step.from.ops},    {"lines", step.from.lines},
           {"outputs", step.outputs}, {"reason", or_null(step.reason)},
           {"reads", step.reads},     {"region", or_null(step.region)},
-          {"sources", step.sources}};
+          {"sources", step.sources}, {"microseconds", or_null(step.microseconds)}};
 }
 
 Json choice_json(const ChoiceReport& choice) {
@@ -84,6 +84,7 @@ Report& Report::operator+=(const Report& later) {
   append(refusals, added.refusals);
   append(sources, added.sources);
   append(sibling_groups, added.sibling_groups);
+  append(varying_inputs, added.varying_inputs);
   arena_bytes += added.arena_bytes;
   kernels_compiled += added.kernels_compiled;
   choices_measured += added.choices_measured;
@@ -97,6 +98,7 @@ std::string Report::to_json() const {
                      {"refusals", list_of(refusals, refusal_json)},
                      {"sources", list_of(sources, source_json)},
                      {"sibling_groups", sibling_groups},
+                     {"varying_inputs", varying_inputs},
                      {"arena_bytes", arena_bytes},
                      {"kernels_compiled", kernels_compiled},
                      {"choices_measured", choices_measured},

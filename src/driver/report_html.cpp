@@ -95,8 +95,8 @@ std::string dot_source(const Report& report, const FoldedReport& folded) {
       "fontsize=11];\n";
   for (int number = 0; number < std::ssize(folded.rows); ++number) {
     const ReportRow& row = folded.rows[number];
-    const std::string time =
-        row.chosen != nullptr ? " &#183; " + driver::time_text(*row.chosen) : "";
+    const std::string duration = driver::time_text(row);
+    const std::string time = duration.empty() ? "" : " &#183; " + duration;
     dot += fmt::format("{0} [fillcolor=\"{1}\", label=<<b>{0}. {2}{3}{4}</b>{5}>];\n", number + 1,
                        colour_of(row.step->kind), escaped(row.step->name), repeats(row.count), time,
                        operations_label(row));
@@ -178,10 +178,9 @@ std::string row_html(const Report& report, const ReportRow& row, int number) {
   // The rows that matter most start open.
   constexpr double notable_share = 0.1;
   const StepReport& step = *row.step;
+  const std::string duration = driver::time_text(row);
   const std::string time =
-      row.chosen == nullptr
-          ? ""
-          : fmt::format("{} &#183; {:.0f}%", driver::time_text(*row.chosen), 100 * row.share);
+      duration.empty() ? "" : fmt::format("{} &#183; {:.0f}%", duration, 100 * row.share);
   std::string html = fmt::format(
       R"(<details class="kernel"{}><summary><span class="time">{}</span>)"
       R"({} {}. <b>{}</b>{} <span class="quiet">{} {}</span></summary>)",

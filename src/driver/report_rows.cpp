@@ -67,6 +67,9 @@ void fold_steps(const Report& report, FoldedReport& folded) {
     }
     ReportRow& row = folded.rows[entry->second];
     ++row.count;
+    if (step.microseconds) {
+      row.host_microseconds = row.host_microseconds.value_or(0) + *step.microseconds;
+    }
     merge(row.from, step.from);
     folded.row_of_step.push_back(entry->second);
     if (step.region && !attached[*step.region]) {
@@ -97,15 +100,24 @@ FoldedReport fold(const Report& report) {
   for (ReportRow& row : folded.rows) {
     row.share = row.chosen != nullptr ? time_of(*row.chosen) * row.region->count : 0;
     folded.microseconds += row.share;
+    folded.host_microseconds += row.host_microseconds.value_or(0);
   }
+  const double total = folded.microseconds + folded.host_microseconds;
   for (ReportRow& row : folded.rows) {
-    row.share = folded.microseconds > 0 ? row.share / folded.microseconds : 0;
+    row.share = total > 0 ? row.host_microseconds.value_or(row.share) / total : 0;
   }
   return folded;
 }
 
 std::string time_text(const ChoiceReport& choice) {
   return (choice.microseconds ? "" : "~") + duration_text(time_of(choice));
+}
+
+std::string time_text(const ReportRow& row) {
+  if (row.host_microseconds) {
+    return duration_text(*row.host_microseconds / row.count);
+  }
+  return row.chosen != nullptr ? time_text(*row.chosen) : "";
 }
 
 std::string summary_text(const Report& report, const FoldedReport& folded) {
@@ -118,12 +130,19 @@ std::string summary_text(const Report& report, const FoldedReport& folded) {
   const bool estimated = std::ranges::any_of(folded.rows, [](const ReportRow& row) {
     return row.chosen != nullptr && !row.chosen->microseconds;
   });
+  const std::string in_host_calls =
+      folded.host_microseconds > 0
+          ? fmt::format(" In host calls: {}.", duration_text(folded.host_microseconds))
+          : "";
+  std::vector<std::string> varying;
+  merge(varying, report.varying_inputs);
   return fmt::format(
-      "Steps: {}. Time in kernels: {}{}. Arena: {}.\n"
-      "Kernels compiled: {}. Choices measured: {}. Planned in {:.2f} s.",
+      "Steps: {}. Time in kernels: {}{}.{} Arena: {}.\n"
+      "Kernels compiled: {}. Choices measured: {}. Planned in {:.2f} s.{}",
       kinds.empty() ? "none" : joined(kinds), estimated ? "~" : "",
-      duration_text(folded.microseconds), bytes_text(report.arena_bytes), report.kernels_compiled,
-      report.choices_measured, report.planning_seconds);
+      duration_text(folded.microseconds), in_host_calls, bytes_text(report.arena_bytes),
+      report.kernels_compiled, report.choices_measured, report.planning_seconds,
+      varying.empty() ? "" : fmt::format("\nSizes marked * may vary: {}.", joined(varying)));
 }
 
 std::string joined(const std::vector<std::string>& words, const char* separator) {

@@ -45,10 +45,7 @@ std::vector<std::string> where(const Provenance& from) {
 
 // A region's kernels are timed together, and follow one another.
 std::string time_cell(const driver::ReportRow& row) {
-  if (row.chosen != nullptr) {
-    return driver::time_text(*row.chosen);
-  }
-  return row.step->region ? "above" : "";
+  return row.step->region && row.chosen == nullptr ? "above" : driver::time_text(row);
 }
 
 std::string beaten(const driver::ReportRow& row) {
@@ -97,7 +94,7 @@ std::string steps_text(const driver::FoldedReport& folded) {
   table.add({"runs", "kind", "kernel", "output", "time", "share", "beat"});
   for (const driver::ReportRow& row : folded.rows) {
     const StepReport& step = *row.step;
-    const bool timed = row.chosen != nullptr;
+    const bool timed = !driver::time_text(row).empty();
     std::vector<std::string> notes = where(row.from);
     notes.push_back(step.reason);
     std::erase(notes, "");

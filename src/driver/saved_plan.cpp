@@ -15,13 +15,14 @@ RABBET_DESCRIBE_ENUM(TensorPlace::Memory, input, allocation, arena, call_result)
 RABBET_DESCRIBE(TensorPlace, memory, index, dtype, shape, strides, offset, whole);
 RABBET_DESCRIBE(HostCall, id, operands, results);
 RABBET_DESCRIBE(Provenance, ops, lines);
-RABBET_DESCRIBE(StepReport, kind, name, from, outputs, reason, region, reads, sources);
+RABBET_DESCRIBE(StepReport, kind, name, from, outputs, reason, region, reads, sources,
+                microseconds);
 RABBET_DESCRIBE(ChoiceReport, name, kind, microseconds, estimated_microseconds, chosen, rejected);
 RABBET_DESCRIBE(RegionReport, from, count, choices);
 RABBET_DESCRIBE(RefusalReport, from, reason);
 RABBET_DESCRIBE(SourceReport, name, text);
 RABBET_DESCRIBE(Report, steps, regions, refusals, sources, sibling_groups, arena_bytes,
-                kernels_compiled, choices_measured, planning_seconds);
+                kernels_compiled, choices_measured, planning_seconds, varying_inputs);
 
 namespace runtime {
 

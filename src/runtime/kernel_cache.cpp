@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "runtime/kernel_files.h"
+#include "support/cache_use.h"
 #include "support/fail.h"
 #include "support/files.h"
 #include "support/hash.h"
@@ -37,6 +38,7 @@ std::optional<std::string> KernelCache::find(const std::string& key) const {
       return std::nullopt;
     }
     futimens(file.number(), nullptr);
+    used_kernel_keys().add(key);
     return binary;
   } catch (const Error&) {
     return std::nullopt;
@@ -45,6 +47,7 @@ std::optional<std::string> KernelCache::find(const std::string& key) const {
 
 void KernelCache::insert(const std::string& key, std::string_view binary) {
   ++kernels_compiled_;
+  used_kernel_keys().add(key);
   const std::string entry = content_hash({key, binary}).append(binary);
   const std::lock_guard lock(inserting_);
   try {

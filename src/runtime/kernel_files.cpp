@@ -11,12 +11,15 @@ constexpr std::size_t key_length = 32;
 bool is_kernel_name(std::string_view name) {
   constexpr std::string_view draft_suffix = ".XXXXXX";
   const std::string_view key = name.substr(0, name.find('.'));
-  return key.size() == key_length &&
-         key.find_first_not_of("0123456789abcdef") == std::string_view::npos &&
-         (name == key || name.size() == key_length + draft_suffix.size());
+  return is_kernel_key(key) && (name == key || name.size() == key_length + draft_suffix.size());
 }
 
 }  // namespace
+
+bool is_kernel_key(std::string_view text) {
+  return text.size() == key_length &&
+         text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
+}
 
 std::vector<KernelFile> kernel_files(const std::filesystem::path& folder) {
   std::vector<KernelFile> files;

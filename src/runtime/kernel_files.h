@@ -3,9 +3,13 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <string_view>
 #include <vector>
 
 namespace rabbet::runtime {
+
+// Whether it can name an entry's file.
+bool is_kernel_key(std::string_view text);
 
 struct KernelFile {
   std::filesystem::path path;

@@ -4,6 +4,7 @@
 #include <system_error>
 #include <utility>
 
+#include "support/cache_use.h"
 #include "support/fail.h"
 #include "support/files.h"
 #include "support/trust.h"
@@ -118,6 +119,7 @@ TuningStore::TuningStore(const fs::path& folder, Warn warn)
     : path_(folder / fmt::format("v{}.sqlite", store_format)), warn_(std::move(warn)) {}
 
 std::optional<cache::Tuning> TuningStore::find(const std::string& key) const {
+  used_tuning_keys().add(key);  // what is missing now is measured and inserted next
   std::optional<cache::Tuning> tuning;
   if (exists()) {
     repairing([&] {

@@ -65,7 +65,7 @@ void* entry_of(const target::Binary& binary) {
   return dynamic_cast<const SharedObject&>(binary).entry();
 }
 
-Compiler::Compiler(const Machine& machine)
+Compiler::Compiler(const Machine& machine, std::string kernel_folder)
     : name_(environment::cxx_compiler()),
       command_(split_command(name_, "CXX")),
       flags_{"-std=c++20",
@@ -89,7 +89,8 @@ Compiler::Compiler(const Machine& machine)
              "c++",
              "-",
              "-lm",
-             "-lc"} {
+             "-lc"},
+      kernel_folder_(std::move(kernel_folder)) {
 #if defined(__x86_64__)
   // g++ 12 can misalign a small array of vectors in the red zone, and the kernel then crashes.
   flags_.emplace_back("-mno-red-zone");
@@ -99,20 +100,48 @@ Compiler::Compiler(const Machine& machine)
   }
 }
 
+std::string compiler_version(const std::string& name) {
+  const std::vector<std::string> words = split_command(name, "CXX");
+  std::vector<std::string> command = words;
+  command.emplace_back("--version");
+  const ProgramResult version = run_compiler(command);
+  if (version.status != 0) {
+    fail("the C++ compiler '{}' does not work; set CXX to one that does. It said: {}", name,
+         version.errors.substr(0, longest_message));
+  }
+  std::string text = version.output;
+  for (const std::string& word : std::span(words).subspan(1)) {
+    text += word + ' ';
+  }
+  return text;
+}
+
+std::string Compiler::present_or_noted_version() const {
+  if (kernel_folder_.empty()) {
+    return compiler_version(name_);
+  }
+  runtime::KernelCache cache(kernel_folder_);
+  const std::string key = content_hash({"the compiler of CPU kernels"});
+  const std::optional<std::string> noted = cache.find(key);
+  try {
+    std::string version = compiler_version(name_);
+    if (version != noted) {
+      cache.insert(key, version);
+    }
+    return version;
+  } catch (const Error& error) {
+    if (!noted) {
+      throw;
+    }
+    absence_ = error.what();
+    return *noted;
+  }
+}
+
 const std::string& Compiler::identity() const {
   const std::lock_guard lock(identity_mutex_);
   if (identity_.empty()) {
-    std::vector<std::string> command = command_;
-    command.emplace_back("--version");
-    const ProgramResult version = run_compiler(command);
-    if (version.status != 0) {
-      fail("the C++ compiler '{}' does not work; set CXX to one that does. It said: {}", name_,
-           version.errors.substr(0, longest_message));
-    }
-    std::string text = version.output;
-    for (const std::string& word : std::span(command_).subspan(1)) {
-      text += word + ' ';
-    }
+    std::string text = present_or_noted_version();
     for (const std::string& flag : flags_) {
       text += flag + ' ';
     }
@@ -165,6 +194,9 @@ std::vector<Refusable<std::shared_ptr<target::Binary>>> Compiler::compile(
     }
   };
   if (!missing.empty()) {
+    if (!absence_.empty()) {
+      throw Error(absence_);
+    }
     runtime::write_kernel_headers("cpu", folder.path());
     run_in_parallel(missing.size(), build, poll);
   }

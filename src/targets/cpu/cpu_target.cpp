@@ -19,7 +19,7 @@ class CpuTarget final : public target::Target {
   explicit CpuTarget(const target::TargetOptions& options)
       : machine_(describe_machine(options)),
         library_folders_(options.library_folders),
-        compiler_(machine_),
+        compiler_(machine_, options.kernel_folder),
         device_(make_device(machine_, compiler_)) {}
 
   bool runs(ir::Form form) const override {
