@@ -40,7 +40,7 @@ class Block(nn.Module):
         return x + self.down(F.gelu(self.up(x)))
 
 
-class Model(nn.ModuleList):
+class Model(nn.Sequential):
     """Under a wrapper, Dynamo would not compile PyTorch's own `nn.Sequential.forward`."""
 
     def forward(self, x):
@@ -89,7 +89,7 @@ def tensor_parallel(model, mesh):
 def train(spread, mesh, samples):
     """Each step's loss for each sample, and the last step's gradients."""
     torch.manual_seed(0)
-    model = Model([Block(), Block()])
+    model = Model(Block(), Block())
     run = spread(model, mesh)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.5, foreach=False)
     generator, losses = torch.Generator().manual_seed(1), []

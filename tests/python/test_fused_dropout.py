@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch.utils.checkpoint import checkpoint
 
-from comparison import compiled, kinds, report_of
+from comparison import assert_none_found_wrong, compiled, kinds, report_of
 from rabbet.lowering.dropout import kept_elements
 
 SIGMAS = 5  # seeds are fixed, and a sound generator would pass with nearly any
@@ -124,3 +124,27 @@ def test_it_joins_the_products_and_equal_layers_share_a_kernel(target):
     report = report_of(f, x, weights, random="fused", target=target, choices="template")
     assert kinds(report) == ["host"] * 2 + ["template"] * 4
     assert len(report["regions"]) <= 2
+
+
+def test_the_tuner_can_check_kernels_with_masks_and_remade_values(device, one_thread):
+    def train(*args):
+        layers(*args).backward(args[0].detach())
+
+    shapes = (256, 128), (128, 256), (256, 128)
+    args = [torch.randn(shape, device=device).bfloat16().requires_grad_() for shape in shapes]
+    report = report_of(train, *args, random="fused", tune="fast")
+    assert_none_found_wrong(report)
+    assert any("in_epilogue_of" in step["ops"] for step in report["steps"])
+
+
+def test_attention_that_is_written_out(device):
+    def attention(q, k, v, dropout=lambda x: F.dropout(x, 0.25)):
+        return dropout((q @ k.mT).softmax(-1)) @ v
+
+    args = torch.randn(3, 2, 200, 32, device=device).unbind()
+    torch.manual_seed(1)
+    got = fused(attention)(*args)
+    torch.manual_seed(1)
+    key = torch.randint(-(2**31), 2**31 - 1, (4,), dtype=torch.int32, device=device)
+    want = attention(*args, lambda x: x * kept_elements(key, x.shape, 0.25) / 0.75)
+    torch.testing.assert_close(got, want, atol=1e-4, rtol=1e-4)
