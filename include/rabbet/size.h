@@ -50,6 +50,16 @@ class Size {
     return a.value_ <=> b.value_;
   }
 
+  friend bool operator<(const Size& a, const Size& b) {
+    if (is_traced(a, b)) {
+      note_less(a, b);
+    }
+    return a.value_ < b.value_;
+  }
+  friend bool operator>(const Size& a, const Size& b) { return b < a; }
+  friend bool operator<=(const Size& a, const Size& b) { return !(b < a); }
+  friend bool operator>=(const Size& a, const Size& b) { return !(a < b); }
+
   // These throw Error on overflow and on division by zero. Division rounds down.
   friend Size operator+(const Size& a, const Size& b);
   friend Size operator-(const Size& a, const Size& b);
@@ -81,6 +91,7 @@ class Size {
   static Size note_arithmetic(Operator op, const Size& a, const Size& b);
   static void note_equality(const Size& a, const Size& b);
   static void note_order(const Size& a, const Size& b);
+  static void note_less(const Size& a, const Size& b);
   void note_reading() const;
 
   std::int64_t value_;

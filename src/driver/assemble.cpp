@@ -155,8 +155,8 @@ class Assembler {
     const int first_launch = first_launch_of(decision_number);
     const int bindings = static_cast<int>(region.bindings.size());
     const int first_temporary = static_cast<int>(lifetimes_.size());
-    for (const std::int64_t bytes : decision.choice.temporary_bytes) {
-      add_block(bytes, true);
+    for (const Size& bytes : decision.choice.temporary_bytes) {
+      add_block(bytes.value(), true);
     }
     for (std::size_t position = 0; position < decision.choice.steps.size(); ++position) {
       const target::ChoiceStep& step = decision.choice.steps[position];

@@ -14,7 +14,7 @@ ArgumentWords ArgumentWords::of(const ir::Kernel& kernel) {
   return arguments;
 }
 
-int ArgumentWords::add_size(std::int64_t value) {
+int ArgumentWords::add_size(const Size& value) {
   sizes.push_back(value);
   return static_cast<int>(count()) - 1;
 }
@@ -29,7 +29,7 @@ void ArgumentWords::fill(std::span<void* const> buffers, void* fault, std::int64
       std::memcpy(&words[1 + i], buffers[i], value_bytes[i]);
     }
   }
-  std::ranges::copy(sizes, words + 1 + value_bytes.size());
+  std::ranges::transform(sizes, words + 1 + value_bytes.size(), &Size::value);
 }
 
 }  // namespace rabbet::emit

@@ -20,7 +20,7 @@ constexpr std::int64_t narrow_index_limit = std::int64_t{1} << 30;
 constexpr std::int64_t longest_told_step = 8;
 
 bool is_wide(const Size& size) {
-  return size.value() >= narrow_index_limit;
+  return size >= narrow_index_limit;
 }
 
 // A small index may be a digit of a large one: a position in a broadcast or computed tensor, which
@@ -129,13 +129,12 @@ class ProgramPrinter {
   const ir::Instruction& at(int i) const { return program_.instructions[i]; }
 
   bool is_argument(const Size& size) const {
-    return is_argument_ ? is_argument_({size.value(), false, size.varies()}) : size.varies();
+    return is_argument_ ? is_argument_({size, false}) : size.varies();
   }
 
   std::string size_text(const Size& size) {
-    return is_argument(size)
-               ? fmt::format("Index(arguments.word[{}])", arguments_.add_size(size.value()))
-               : std::to_string(size.value());
+    return is_argument(size) ? fmt::format("Index(arguments.word[{}])", arguments_.add_size(size))
+                             : std::to_string(size.value());
   }
 
   std::string type_of(int i) const {
@@ -374,7 +373,7 @@ class ProgramPrinter {
       const std::int64_t bits = dtype == DType::f64
                                     ? std::bit_cast<std::int64_t>(*number)
                                     : std::bit_cast<std::uint32_t>(static_cast<float>(*number));
-      if (is_argument_ && is_argument_({bits, true, false})) {
+      if (is_argument_ && is_argument_({bits, true})) {
         return fmt::format("op::argument<{}>(site.arguments.word[{}])", type,
                            arguments_.add_size(bits));
       }
@@ -382,7 +381,7 @@ class ProgramPrinter {
     }
     const Size& size = std::get<Size>(value);
     if (is_argument(size)) {
-      return fmt::format("{}(site.arguments.word[{}])", type, arguments_.add_size(size.value()));
+      return fmt::format("{}(site.arguments.word[{}])", type, arguments_.add_size(size));
     }
     // The most negative integer has no literal.
     return size == INT64_MIN ? fmt::format("{}({} - 1)", type, INT64_MIN + 1)

@@ -15,9 +15,8 @@ namespace rabbet::emit {
 
 // A size or a finite constant that a program prints.
 struct Number {
-  std::int64_t bits;  // as an argument word holds it
+  Size bits;  // as an argument word holds it
   bool is_float;
-  bool varies;
 };
 
 struct EmitOptions {
@@ -46,13 +45,13 @@ struct EmitOptions {
 // The 64-bit words that a kernel takes: the fault address, one word for each buffer, then the sizes
 // that vary.
 struct ArgumentWords {
-  std::vector<int> value_bytes;     // for each buffer; 0 unless it goes by value
-  std::vector<std::int64_t> sizes;  // and any other numbers that are arguments
+  std::vector<int> value_bytes;  // for each buffer; 0 unless it goes by value
+  std::vector<Size> sizes;       // and any other numbers that are arguments
 
   static ArgumentWords of(const ir::Kernel& kernel);
 
   // Returns the new word's position.
-  int add_size(std::int64_t value);
+  int add_size(const Size& value);
   std::size_t count() const { return 1 + value_bytes.size() + sizes.size(); }
 
   // Writes count() words for one launch.

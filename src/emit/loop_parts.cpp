@@ -25,7 +25,7 @@ Pattern pattern_of(const PartToEmit& part) {
   pattern.text = part.configuration + emit_programs(*part.kernel, options).source;
   if (pattern.numbers.size() > most_numbers_passed) {
     for (const Number& number : pattern.numbers) {
-      pattern.text += number.varies ? " ?" : " " + std::to_string(number.bits);
+      pattern.text += number.bits.varies() ? " ?" : " " + std::to_string(number.bits.value());
     }
   }
   return pattern;
@@ -41,7 +41,8 @@ void add_program(const std::vector<int>& sharing, const std::vector<PartToEmit>&
     bool differs = false;
     for (const int part : sharing) {
       const Number& number = numbers[part][position];
-      differs |= number.varies || number.bits != first[position].bits;
+      differs |= number.bits.varies() || first[position].bits.varies() ||
+                 number.bits != first[position].bits;
     }
     is_argument.push_back(differs ||
                           (first[position].is_float && first.size() <= most_numbers_passed));

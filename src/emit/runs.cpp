@@ -18,8 +18,8 @@ Run access_run(const ir::KernelBuffer& buffer, const ir::Index& offset, int widt
   }
   const std::int64_t bytes = byte_size(buffer.dtype);
   const std::int64_t wanted = std::min(bytes * width, widest_alignment);
-  const std::int64_t multiple = ir::run_pattern(offset, ir::column_variable, width).multiple;
-  return buffer.alignment >= wanted && multiple * bytes % wanted == 0 ? Run::aligned : run;
+  const Size multiple = ir::run_pattern(offset, ir::column_variable, width).multiple;
+  return buffer.alignment >= wanted && divides(wanted, multiple * bytes) ? Run::aligned : run;
 }
 
 }  // namespace
@@ -99,7 +99,7 @@ std::vector<Run> access_runs(const ir::Kernel& kernel, const ir::Program& progra
 bool is_legal_width(const ir::Program& program, int width) {
   const auto& grouping = program.grouping;
   if (grouping && grouping->axis == ir::Axis::column && grouping->size < program.columns &&
-      grouping->size.value() % width != 0) {
+      !divides(width, grouping->size)) {
     return false;
   }
   const std::int64_t distance = ir::partner_distance(program);

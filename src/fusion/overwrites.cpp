@@ -39,7 +39,7 @@ void write_through_temporary(const Region& region, int output, int number, Split
                               region.graph.producer(stored).as<ir::Store>()->strides};
   const int temporary = static_cast<int>(
       region.graph.inputs().size() + region.graph.outputs.size() + split.temporary_bytes.size());
-  split.temporary_bytes.push_back(ir::span({tensor.type.shape, tensor.strides, 0}).value() *
+  split.temporary_bytes.push_back(ir::span({tensor.type.shape, tensor.strides, 0}) *
                                   byte_size(tensor.type.dtype));
   for (SplitKernel& kernel : split.kernels) {
     std::ranges::replace(kernel.buffers, number, temporary);

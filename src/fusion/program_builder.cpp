@@ -17,7 +17,7 @@ bool same_scalar(const ir::Scalar& a, const ir::Scalar& b) {
           [](double x, double y) {
             return std::bit_cast<std::uint64_t>(x) == std::bit_cast<std::uint64_t>(y);
           },
-          [](const Size& x, const Size& y) { return x == y && !x.varies() && !y.varies(); },
+          [](const Size& x, const Size& y) { return !x.varies() && !y.varies() && x == y; },
           [](const auto&, const auto&) { return false; },
       },
       a, b);

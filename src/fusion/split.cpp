@@ -56,8 +56,7 @@ Split split_graph(const ir::Graph& graph, const Region& region, const SplitRule&
       const auto [number, is_new] = numbers.emplace(buffer, static_cast<int>(numbers.size()));
       if (is_new) {
         const Buffer& temporary = tasks.buffers[buffer];
-        split.temporary_bytes.push_back(ir::span(temporary.layout).value() *
-                                        byte_size(temporary.dtype));
+        split.temporary_bytes.push_back(ir::span(temporary.layout) * byte_size(temporary.dtype));
       }
       buffer = number->second;
     }

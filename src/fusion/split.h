@@ -52,7 +52,7 @@ struct SplitKernel {
 
 struct Split {
   std::vector<SplitKernel> kernels;  // in the order in which they run
-  std::vector<std::int64_t> temporary_bytes;
+  std::vector<Size> temporary_bytes;
 };
 
 // Refuses only a `block` that does not apply to the region. If `accepts` is set, a product's kernel

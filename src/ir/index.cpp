@@ -1,7 +1,6 @@
 #include "ir/index.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "support/size_trace.h"
 
@@ -75,18 +74,18 @@ std::optional<Size> growth_with_lane(const Index& index) {
 }
 
 // Most indices are linear in the variable, and need no substitution.
-RunPattern linear_pattern(const Index& index, int variable, std::int64_t stride,
+RunPattern linear_pattern(const Index& index, int variable, const Size& stride,
                           std::int64_t length) {
-  const std::int64_t step = length > 1 ? stride : 0;
+  const Size step = length > 1 ? stride : Size(0);
   if (step > 1) {
     return {RunPattern::scattered, 1};
   }
-  std::int64_t multiple = index.constant().value();
+  Size multiple = index.constant();
   for (const auto& [factor, digit] : index.terms()) {
     if (digit.nested || digit.variable != variable) {
-      multiple = std::gcd(multiple, factor.value());
+      multiple = SizeTrace::gcd(multiple, factor);
     } else if (digit.range > length) {
-      multiple = std::gcd(multiple, stride * length);
+      multiple = SizeTrace::gcd(multiple, stride * length);
     }
   }
   return {step == 0 ? RunPattern::uniform : RunPattern::contiguous, multiple};
@@ -342,17 +341,17 @@ bool is_static(const Index& index) {
 
 RunPattern run_pattern(const Index& index, int variable, std::int64_t length) {
   if (const std::optional<Size> stride = index.stride(variable)) {
-    return linear_pattern(index, variable, stride->value(), length);
+    return linear_pattern(index, variable, *stride, length);
   }
   const Index by_lane = by_lanes(index, variable, length);
   const std::optional<Size> step = by_lane.stride(lane);
   if (!step || *step > 1) {
     return {RunPattern::scattered, 1};
   }
-  std::int64_t multiple = by_lane.constant().value();
+  Size multiple = by_lane.constant();
   for (const Term& term : by_lane.terms()) {
     if (term.digit.nested || term.digit.variable != lane) {
-      multiple = std::gcd(multiple, term.factor.value());
+      multiple = SizeTrace::gcd(multiple, term.factor);
     }
   }
   return {*step == 0 ? RunPattern::uniform : RunPattern::contiguous, multiple};

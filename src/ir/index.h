@@ -101,7 +101,7 @@ Coordinates operand_coordinates(const View& view, const Shape& operand, const Co
 // multiple of `length`. Data variables count as fixed.
 struct RunPattern {
   enum Kind { uniform, contiguous, scattered } kind;
-  std::int64_t multiple;  // divides the index at the start of every run; 0 if that is always 0
+  Size multiple;  // divides the index at the start of every run; 0 if that is always 0
 };
 RunPattern run_pattern(const Index& index, int variable, std::int64_t length);
 

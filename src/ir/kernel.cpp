@@ -5,6 +5,7 @@
 
 #include "support/contains.h"
 #include "support/overloaded.h"
+#include "support/size_trace.h"
 
 namespace rabbet::ir {
 namespace {
@@ -167,8 +168,8 @@ std::int64_t least_traffic(const Kernel& kernel) {
   // A kernel may touch only a little of a large buffer, as a gather from a table does.
   std::vector<double> touched(kernel.buffers.size());
   for (const Program* program : programs_of(kernel)) {
-    const auto points = static_cast<double>((program->batch * program->rows).value()) *
-                        static_cast<double>(program->columns.value());
+    const auto points = static_cast<double>(SizeTrace::peek(program->batch * program->rows)) *
+                        static_cast<double>(SizeTrace::peek(program->columns));
     for (const Access& access : program->accesses) {
       touched[access.buffer] += points;
     }
@@ -176,13 +177,13 @@ std::int64_t least_traffic(const Kernel& kernel) {
   for (const Operand* operand : operands_of(kernel)) {
     if (const auto* matrix = operand->as<Matrix>()) {
       touched[matrix->buffer] =
-          static_cast<double>(kernel.buffers[matrix->buffer].elements.value());
+          static_cast<double>(SizeTrace::peek(kernel.buffers[matrix->buffer].elements));
     }
   }
   double bytes = 0;
   for (std::size_t i = 0; i < touched.size(); ++i) {
     const KernelBuffer& buffer = kernel.buffers[i];
-    bytes += std::min(touched[i], static_cast<double>(buffer.elements.value())) *
+    bytes += std::min(touched[i], static_cast<double>(SizeTrace::peek(buffer.elements))) *
              byte_size(buffer.dtype);
   }
   return static_cast<std::int64_t>(bytes);

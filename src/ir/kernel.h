@@ -287,7 +287,7 @@ std::int64_t partner_distance(const Program& program);
 // program without groups.
 std::vector<bool> same_across_group(const Program& program);
 
-// The bytes that the kernel must move at the least: each buffer once.
+// The bytes that the kernel must move at the least: each buffer once. For estimates only.
 std::int64_t least_traffic(const Kernel& kernel);
 
 // An access as a strided matrix, if its offset is linear in the three coordinates.

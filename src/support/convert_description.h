@@ -1,5 +1,5 @@
 // Converts between a Description and plain data: numbers, strings, dtypes, optionals, variants,
-// vectors, arrays, and the structs and enums that are listed with support/fields.h.
+// vectors, arrays, sizes, and the structs and enums that are listed with support/fields.h.
 #pragma once
 
 #include <optional>
@@ -8,6 +8,7 @@
 #include "rabbet/dtype.h"
 #include "support/description.h"
 #include "support/fields.h"
+#include "support/launch_size.h"
 
 namespace rabbet {
 
@@ -18,7 +19,12 @@ Description to_description(const T& data);
 template <class T>
 T from_description(const Description& description);
 
+// A traced size becomes a record with just this field, which numbers its step in the trace.
+inline constexpr std::string_view traced_size_field = "traced_size";
+
 namespace description_detail {
+
+Description describe_size(const Size& size);
 
 template <class T, template <class...> class Template>
 inline constexpr bool is_a = false;
@@ -37,6 +43,7 @@ concept Sequence = requires(T sequence) {
 // Removes the first name from a Named's list.
 std::string_view take_name(std::string_view& names);
 const Description& field_at(const Description& record, std::size_t position, std::string_view name);
+void check_field_count(const Description& record, std::size_t count);
 [[noreturn]] void mismatch(const Description& found, std::string_view expected);
 [[noreturn]] void unlisted_enumerator(std::string_view names);
 
@@ -132,6 +139,7 @@ Struct read_struct(const Description& description) {
     field = from_description<T>(field_at(description, position++, take_name(fields.names)));
   };
   std::apply([&](auto&... field) { (read(field), ...); }, fields.values);
+  check_field_count(description, position);
   return data;
 }
 
@@ -146,6 +154,10 @@ Description to_description(const T& data) {
     return {data};
   } else if constexpr (std::integral<T>) {
     return {static_cast<std::int64_t>(data)};
+  } else if constexpr (std::same_as<T, Size>) {
+    return describe_size(data);
+  } else if constexpr (std::same_as<T, LaunchSize>) {
+    return describe_size(data.size);
   } else if constexpr (std::is_enum_v<T>) {
     return {std::string(write_enum(data))};
   } else if constexpr (is_a<T, std::optional>) {
@@ -174,7 +186,7 @@ T from_description(const Description& description) {
     return description;
   } else if constexpr (HeldAsItIs<T>) {
     return held<T>(description, "another kind of value");
-  } else if constexpr (std::integral<T>) {
+  } else if constexpr (std::integral<T> || std::same_as<T, Size> || std::same_as<T, LaunchSize>) {
     return static_cast<T>(held<std::int64_t>(description, "an integer"));
   } else if constexpr (std::is_enum_v<T>) {
     return read_enum<T>(description);

@@ -3,6 +3,7 @@
 #include "support/convert_description.h"
 #include "support/fail.h"
 #include "support/overloaded.h"
+#include "support/size_trace.h"
 
 namespace rabbet {
 
@@ -49,6 +50,20 @@ const Description& field_at(const Description& record, std::size_t position,
     mismatch(record, fmt::format("the field '{}'", name));
   }
   return fields[position].content;
+}
+
+void check_field_count(const Description& record, std::size_t count) {
+  if (held<Description::Record>(record, "a record").size() != count) {
+    mismatch(record, fmt::format("a record of {} fields", count));
+  }
+}
+
+Description describe_size(const Size& size) {
+  const std::optional<int> step = SizeTrace::origin_of(size);
+  if (!step) {
+    return {size.value()};
+  }
+  return {Description::Record{{std::string(traced_size_field), {std::int64_t{*step}}}}};
 }
 
 void unlisted_enumerator(std::string_view names) {

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -33,6 +34,26 @@ int open_draft(const std::filesystem::path& path, Access access, std::string& dr
                   access == Access::owner_only ? 0600 : 0666);
   } while (number < 0 && errno == EEXIST);
   return number;
+}
+
+template <class Write>
+void replace_file(const std::filesystem::path& path, Access access, const Write& write) {
+  // Renaming would put a plain file in the place of a device or a pipe.
+  if (std::error_code error; std::filesystem::is_other(path, error)) {
+    fail("cannot write {}: it is not a regular file", path.native());
+  }
+  make_folders(path.parent_path(), access);
+  std::string draft;
+  const Descriptor file(open_draft(path, access, draft), path);
+  try {
+    write(file);
+    if (std::rename(draft.c_str(), path.c_str()) != 0) {
+      fail_with_errno("write", path.native());
+    }
+  } catch (const Error&) {
+    unlink(draft.c_str());
+    throw;
+  }
 }
 
 }  // namespace
@@ -81,21 +102,40 @@ std::string read_file(const std::filesystem::path& path) {
 }
 
 void write_file(const std::filesystem::path& path, std::string_view bytes, Access access) {
-  // Renaming would put a plain file in the place of a device or a pipe.
-  if (std::error_code error; std::filesystem::is_other(path, error)) {
-    fail("cannot write {}: it is not a regular file", path.native());
-  }
-  make_folders(path.parent_path(), access);
-  std::string draft;
-  const Descriptor file(open_draft(path, access, draft), path);
-  try {
-    file.write(bytes);
-    if (std::rename(draft.c_str(), path.c_str()) != 0) {
+  replace_file(path, access, [&](const Descriptor& file) { file.write(bytes); });
+}
+
+void write_file_durably(const std::filesystem::path& path,
+                        std::span<const std::string_view> pieces) {
+  replace_file(path, Access::by_umask, [&](const Descriptor& file) {
+    for (const std::string_view piece : pieces) {
+      file.write(piece);
+    }
+    if (fsync(file.number()) != 0) {
       fail_with_errno("write", path.native());
     }
-  } catch (const Error&) {
-    unlink(draft.c_str());
-    throw;
+  });
+}
+
+MappedFile::MappedFile(const std::filesystem::path& path) {
+  // Opening a pipe would otherwise wait for its writer.
+  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK), path);
+  struct stat status {};
+  if (fstat(file.number(), &status) != 0 || !S_ISREG(status.st_mode)) {
+    fail("cannot read {}: it is not a regular file", path.native());
+  }
+  size_ = status.st_size;
+  if (size_ > 0) {
+    start_ = mmap(nullptr, size_, PROT_READ, MAP_PRIVATE | MAP_POPULATE, file.number(), 0);
+    if (start_ == MAP_FAILED) {
+      fail_with_errno("map", path.native());
+    }
+  }
+}
+
+MappedFile::~MappedFile() {
+  if (size_ > 0) {
+    munmap(start_, size_);
   }
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -35,6 +36,25 @@ enum class Access { by_umask, owner_only };
 // The file appears by rename, so a reader never sees a part of it. Missing folders are made.
 void write_file(const std::filesystem::path& path, std::string_view bytes,
                 Access access = Access::by_umask);
+
+// The same for a file that is made of several pieces, and must outlast a failure of the machine.
+void write_file_durably(const std::filesystem::path& path,
+                        std::span<const std::string_view> pieces);
+
+// A whole file in memory, read-only and shared with other processes that map it.
+class MappedFile {
+ public:
+  explicit MappedFile(const std::filesystem::path& path);
+  MappedFile(const MappedFile&) = delete;
+  MappedFile& operator=(const MappedFile&) = delete;
+  ~MappedFile();
+
+  std::string_view bytes() const { return {static_cast<const char*>(start_), size_}; }
+
+ private:
+  void* start_ = nullptr;
+  std::size_t size_ = 0;
+};
 
 // Makes the folder and any that are missing above it.
 void make_folders(const std::filesystem::path& folder, Access access);

@@ -1,5 +1,6 @@
 #include "support/size_trace.h"
 
+#include <bit>
 #include <numeric>
 
 #include "support/fail.h"
@@ -9,7 +10,17 @@ namespace {
 
 constexpr int step_bits = 28;
 
+thread_local int pauses = 0;
+
 }  // namespace
+
+SizeTrace::Pause::Pause() {
+  ++pauses;
+}
+
+SizeTrace::Pause::~Pause() {
+  --pauses;
+}
 
 SizeTrace::SizeTrace(std::span<const std::int64_t> variables) {
   for (const std::int64_t value : variables) {
@@ -46,20 +57,41 @@ Size SizeTrace::settled(const Size& size, const Values& values) {
 
 std::pair<std::int64_t, int> SizeTrace::key_of(const Size& size) {
   if (SizeTrace* trace = open_trace_of(size, size)) {
-    trace->keys_.insert(size);  // which notes how it compares with its neighbours
+    if (const auto known = trace->keys_.find(size.value_); known != trace->keys_.end()) {
+      note({Kind::equality}, known->second, size);
+    } else {
+      for (const auto& [value, other] : trace->keys_) {
+        note({Kind::equality}, other, size);
+      }
+      trace->keys_.emplace(size.value_, size);
+    }
     return {size.value_, 2};
   }
   return {size.value_, size.varies_ ? 1 : 0};
 }
 
+std::int64_t SizeTrace::upper_bound(const Size& size) {
+  if (open_trace_of(size, size) == nullptr) {
+    return size.value_;
+  }
+  const auto positive = static_cast<std::uint64_t>(std::max<std::int64_t>(size.value_, 1));
+  const auto bound = static_cast<std::int64_t>(std::bit_ceil(positive));
+  note({Kind::less}, bound, size);
+  return bound;
+}
+
+Size SizeTrace::gcd(const Size& a, const Size& b) {
+  return a.varies_ || b.varies_ ? note({Kind::gcd}, a, b) : Size(std::gcd(a.value_, b.value_));
+}
+
 Size SizeTrace::common_divisor(const Size& a, const Size& b) {
-  const Size divisor = note({Kind::gcd}, a, b);
+  const Size divisor = gcd(a, b);
   return a.varies_ && b.varies_ ? divisor : Size(divisor.value());
 }
 
 SizeTrace* SizeTrace::open_trace_of(const Size& a, const Size& b) {
   SizeTrace* trace = a.trace_ != nullptr ? a.trace_ : b.trace_;
-  return trace != nullptr && trace->is_open_ ? trace : nullptr;
+  return trace != nullptr && trace->is_open_ && pauses == 0 ? trace : nullptr;
 }
 
 std::int64_t SizeTrace::evaluate(const Step& step, std::int64_t left, std::int64_t right) {
@@ -70,6 +102,8 @@ std::int64_t SizeTrace::evaluate(const Step& step, std::int64_t left, std::int64
       return std::gcd(left, right);
     case Kind::equality:
       return left == right ? 1 : 0;
+    case Kind::less:
+      return left < right ? 1 : 0;
     case Kind::order:
       return (left > right ? 1 : 0) - (left < right ? 1 : 0);
     default:
@@ -126,6 +160,10 @@ void Size::note_equality(const Size& a, const Size& b) {
 
 void Size::note_order(const Size& a, const Size& b) {
   SizeTrace::note({SizeTrace::Kind::order}, a, b);
+}
+
+void Size::note_less(const Size& a, const Size& b) {
+  SizeTrace::note({SizeTrace::Kind::less}, a, b);
 }
 
 void Size::note_reading() const {

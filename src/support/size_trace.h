@@ -10,8 +10,8 @@
 
 #include <cstdint>
 #include <optional>
-#include <set>
 #include <span>
+#include <type_traits>
 #include <unordered_map>
 #include <vector>
 
@@ -25,6 +25,25 @@ class SizeTrace {
   // What each operation gives at one setting of the variables.
   using Values = std::vector<std::int64_t>;
 
+  // The last four are outcomes, which must come out as they did.
+  enum class Kind : std::uint8_t {
+    variable,
+    literal,
+    arithmetic,
+    gcd,
+    equality,
+    less,
+    order,
+    reading
+  };
+
+  struct Step {
+    Kind kind;
+    Size::Operator op = {};
+    int left = 0, right = 0;  // earlier steps
+    std::int64_t value = 0;
+  };
+
   explicit SizeTrace(std::span<const std::int64_t> variables);
   SizeTrace(const SizeTrace&) = delete;
   SizeTrace& operator=(const SizeTrace&) = delete;
@@ -34,6 +53,13 @@ class SizeTrace {
 
   // The traced size of each variable. Whatever is computed from these is traced too.
   const std::vector<Size>& variables() const { return variables_; }
+
+  // All that has been noted, starting with the variables.
+  const std::vector<Step>& steps() const { return steps_; }
+  // The step that gave a traced size.
+  static std::optional<int> origin_of(const Size& size) {
+    return size.trace_ != nullptr ? std::optional(size.step_) : std::nullopt;
+  }
 
   // Ends the recording.
   void close();
@@ -45,27 +71,40 @@ class SizeTrace {
   // The size with the value that `replay` gave it, still marked as varying but no longer traced.
   static Size settled(const Size& size, const Values& values);
 
-  // The present value, with nothing noted. Only for verifiers and printers, which steer no work.
+  // The present value, with nothing noted. Only for verifiers and messages, and for estimates that
+  // choose among ways that are all right at any size.
   static std::int64_t peek(const Size& size) { return size.value_; }
+
+  // Makes such an estimate, with nothing noted of the sizes that it reads.
+  template <class Estimate>
+  requires std::is_arithmetic_v<std::invoke_result_t<Estimate>>
+  static auto unnoted(const Estimate& estimate) {
+    const Pause pause;
+    return estimate();
+  }
+
+  // For work that stays right at any smaller size, such as sizing a buffer. It is the value itself,
+  // or for a traced size the next power of two.
+  static std::int64_t upper_bound(const Size& size);
 
   // Two numbers for a hash key. The work then depends only on which such sizes are equal.
   static std::pair<std::int64_t, int> key_of(const Size& size);
 
-  // The greatest common divisor. It is a literal unless both sizes vary, since what divides a
-  // literal has few possible values.
+  static Size gcd(const Size& a, const Size& b);
+
+  // As `gcd`, but a literal unless both sizes vary, since what divides a literal has few possible
+  // values.
   static Size common_divisor(const Size& a, const Size& b);
 
  private:
   friend class Size;
 
-  // The last three are outcomes, which must come out as they did.
-  enum class Kind : std::uint8_t { variable, literal, arithmetic, gcd, equality, order, reading };
-
-  struct Step {
-    Kind kind;
-    Size::Operator op = {};
-    int left = 0, right = 0;  // earlier steps
-    std::int64_t value = 0;
+  // Nothing is noted on this thread while one lives.
+  struct Pause {
+    Pause();
+    Pause(const Pause&) = delete;
+    Pause& operator=(const Pause&) = delete;
+    ~Pause();
   };
 
   static SizeTrace* open_trace_of(const Size& a, const Size& b);
@@ -79,7 +118,7 @@ class SizeTrace {
   std::vector<Size> variables_;
   std::unordered_map<std::int64_t, int> literals_;
   std::unordered_map<std::uint64_t, int> operations_;
-  std::set<Size> keys_;
+  std::unordered_map<std::int64_t, Size> keys_;  // by value
   bool is_open_ = true;
 };
 

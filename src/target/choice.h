@@ -30,7 +30,7 @@ struct Choice {
   std::string rejected;  // if set, the choice has no steps
   double estimated_microseconds = 0;
   std::vector<ChoiceStep> steps;
-  std::vector<std::int64_t> temporary_bytes;
+  std::vector<Size> temporary_bytes;
   fusion::SplitRule rule;  // that cut the region into these steps
 };
 

@@ -6,6 +6,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "ir/kernel.h"
@@ -37,6 +38,14 @@ std::string key_of(const Source& source);
 class Binary {
  public:
   virtual ~Binary() = default;
+  // The machine code that `Target::open` takes. It is empty if the target has no packages.
+  virtual std::string_view code() const { return {}; }
+};
+
+// A binary as a package holds it.
+struct Code {
+  std::string entry;
+  std::string_view bytes;
 };
 
 // One for each source of a launch, in the same order.
@@ -70,6 +79,9 @@ struct TargetOptions {
   std::vector<std::string> library_folders;
   // The kernel cache's folder, for a target that must compile code to reach its device.
   std::string kernel_folder;
+  // Whether launches must run at other sizes and on other machines of the architecture, with no
+  // library that the target can do without.
+  bool for_package = false;
 };
 
 class Target {
@@ -108,6 +120,12 @@ class Target {
   // Needs the device, activated; throws Error if the launch cannot run on it.
   virtual std::shared_ptr<runtime::Launch> load(const runtime::LaunchDescription& launch,
                                                 Binaries binaries) const = 0;
+
+  // What follows the colon in the name of a target that runs this one's binaries.
+  virtual std::string architecture() const { return {}; }
+
+  // Makes binaries of their code, with no compiler. Throws Error if one cannot run here.
+  virtual std::vector<std::shared_ptr<Binary>> open(std::span<const Code> codes) const;
 
   // Null if the target only plans and compiles, as "cuda:sm_90a" does without such a GPU.
   virtual const runtime::Device* device() const = 0;

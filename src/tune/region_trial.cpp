@@ -42,8 +42,8 @@ std::int64_t working_bytes(const target::Choice& choice) {
   for (const target::ChoiceStep& step : choice.steps) {
     bytes = std::max(bytes, step.candidate.workspace_bytes);
   }
-  for (const std::int64_t temporary : choice.temporary_bytes) {
-    bytes += padded(temporary);
+  for (const Size& temporary : choice.temporary_bytes) {
+    bytes += padded(temporary.value());
   }
   return bytes;
 }
@@ -51,9 +51,9 @@ std::int64_t working_bytes(const target::Choice& choice) {
 // A function that launches the choice's steps. `places` are the region's inputs, then its outputs.
 std::function<void()> runner(const RegionTrial::LoadedChoice& loaded, std::vector<void*> places,
                              std::byte* working, const runtime::LaunchContext& context) {
-  for (const std::int64_t temporary : loaded.choice->temporary_bytes) {
+  for (const Size& temporary : loaded.choice->temporary_bytes) {
     places.push_back(working);
-    working += padded(temporary);
+    working += padded(temporary.value());
   }
   std::vector<std::vector<void*>> buffers;
   for (const target::ChoiceStep& step : loaded.choice->steps) {

@@ -49,7 +49,7 @@ int places_for(StepKind kind, int breadth) {
 // scores of a long attention does.
 bool is_wasteful(const Choice& choice, const Choice& best) {
   const auto bytes = [](const Choice& of) {
-    return std::reduce(of.temporary_bytes.begin(), of.temporary_bytes.end());
+    return std::reduce(of.temporary_bytes.begin(), of.temporary_bytes.end()).value();
   };
   return choice.estimated_microseconds > hopeless_ratio * best.estimated_microseconds &&
          bytes(choice) - bytes(best) > wasteful_bytes;

@@ -42,6 +42,7 @@ const std::string& TargetContext::tuning_identity() {
     tuning_identity_ = fmt::format("{} {}; rabbet {}, kernels {:.12}; threads {}, tf32 {}",
                                    target_->device()->identity(), options_.architecture,
                                    RABBET_VERSION, kernels, options_.threads, options_.allow_tf32);
+    tuning_identity_ += options_.for_package ? "; for packages" : "";
   }
   return tuning_identity_;
 }

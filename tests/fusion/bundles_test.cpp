@@ -98,7 +98,7 @@ TEST(Overwrites, AnOutputThatWouldSpoilALaterReadGoesThroughATemporary) {
   region.overwrites = {{.output = 0, .input = 0}};
   const Split split = *split_region(region, {});
   ASSERT_EQ(split.kernels.size(), 2);
-  EXPECT_EQ(split.temporary_bytes, std::vector<std::int64_t>{64});
+  EXPECT_EQ(split.temporary_bytes, std::vector<Size>{64});
   EXPECT_EQ(split.kernels[0].buffers, std::vector({0, 2}));
   EXPECT_EQ(split.kernels[1].buffers, std::vector({2, 1}));
 }

@@ -55,7 +55,7 @@ void run_region(const RegionStep& step, const SplitRule& rule, std::deque<Memory
     for (const int number : launch.buffers) {
       const DType dtype = launch.kernel.buffers[buffers.size()].dtype;
       if (addresses[number].memory == nullptr) {
-        const std::int64_t bytes = split.temporary_bytes[number - step.bindings.size()];
+        const std::int64_t bytes = split.temporary_bytes[number - step.bindings.size()].value();
         addresses[number] = {&memories.emplace_back(dtype, bytes / byte_size(dtype)), 0};
       }
       buffers.push_back(addresses[number]);

@@ -27,6 +27,26 @@ TEST_F(Traced, ComparisonsMustComeOutTheSame) {
   EXPECT_FALSE(holds_at(24) || holds_at(16) || holds_at(9));
 }
 
+TEST_F(Traced, AnInequalityDoesNotTellEqualFromLess) {
+  EXPECT_TRUE(n <= 16 && n > 3);
+  EXPECT_TRUE(holds_at(16) && holds_at(4));
+  EXPECT_FALSE(holds_at(17) || holds_at(3));
+}
+
+TEST_F(Traced, AnUpperBoundServesAllSmallerValues) {
+  EXPECT_EQ(SizeTrace::upper_bound(n), 16);
+  EXPECT_EQ(SizeTrace::upper_bound(Size::varying(12)), 12);
+  EXPECT_TRUE(holds_at(16) && holds_at(1));
+  EXPECT_FALSE(holds_at(17));
+}
+
+TEST_F(Traced, AnEstimateNotesNothing) {
+  EXPECT_EQ(SizeTrace::unnoted([&] { return n < 13 ? (n * 2).value() : 0; }), 24);
+  EXPECT_TRUE(holds_at(100));
+  EXPECT_EQ(n.value(), 12);
+  EXPECT_FALSE(holds_at(100));
+}
+
 TEST_F(Traced, AValueThatIsReadMustStay) {
   EXPECT_EQ((n % 5).value(), 2);
   EXPECT_TRUE(holds_at(17));

@@ -214,8 +214,8 @@ RunResult ScheduleRunner::run(int variant, const std::vector<interpreter::Tensor
          std::get<fusion::RegionStep>(schedule_.steps[region]).bindings) {
       addresses.push_back(memories[placement.buffer].address() + offset_of(placement));
     }
-    for (const std::int64_t bytes : choice.temporary_bytes) {
-      addresses.push_back(allocate(bytes));
+    for (const Size& bytes : choice.temporary_bytes) {
+      addresses.push_back(allocate(bytes.value()));
     }
     for (std::size_t step = 0; step < launches.size(); ++step) {
       std::vector<void*> buffers;

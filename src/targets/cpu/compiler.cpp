@@ -25,7 +25,7 @@ class SharedObject final : public target::Binary {
  public:
   // The file may be removed afterwards.
   SharedObject(const std::filesystem::path& file, const std::string& entry)
-      : handle_(dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL), dlclose) {
+      : code_(read_file(file)), handle_(dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL), dlclose) {
     entry_ = handle_ != nullptr ? dlsym(handle_.get(), entry.c_str()) : nullptr;
     if (entry_ == nullptr) {
       fail("cannot load a CPU kernel: {}. TMPDIR must name a folder that allows running programs",
@@ -34,8 +34,10 @@ class SharedObject final : public target::Binary {
   }
 
   void* entry() const { return entry_; }
+  std::string_view code() const override { return code_; }
 
  private:
+  std::string code_;
   std::unique_ptr<void, int (*)(void*)> handle_;
   void* entry_;
 };
@@ -63,6 +65,19 @@ struct Job {
 
 void* entry_of(const target::Binary& binary) {
   return dynamic_cast<const SharedObject&>(binary).entry();
+}
+
+std::vector<std::shared_ptr<target::Binary>> open_shared_objects(
+    std::span<const target::Code> codes) {
+  const TemporaryFolder folder;
+  std::vector<std::shared_ptr<target::Binary>> binaries;
+  for (const target::Code& code : codes) {
+    // The loader takes a path that it has seen for the object that it loaded from there.
+    const std::filesystem::path file = folder.path() / (content_hash({code.bytes}) + ".so");
+    write_file(file, code.bytes);
+    binaries.push_back(std::make_shared<SharedObject>(file, code.entry));
+  }
+  return binaries;
 }
 
 Compiler::Compiler(const Machine& machine, std::string kernel_folder)
@@ -187,7 +202,7 @@ std::vector<Refusable<std::shared_ptr<target::Binary>>> Compiler::compile(
     if (result.status == 0) {
       // A launcher may report success after an interrupt, so only what loads is kept.
       job.binary = std::make_shared<SharedObject>(file_of(job), job.source->entry);
-      cache.insert(job.key, read_file(file_of(job)));
+      cache.insert(job.key, job.binary->code());
     } else {
       job.failure = fmt::format("{} could not compile {}: {}", name_, job.source->entry,
                                 result.errors.substr(0, longest_message));

@@ -18,6 +18,10 @@ void* entry_of(const target::Binary& binary);
 // not.
 std::string compiler_version(const std::string& name);
 
+// As Target::open.
+std::vector<std::shared_ptr<target::Binary>> open_shared_objects(
+    std::span<const target::Code> codes);
+
 class Compiler {
  public:
   // The kernel cache in `kernel_folder`, unless that is empty, notes which compiler last filled it.

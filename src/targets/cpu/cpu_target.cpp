@@ -19,6 +19,7 @@ class CpuTarget final : public target::Target {
   explicit CpuTarget(const target::TargetOptions& options)
       : machine_(describe_machine(options)),
         library_folders_(options.library_folders),
+        for_package_(options.for_package),
         compiler_(machine_, options.kernel_folder),
         device_(make_device(machine_, compiler_)) {}
 
@@ -41,6 +42,9 @@ class CpuTarget final : public target::Target {
 
   std::vector<target::Candidate> library_candidates(
       const target::KernelPtr& kernel) const override {
+    if (for_package_) {
+      return {{"onednn", target::StepKind::library, "a package must run without oneDNN"}};
+    }
     return {library_candidate(*kernel, machine_, library_folders_)};
   }
 
@@ -79,11 +83,24 @@ class CpuTarget final : public target::Target {
     fail("the CPU target has no launch of the kind '{}'", launch.kind);
   }
 
+  std::string architecture() const override { return machine_.architecture; }
+
+  std::vector<std::shared_ptr<target::Binary>> open(
+      std::span<const target::Code> codes) const override {
+    for (const target::Code& code : codes) {
+      if (code.entry == paired_routines_entry && !machine_.multiplies_bf16) {
+        fail("a kernel needs AVX512-BF16, which this CPU lacks");
+      }
+    }
+    return open_shared_objects(codes);
+  }
+
   const runtime::Device* device() const override { return device_.get(); }
 
  private:
   Machine machine_;
   std::vector<std::string> library_folders_;
+  bool for_package_;
   Compiler compiler_;
   std::unique_ptr<runtime::Device> device_;
 };

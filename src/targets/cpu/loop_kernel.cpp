@@ -1,6 +1,7 @@
 #include "targets/cpu/loop_kernel.h"
 
 #include "support/convert_description.h"
+#include "support/size_trace.h"
 #include "targets/cpu/loop_tiling.h"
 #include "targets/cpu/threads.h"
 #include "targets/cpu/tile_code.h"
@@ -40,6 +41,7 @@ class LoopLaunch final : public runtime::Launch {
 target::Candidate loop_candidate(const target::KernelPtr& kernel, const Machine& machine) {
   const LoopPlan plan = plan_loop(*kernel, machine);
   const int threads = plan.threads(machine.threads);
+  const std::int64_t tiles = SizeTrace::unnoted([&] { return plan.tiling(threads).count(); });
   const auto generate = [kernel, plan] {
     TileCode code = generate_tile_code(*kernel, {plan.width}, {Destination::memory});
     const LoopParameters parameters{plan, std::move(code.arguments)};
@@ -48,8 +50,7 @@ target::Candidate loop_candidate(const target::KernelPtr& kernel, const Machine&
   };
   return {.name = "loop",
           .kind = target::StepKind::loop,
-          .estimated_microseconds =
-              shared_microseconds(plan.serial_microseconds, plan.tiling(threads).count(), threads),
+          .estimated_microseconds = shared_microseconds(plan.serial_microseconds, tiles, threads),
           .generate = generate};
 }
 

@@ -7,6 +7,7 @@
 #include "ir/loop_parts.h"
 #include "support/convert_description.h"
 #include "support/fail.h"
+#include "support/size_trace.h"
 #include "targets/cpu/compiler.h"
 #include "targets/cpu/loop_tiling.h"
 #include "targets/cpu/threads.h"
@@ -171,7 +172,8 @@ target::Candidate parts_candidate(const target::KernelPtr& kernel, const Machine
   const int threads = useful_threads(total, machine.threads);
   double longest_tile = 0;
   for (const PartParameters& part : parts) {
-    const auto tiles = static_cast<double>(tiling_of(part.grid, total, threads).count());
+    const auto tiles = static_cast<double>(
+        SizeTrace::unnoted([&] { return tiling_of(part.grid, total, threads).count(); }));
     longest_tile = std::max(longest_tile, part.grid.serial_microseconds / tiles);
   }
   const double waiting = threads > 1 ? longest_tile / 2 : 0;

@@ -10,6 +10,10 @@ constexpr std::int64_t least_tile_columns = 256;
 // Both sides of a transposition stay in the cache over a tile this wide.
 constexpr std::int64_t transposing_tile_columns = 64;
 
+Cut cut_at_units(const Size& extent, const Size& unit, const Size& pieces = 1) {
+  return {extent, unit, ceil_div(ceil_div(extent, pieces), unit) * unit};
+}
+
 }  // namespace
 
 Tiling LoopPlan::cut_into(std::int64_t wanted) const {
@@ -26,12 +30,12 @@ Tiling LoopPlan::cut_into(std::int64_t wanted) const {
 LoopPlan plan_loop(const ir::Kernel& kernel, const Machine& machine) {
   const ir::Program& program = kernel.parts.front().program;
   const int width = run_width(kernel, machine);
-  Tiling whole{{program.batch.value(), 1},
-               {program.rows.value(), row_unit(program, width)},
-               {program.columns.value(), column_unit(program, width)}};
-  if (transposed_accesses(program, width) != 0) {
-    whole.columns.split(divide_up(whole.columns.extent, transposing_tile_columns));
-  }
+  const Size column_pieces = transposed_accesses(program, width) != 0
+                                 ? ceil_div(program.columns, transposing_tile_columns)
+                                 : Size(1);
+  const Tiling whole{cut_at_units(program.batch, 1),
+                     cut_at_units(program.rows, row_unit(program, width)),
+                     cut_at_units(program.columns, column_unit(program, width), column_pieces)};
   const double memory_cycles =
       static_cast<double>(ir::least_traffic(kernel)) / memory_bytes_per_cycle;
   const double cycles = std::max(memory_cycles, program_cycles(kernel, program, width));

@@ -7,6 +7,7 @@
 #include "cpu/calls.h"
 #include "ir/kernel.h"
 #include "support/fields.h"
+#include "support/launch_size.h"
 #include "targets/cpu/machine.h"
 
 namespace rabbet::cpu {
@@ -18,13 +19,14 @@ inline constexpr std::int64_t partial_block_columns = 16384;
 
 // One axis of the space, cut into blocks.
 struct Cut {
-  std::int64_t extent = 1, unit = 1;
-  std::int64_t block = round_up(extent, unit);
+  LaunchSize extent, unit, block;
 
   std::int64_t pieces() const { return divide_up(extent, block); }
-  void split(std::int64_t wanted) { block = std::min(block, block_size(extent, wanted, unit)); }
+  void split(std::int64_t wanted) {
+    block = std::min<std::int64_t>(block, block_size(extent, wanted, unit));
+  }
   Range piece(std::int64_t index) const {
-    return {index * block, std::min((index + 1) * block, extent)};
+    return {index * block, std::min<std::int64_t>((index + 1) * block, extent)};
   }
 };
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "ir/scalar_operations.h"
+#include "support/size_trace.h"
 
 namespace rabbet::cpu {
 namespace {
@@ -19,10 +20,13 @@ constexpr double unbounded = std::numeric_limits<double>::infinity();
 // A bound on the magnitude of an i64 instruction, given those of the earlier ones.
 double magnitude_of(const ir::Instruction& instruction, const std::vector<double>& earlier) {
   if (const auto* position = instruction.as<Position>()) {
-    return static_cast<double>(position->index.bound().value());
+    return static_cast<double>(SizeTrace::upper_bound(position->index.bound()));
   }
   if (const auto* constant = instruction.as<Constant>()) {
-    return std::abs(static_cast<double>(std::get<Size>(constant->value).value()));
+    const Size& size = std::get<Size>(constant->value);
+    const bool is_bounded_above = size.varies() && size >= 0;
+    return std::abs(
+        static_cast<double>(is_bounded_above ? SizeTrace::upper_bound(size) : size.value()));
   }
   const auto* apply = instruction.as<Apply>();
   if (apply == nullptr) {

@@ -97,8 +97,10 @@ ProductBlocks::ProductBlocks(const ProductChain& chain, const ChainProduct& prod
   const std::int64_t vector_unit = along_columns() ? plan_.panel_width : plan_.lanes;
   std::int64_t k_unit = 2;
   for (const ChainPart& part : product.parts) {
-    column_units_.push_back(std::min(std::lcm(vector_unit, column_unit(*part.program, part.width)),
-                                     round_up(part.columns(), plan_.lanes)));
+    const std::int64_t unit =
+        unit_within(column_unit(*part.program, part.width), part.program->columns);
+    column_units_.push_back(
+        std::min(std::lcm(vector_unit, unit), round_up(part.columns(), plan_.lanes)));
     members_ = std::max<std::int64_t>(members_, std::ssize(part.rights));
     for (const ChainOperand& right : part.rights) {
       computes_right_ |= right.kind == Kind::computed;

@@ -46,14 +46,14 @@ ir::Program transposed(ir::Program program) {
 }
 
 double points_of(const ir::Program& program) {
-  return static_cast<double>((program.batch * program.rows * program.columns).value());
+  return static_cast<double>(SizeTrace::peek(program.batch * program.rows * program.columns));
 }
 
 double accessed_bytes(const ir::Kernel& kernel, const ir::Program& program) {
   double bytes = 0;
   for (const ir::Access& access : program.accesses) {
     const ir::KernelBuffer& buffer = kernel.buffers[access.buffer];
-    bytes += std::min(static_cast<double>(buffer.elements.value()), points_of(program)) *
+    bytes += std::min(static_cast<double>(SizeTrace::peek(buffer.elements)), points_of(program)) *
              byte_size(buffer.dtype);
   }
   return bytes;
@@ -104,7 +104,9 @@ class ChainDescriber {
         kernel_(*own_kernel_),
         machine_(machine) {
     const ir::Program& space = kernel_.parts.front().program;
-    chain_ = {.kernel = own_kernel_, .batches = space.batch.value(), .rows = space.rows.value()};
+    chain_ = {.kernel = own_kernel_,
+              .batches = SizeTrace::peek(space.batch),
+              .rows = SizeTrace::upper_bound(space.rows)};
   }
 
   Refusable<ProductChain> describe() {
@@ -161,11 +163,11 @@ class ChainDescriber {
     ChainProduct& link = chain_.products[chain_.products.size() - 2];
     const std::int64_t even_step =
         block_size(last.k, divide_up(last.k, most_step_keys), step_key_unit);
-    ChainSoftmax softmax{last.k, std::min(even_step, last.k), chain_.rows, last.k};
+    ChainSoftmax softmax{kernel_.product->k, std::min(even_step, last.k), chain_.rows, last.k};
     if (const std::optional<ir::BlockMask>& mask = kernel_.product->visited_k) {
       softmax.step_keys = std::min(most_step_keys, last.k);
-      softmax.block_rows = mask->rows.value();
-      softmax.block_keys = mask->columns.value();
+      softmax.block_rows = unit_within(mask->rows, kernel_.parts.front().program.rows);
+      softmax.block_keys = unit_within(mask->columns, kernel_.product->k);
       softmax.states_program = number_of(mask->program);
       chain_.widths[softmax.states_program] = 1;
       link.visited_share = last.visited_share = share_under_a_mask;
@@ -183,7 +185,8 @@ class ChainDescriber {
   }
 
   void add_product(const ir::Product& product, std::span<const ir::Part> parts) {
-    ChainProduct described{product.dtype, product.k.value(), operand(product.left, product.dtype)};
+    ChainProduct described{product.dtype, SizeTrace::upper_bound(product.k),
+                           operand(product.left, product.dtype)};
     for (const ir::Part& part : parts) {
       const ir::Program& program = part.program;
       const int number = number_of(program);
@@ -253,6 +256,10 @@ class ChainDescriber {
 };
 
 }  // namespace
+
+std::int64_t unit_within(const Size& unit, const Size& extent) {
+  return unit.varies() && unit >= extent ? SizeTrace::upper_bound(unit) : unit.value();
+}
 
 Refusable<ProductChain> describe_chain(const ir::Kernel& kernel, const Machine& machine) {
   return ChainDescriber(kernel, machine).describe();

@@ -1,12 +1,17 @@
 // A kernel's products in the order in which the CPU runs them, with what planning and launching
 // need to know about each operand and program. A kernel without links is a chain of one.
+//
+// Its rows, columns and K are upper bounds (SizeTrace::upper_bound), so a blocking that is made for
+// them has to run every smaller product too.
 #pragma once
 
 #include <memory>
 #include <optional>
 #include <vector>
 
+#include "support/launch_size.h"
 #include "support/refusable.h"
+#include "support/size_trace.h"
 #include "targets/cpu/machine.h"
 
 namespace rabbet::cpu {
@@ -39,7 +44,7 @@ struct ChainPart {
   double program_cycles;
   double accessed_bytes;  // that the program reads and writes
 
-  std::int64_t columns() const { return program->columns.value(); }
+  std::int64_t columns() const { return SizeTrace::upper_bound(program->columns); }
 };
 
 struct ChainProduct {
@@ -54,7 +59,8 @@ struct ChainProduct {
 
 // An online softmax between the last link and the last product. The link's columns are its *keys*.
 struct ChainSoftmax {
-  std::int64_t keys, step_keys;         // in all, and the most that are weighed at one time
+  LaunchSize keys;
+  std::int64_t step_keys;               // the most that are weighed at one time
   std::int64_t block_rows, block_keys;  // of its block mask; all of them if there is none
   // The programs that yield each block's BlockState and the scores of a plain block, or -1.
   int states_program = -1, plain_program = -1;
@@ -66,10 +72,14 @@ struct ProductChain {
   target::KernelPtr kernel;
   std::vector<ir::Program> variants;  // as EmitOptions has them
   std::vector<int> widths;  // of the runs of each of its programs, and then of the variants
-  std::int64_t batches, rows;
+  std::int64_t batches;     // for estimates only
+  std::int64_t rows;
   std::vector<ChainProduct> products;  // the links, then the last product
   std::optional<ChainSoftmax> softmax;
 };
+
+// A block of rows or columns as a number. One that spans the whole extent may be any larger.
+std::int64_t unit_within(const Size& unit, const Size& extent);
 
 Refusable<ProductChain> describe_chain(const ir::Kernel& kernel, const Machine& machine);
 

@@ -20,7 +20,7 @@ target::Source routines_source(DType dtype, std::int64_t tile_vectors) {
 }
 
 target::Source paired_routines_source(std::int64_t tile_vectors) {
-  const std::string entry = "rabbet_multiply_pairs";
+  const std::string entry = paired_routines_entry;
   return {entry, fmt::format("#include \"cpu/paired.h\"\n\n"
                              "extern \"C\" const rabbet::cpu::ProductRoutines {} =\n"
                              "    rabbet::cpu::paired_routines<{}>;\n",

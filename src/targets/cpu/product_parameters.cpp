@@ -22,20 +22,19 @@ RABBET_DESCRIBE(ChainParameters, batches, rows, products, softmax, grid, argumen
 namespace {
 
 MatrixParameters matrix_parameters(const ir::Matrix& matrix, const ir::Index& batch_offset,
-                                   Count batches) {
-  MatrixParameters parameters{matrix.buffer, (matrix.offset + batch_offset.constant()).value(),
-                              matrix.row_stride.value(), matrix.column_stride.value()};
+                                   const Size& batches) {
+  MatrixParameters parameters{matrix.buffer, matrix.offset + batch_offset.constant(),
+                              matrix.row_stride, matrix.column_stride};
   if (matrix.batch_stride != 0) {
-    parameters.batch_digits.push_back({matrix.batch_stride.value(), 1, batches});
+    parameters.batch_digits.push_back({matrix.batch_stride, 1, batches});
   }
   for (const auto& [factor, digit] : batch_offset.terms()) {
-    parameters.batch_digits.push_back(
-        {factor.value(), digit.divisor.value(), digit.extent.value()});
+    parameters.batch_digits.push_back({factor, digit.divisor, digit.extent});
   }
   return parameters;
 }
 
-OperandParameters operand_parameters(const ChainOperand& operand, Count batches) {
+OperandParameters operand_parameters(const ChainOperand& operand, const Size& batches) {
   OperandParameters parameters{std::nullopt, operand.element_bytes, operand.program,
                                operand.vectors_along_rows};
   if (operand.memory) {
@@ -44,10 +43,11 @@ OperandParameters operand_parameters(const ChainOperand& operand, Count batches)
   return parameters;
 }
 
-ProductParameters product_parameters(const ChainProduct& product, Count batches) {
-  ProductParameters parameters{product.k, operand_parameters(product.left, batches)};
+ProductParameters product_parameters(const ChainProduct& product, const Size& k,
+                                     const Size& batches) {
+  ProductParameters parameters{k, operand_parameters(product.left, batches)};
   for (const ChainPart& part : product.parts) {
-    parameters.parts.push_back({part.number, part.columns()});
+    parameters.parts.push_back({part.number, part.program->columns});
     for (const ChainOperand& right : part.rights) {
       parameters.parts.back().rights.push_back(operand_parameters(right, batches));
     }
@@ -59,10 +59,14 @@ ProductParameters product_parameters(const ChainProduct& product, Count batches)
 
 Description describe_launch(const ProductChain& chain, const ChainPlan& plan,
                             emit::ArgumentWords arguments) {
-  ChainParameters parameters{chain.batches, chain.rows, {},
+  const ir::Kernel& kernel = *chain.kernel;
+  const ir::Program& space = kernel.parts.front().program;
+  ChainParameters parameters{space.batch,   space.rows, {},
                              chain.softmax, plan,       std::move(arguments)};
-  for (const ChainProduct& product : chain.products) {
-    parameters.products.push_back(product_parameters(product, chain.batches));
+  for (std::size_t i = 0; i < chain.products.size(); ++i) {
+    const ir::Product& product =
+        i < kernel.links.size() ? kernel.links[i].product : kernel.product.value();
+    parameters.products.push_back(product_parameters(chain.products[i], product.k, space.batch));
   }
   return to_description(parameters);
 }

@@ -12,13 +12,13 @@ namespace rabbet::cpu {
 
 // A batch's matrix starts `stride * (batch / divisor % extent)` further on.
 struct BatchDigit {
-  Count stride, divisor, extent;
+  LaunchSize stride, divisor, extent;
 };
 
 // An operand's memory at the sizes of one plan.
 struct MatrixParameters {
   int buffer;
-  Count offset, row_stride, column_stride;
+  LaunchSize offset, row_stride, column_stride;
   std::vector<BatchDigit> batch_digits;
 };
 
@@ -34,18 +34,18 @@ struct OperandParameters {
 
 struct PartParameters {
   int program;  // its position in ir::programs_of
-  Count columns;
+  LaunchSize columns;
   std::vector<OperandParameters> rights;
 };
 
 struct ProductParameters {
-  Count k;
+  LaunchSize k;
   OperandParameters left;
   std::vector<PartParameters> parts;
 };
 
 struct ChainParameters {
-  Count batches, rows;
+  LaunchSize batches, rows;
   std::vector<ProductParameters> products;  // the links, then the last product
   std::optional<ChainSoftmax> softmax;
   ChainPlan grid;

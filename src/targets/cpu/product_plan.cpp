@@ -39,8 +39,7 @@ std::optional<Refused> check_program(const ir::Program& program) {
   }
   const std::int64_t span = 2 * ir::partner_distance(program);
   const auto& grouping = program.grouping;
-  if (span > 0 && grouping &&
-      (grouping->axis == ir::Axis::row || grouping->size.value() % span != 0)) {
+  if (span > 0 && grouping && (grouping->axis == ir::Axis::row || !divides(span, grouping->size))) {
     return refuse("a column {} away lies outside its group", span / 2);
   }
   return std::nullopt;
@@ -57,7 +56,9 @@ class Planner {
       row_unit_ = std::lcm(row_unit_, machine.lanes(product.dtype));
     }
     for (const ChainPart& part : chain.products.back().parts) {
-      row_unit_ = std::min(std::lcm(row_unit_, row_unit(*part.program, part.width)), chain.rows);
+      const std::int64_t unit =
+          unit_within(row_unit(*part.program, part.width), part.program->rows);
+      row_unit_ = std::min(std::lcm(row_unit_, unit), chain.rows);
     }
   }
 

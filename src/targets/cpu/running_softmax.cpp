@@ -41,8 +41,8 @@ RunningSoftmax::RunningSoftmax(const ChainSoftmax& softmax, const ProductPlan& n
       states_(reinterpret_cast<BlockState*>(sums_ + totals_bytes_)) {}
 
 Count RunningSoftmax::workspace_bytes(const ChainSoftmax& softmax, Count most_rows) {
-  return 2 * totals_bytes(most_rows) +
-         round_up(block_count(softmax) * Count{sizeof(BlockState)}, cache_line);
+  const Count blocks = divide_up(SizeTrace::upper_bound(softmax.keys.size), softmax.block_keys);
+  return 2 * totals_bytes(most_rows) + round_up(blocks * Count{sizeof(BlockState)}, cache_line);
 }
 
 void RunningSoftmax::start(Count batch, Range rows) {

@@ -7,6 +7,7 @@
 #include "emit/runs.h"
 #include "ir/scalar_operations.h"
 #include "support/fail.h"
+#include "support/size_trace.h"
 #include "targets/cpu/compiler.h"
 
 namespace rabbet::cpu {
@@ -130,19 +131,21 @@ bool has_scatter(const ir::Program& program) {
       });
 }
 
-std::int64_t row_unit(const ir::Program& program, int width) {
+Size row_unit(const ir::Program& program, int width) {
   if (has_groups_along(program, ir::Axis::row)) {
-    return std::min(program.grouping->size, program.rows).value();
+    return min(program.grouping->size, program.rows);
   }
   return transposed_accesses(program, width) != 0 ? width : 1;
 }
 
-std::int64_t column_unit(const ir::Program& program, int width) {
-  std::int64_t unit = std::lcm(width, std::max<std::int64_t>(2 * ir::partner_distance(program), 1));
+Size column_unit(const ir::Program& program, int width) {
+  Size unit = std::lcm(width, std::max<std::int64_t>(2 * ir::partner_distance(program), 1));
+  const Size all_columns = ceil_div(program.columns, width) * width;
   if (has_groups_along(program, ir::Axis::column)) {
-    unit = std::lcm(unit, program.grouping->size.value());
+    const Size& group = program.grouping->size;
+    unit = unit / SizeTrace::gcd(unit, group) * group;
   }
-  return std::min(unit, round_up(program.columns.value(), width));
+  return !unit.varies() && unit == width ? unit : min(unit, all_columns);
 }
 
 double run_cycles(const ir::Kernel& kernel, const ir::Program& program, int width) {
@@ -150,7 +153,9 @@ double run_cycles(const ir::Kernel& kernel, const ir::Program& program, int widt
   const emit::Runs runs = emit::analyse_runs(kernel, program, width);
   const std::uint64_t transposed = transposed_accesses(program, width);
   const double runs_per_group =
-      program.grouping ? static_cast<double>(divide_up(program.grouping->size.value(), width)) : 1;
+      program.grouping
+          ? static_cast<double>(divide_up(SizeTrace::peek(program.grouping->size), width))
+          : 1;
   double cycles = emit::sweep_count(program);
   for (std::size_t i = 0; i < program.instructions.size(); ++i) {
     const ir::Instruction& instruction = program.instructions[i];
@@ -161,7 +166,7 @@ double run_cycles(const ir::Kernel& kernel, const ir::Program& program, int widt
     } else if (const auto* scan = instruction.as<ir::scalar::Scan>()) {
       cycles += (1 + std::log2(width)) * (scan->kind == ScanKind::logcumsumexp ? 60 : 2);
     } else if (instruction.as<ir::scalar::Argsort>() != nullptr) {
-      cycles += std::pow(std::log2(program.columns.value()), 2);
+      cycles += std::pow(std::log2(SizeTrace::peek(program.columns)), 2);
     }
   }
   for (std::size_t i = 0; i < runs.accesses.size(); ++i) {
@@ -174,13 +179,13 @@ double run_cycles(const ir::Kernel& kernel, const ir::Program& program, int widt
 
 double program_cycles(const ir::Kernel& kernel, const ir::Program& program, int width) {
   return run_cycles(kernel, program, width) *
-         static_cast<double>((program.batch * program.rows).value() *
-                             divide_up(program.columns.value(), width));
+         static_cast<double>(
+             SizeTrace::peek(program.batch * program.rows * ceil_div(program.columns, width)));
 }
 
 bool should_carry(const ir::Program& program) {
   if (has_groups_along(program, ir::Axis::column)) {
-    return emit::carried_bytes(program) * program.grouping->size.value() <= most_carried_bytes;
+    return emit::carried_bytes(program) * program.grouping->size <= most_carried_bytes;
   }
   return !program.grouping;
 }

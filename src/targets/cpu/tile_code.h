@@ -25,8 +25,8 @@ bool has_scatter(const ir::Program& program);
 
 // What a tile's first row and first column must be multiples of. Neither exceeds its extent by
 // more than rounding up to `width` does.
-std::int64_t row_unit(const ir::Program& program, int width);
-std::int64_t column_unit(const ir::Program& program, int width);
+Size row_unit(const ir::Program& program, int width);
+Size column_unit(const ir::Program& program, int width);
 
 // Cycles on one core, with all memory in the cache: for one run, and for the whole program.
 double run_cycles(const ir::Kernel& kernel, const ir::Program& program, int width);

@@ -15,6 +15,7 @@ class Cubin : public target::Binary {
   Cubin(std::string entry, std::string image, std::string log);
 
   const std::string& image() const { return image_; }
+  std::string_view code() const override { return image_; }
   const std::string& log() const { return log_; }
   int registers() const;
   int spilled_bytes() const;

@@ -92,7 +92,8 @@ class CudaTarget final : public target::Target {
  public:
   CudaTarget(const target::TargetOptions& options, const std::optional<Gpu>& installed)
       : gpu_(installed ? *installed : typical_gpu(options.architecture)),
-        allow_tf32_(options.allow_tf32) {
+        allow_tf32_(options.allow_tf32),
+        for_package_(options.for_package) {
     const LibrarySearch search = library_search(options, installed.has_value());
     compiler_ = std::make_shared<Compiler>(gpu_.architecture(), search);
     library_ = std::make_shared<CublasLt>(search);
@@ -122,7 +123,7 @@ class CudaTarget final : public target::Target {
   }
 
   std::vector<Candidate> library_candidates(const KernelPtr& kernel) const override {
-    return cublaslt_candidates(*kernel, {gpu_, allow_tf32_, library_, device_.get()});
+    return cublaslt_candidates(*kernel, {gpu_, allow_tf32_, library_, device_.get(), for_package_});
   }
 
   bool library_accepts(const ir::Kernel& kernel) const override {
@@ -174,11 +175,23 @@ class CudaTarget final : public target::Target {
     fail("the CUDA target has no launch of the kind '{}'", launch.kind);
   }
 
+  std::string architecture() const override { return gpu_.architecture(); }
+
+  std::vector<std::shared_ptr<target::Binary>> open(
+      std::span<const target::Code> codes) const override {
+    std::vector<std::shared_ptr<target::Binary>> binaries;
+    for (const target::Code& code : codes) {
+      binaries.push_back(std::make_shared<Cubin>(code.entry, std::string(code.bytes), ""));
+    }
+    return binaries;
+  }
+
   const runtime::Device* device() const override { return device_.get(); }
 
  private:
   Gpu gpu_;
   bool allow_tf32_;
+  bool for_package_;
   std::shared_ptr<const Compiler> compiler_;
   std::shared_ptr<const CublasLt> library_;
   std::unique_ptr<runtime::Device> device_;

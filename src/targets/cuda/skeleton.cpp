@@ -11,29 +11,31 @@ namespace rabbet::cuda {
 namespace {
 
 struct SkeletonParameters {
-  std::int64_t grid;  // in CTAs
+  LaunchSize grid;  // in CTAs
   BlockShape cta;
   emit::ArgumentWords arguments;
-  std::vector<std::int64_t> operands;
+  std::vector<LaunchSize> operands;
 };
 RABBET_DESCRIBE(SkeletonParameters, grid, cta, arguments, operands);
 
 class SkeletonLaunch final : public runtime::Launch {
  public:
   SkeletonLaunch(SkeletonParameters parameters, const target::Binary& binary, const Gpu& gpu)
-      : parameters_(std::move(parameters)), kernel_(binary, gpu, parameters_.cta) {}
+      : parameters_(std::move(parameters)),
+        operands_(parameters_.operands.begin(), parameters_.operands.end()),
+        kernel_(binary, gpu, parameters_.cta) {}
 
   void run(std::span<void* const> buffers, void* /*workspace*/,
            const runtime::LaunchContext& context) const override {
     std::vector<std::int64_t> words(parameters_.arguments.count());
     parameters_.arguments.fill(buffers, context.fault, words.data());
-    std::array<void*, 2> addresses{words.data(),
-                                   const_cast<std::int64_t*>(parameters_.operands.data())};
+    std::array<void*, 2> addresses{words.data(), const_cast<std::int64_t*>(operands_.data())};
     kernel_.launch(parameters_.grid, addresses.data(), context.stream);
   }
 
  private:
   SkeletonParameters parameters_;
+  std::vector<std::int64_t> operands_;
   LoadedKernel kernel_;
 };
 
@@ -81,8 +83,10 @@ target::Generated generate(const ir::Kernel& kernel, const SkeletonUse& use) {
                   fmt::arg("config", config), fmt::arg("resident_blocks", use.resident_blocks),
                   fmt::arg("entry", entry), fmt::arg("parameter", has_operands ? parameter : ""),
                   fmt::arg("argument", has_operands ? ", operands" : ""));
-  const SkeletonParameters parameters{use.blocks, use.shape, std::move(programs.arguments),
-                                      use.operands};
+  const SkeletonParameters parameters{use.blocks,
+                                      use.shape,
+                                      std::move(programs.arguments),
+                                      {use.operands.begin(), use.operands.end()}};
   return {{{entry, std::move(text)}}, {skeleton_launch_kind, to_description(parameters)}};
 }
 

@@ -19,9 +19,9 @@ struct SkeletonUse {
   emit::EmitOptions emit;
   BlockShape shape;
   int resident_blocks = 1;  // on each multiprocessor, which limits a thread's registers
-  std::int64_t blocks = 0;
+  Size blocks = 0;
   // If there are any, `run` also takes these words, as its header's struct Operands.
-  std::vector<std::int64_t> operands;
+  std::vector<Size> operands;
 };
 
 // One line of a Config.

@@ -124,8 +124,8 @@ TEST_F(CpuTarget, AWideReductionNeedsUnderATenthOfItsProduct) {
   graph.output(graph.logsumexp(linear(graph, 128, 50257, 768), {1}));
   const Choice best = choices(graph).front();
   std::int64_t bytes = 0;
-  for (const std::int64_t temporary : best.temporary_bytes) {
-    bytes += temporary;
+  for (const Size& temporary : best.temporary_bytes) {
+    bytes += temporary.value();
   }
   for (const target::ChoiceStep& step : best.steps) {
     bytes += step.candidate.workspace_bytes;

@@ -85,8 +85,8 @@ Trial::Trial(const FusedProduct& product, const runtime::Device& device)
   for (std::size_t i = 0; i < graph.outputs.size(); ++i) {
     add_buffer(bytes_of(graph.type(graph.outputs[i]), output_strides(graph, i)));
   }
-  for (const std::int64_t bytes : product.split.temporary_bytes) {
-    add_buffer(bytes);
+  for (const Size& bytes : product.split.temporary_bytes) {
+    add_buffer(bytes.value());
   }
   expected_ = interpreter::interpret(graph, std::move(inputs)).outputs;
 }

@@ -32,8 +32,8 @@ TEST(Library, ARowMajorOutputSwapsTheOperands) {
   const BlasCall call = library_call(layer.graph);
   EXPECT_TRUE(call.outputs.is_row_major && call.outputs.bias && call.a.transposed);
   EXPECT_FALSE(call.b.transposed);
-  EXPECT_EQ(call.outputs.d.rows, 128);
-  EXPECT_EQ(call.outputs.d.columns, 256);
+  EXPECT_EQ(call.outputs.d.rows.size, 128);
+  EXPECT_EQ(call.outputs.d.columns.size, 256);
 }
 
 TEST(Library, BatchesThatBroadcastAndOddOffsets) {
@@ -42,9 +42,9 @@ TEST(Library, BatchesThatBroadcastAndOddOffsets) {
   graph.output(
       graph.contract(graph.expand(x, {3, 70, 64}), graph.input("w", DType::f16, {3, 64, 72})));
   const BlasCall call = library_call(graph);
-  EXPECT_EQ(call.batch, 3);
-  EXPECT_EQ(call.b.batch_stride, 0);
-  EXPECT_EQ(call.b.leading, 65);
+  EXPECT_EQ(call.batch.size, 3);
+  EXPECT_EQ(call.b.batch_stride.size, 0);
+  EXPECT_EQ(call.b.leading.size, 65);
   EXPECT_EQ(call.b.alignment, 2);
 }
 

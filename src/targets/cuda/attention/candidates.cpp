@@ -4,6 +4,7 @@
 #include <cmath>
 #include <memory>
 
+#include "support/size_trace.h"
 #include "targets/cuda/attention/generate.h"
 
 namespace rabbet::cuda {
@@ -41,7 +42,7 @@ std::vector<Tiling> catalogue() {
 
 double estimate_microseconds(const Problem& problem, const Plan& plan, const Gpu& gpu) {
   const Tiling& tiling = plan.tiling;
-  const auto real = [](const Size& size) { return static_cast<double>(size.value()); };
+  const auto real = [](const Size& size) { return static_cast<double>(SizeTrace::peek(size)); };
   const double shown = problem.masks_keys() ? 0.5 : 1;
   const double blocks =
       std::ceil(real(ceil_div(problem.scores.columns, tiling.keys)) * shown / tiling.splits);
@@ -55,7 +56,7 @@ double estimate_microseconds(const Problem& problem, const Plan& plan, const Gpu
       std::min(multiplying, weighing) / (tiling.consumers() * tiling.resident) +
       per_block / tiling.resident;
   const double loading = 2.0 * tiling.keys * sizes / bytes_per_microsecond_of_a_multiprocessor;
-  const double ctas = static_cast<double>(plan.tiles * tiling.splits);
+  const double ctas = real(plan.tiles * tiling.splits);
   const double even_waves = ctas / gpu.multiprocessors;
   // Tiles of unequal lengths even out over the waves, but the longest must end.
   const double waves =

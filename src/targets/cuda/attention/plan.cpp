@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "emit/emit.h"
+#include "support/size_trace.h"
 
 namespace rabbet::cuda::attention {
 namespace {
@@ -125,10 +126,9 @@ bool lay_out_shared_memory(const Gpu& gpu, Plan& plan) {
 }
 
 // Cuts the batches into equal sections of at most `fitting`.
-int section_of(std::int64_t batches, double fitting) {
-  const auto most =
-      static_cast<std::int64_t>(std::clamp(fitting, 1.0, static_cast<double>(batches)));
-  return static_cast<int>(ceil_div(batches, ceil_div(batches, most)).value());
+Size section_of(const Size& batches, double fitting) {
+  const auto most = static_cast<std::int64_t>(std::max(fitting, 1.0));
+  return ceil_div(batches, ceil_div(batches, most));
 }
 
 }  // namespace
@@ -137,10 +137,11 @@ double streamed_bytes(const Problem& problem) {
   const std::vector<ir::Term>& terms = problem.keys.start.terms();
   Size sharers = problem.scores.batch;
   for (const ir::Term& term : terms) {
-    sharers = std::min(sharers, term.digit.divisor);
+    sharers = min(sharers, term.digit.divisor);
   }
   const Size bytes = problem.scores.columns * (problem.key_size + problem.epilogue.columns) * 2;
-  return static_cast<double>(bytes.value()) / static_cast<double>(sharers.value());
+  return static_cast<double>(SizeTrace::peek(bytes)) /
+         static_cast<double>(SizeTrace::peek(sharers));
 }
 
 Refusable<Plan> make_plan(const ir::Kernel& kernel, const Problem& problem, const Tiling& tiling,
@@ -170,8 +171,8 @@ Refusable<Plan> make_plan(const ir::Kernel& kernel, const Problem& problem, cons
                           .ragged_rows = may_not_divide(scores.rows, tiling.rows),
                           .ragged_keys = may_not_divide(scores.columns, tiling.keys),
                           .ragged_runs = may_not_divide(scores.columns, 2)},
-            .tiles = (scores.batch * ceil_div(scores.rows, tiling.rows)).value(),
-            .section = section_of(scores.batch.value(), fitting)};
+            .tiles = scores.batch * ceil_div(scores.rows, tiling.rows),
+            .section = section_of(scores.batch, fitting)};
   choose_early_loads(kernel, problem, plan);
 
   for (const int store_slots : {2, 1}) {

@@ -15,8 +15,8 @@ struct Plan {
   hopper::PartPlan part;
   std::vector<hopper::TensorMapPlan> maps;
   int shared_bytes;
-  std::int64_t tiles;
-  int section;  // batches whose tiles are taken together
+  Size tiles;
+  Size section;  // batches whose tiles are taken together
 };
 
 // Like the GEMM's plan, it depends on no length but for `tiles` and `section`.

@@ -60,9 +60,9 @@ Refusable<Operand> describe_operand(const ir::Kernel& kernel, const ir::Operand&
   const Size outer_stride = space[outer] == 1 ? ceil_div(space[inner], batch_unit) * batch_unit
                                               : offset.stride(outer).value();
   const ir::Index start = offset.substitute(inner, {}).substitute(outer, {});
-  const auto is_aligned = [](const Size& size) { return size.value() % batch_unit == 0; };
+  const auto is_aligned = [](const Size& size) { return size % batch_unit == 0; };
   const ir::KernelBuffer& buffer = kernel.buffers[access->buffer];
-  const std::int64_t units = start.bound().value() / batch_unit + 1;
+  const Size units = start.bound() / batch_unit + 1;
   if ((offset.stride(inner) != 1 && space[inner] != 1) || outer_stride == 0 ||
       !is_aligned(outer_stride) || !is_aligned(start.constant()) ||
       !std::ranges::all_of(start.terms(), is_aligned, &ir::Term::factor) || buffer.by_value ||
@@ -72,10 +72,10 @@ Refusable<Operand> describe_operand(const ir::Kernel& kernel, const ir::Operand&
   return Operand{{.buffer = access->buffer,
                   .element_bytes = 2,
                   .offset = 0,
-                  .inner = space[inner].value(),
-                  .outer = space[outer].value(),
+                  .inner = space[inner],
+                  .outer = space[outer],
                   .batches = units,
-                  .outer_stride = outer_stride.value(),
+                  .outer_stride = outer_stride,
                   .batch_stride = batch_unit},
                  inner == k_variable,
                  start};

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "support/size_trace.h"
 #include "targets/cuda/config_text.h"
 #include "targets/cuda/few_rows/estimate.h"
 #include "targets/cuda/skeleton.h"
@@ -40,8 +41,8 @@ SkeletonUse skeleton_use(const ir::Kernel& kernel, const FewRowsProblem& problem
     parts.push_back(plan_epilogue(kernel.parts[i], plan.fit.group_columns[i], plan));
   }
   const double room = prefetched_share * static_cast<double>(gpu.l2_bytes);
-  const auto prefetched_k_blocks =
-      static_cast<int>(room / static_cast<double>(plan.ctas * tiling.weight_bytes()));
+  const auto prefetched_k_blocks = static_cast<int>(
+      room / static_cast<double>(SizeTrace::peek(plan.ctas) * tiling.weight_bytes()));
   return {.name = "few_rows",
           .config = fmt::format("  using Element = {};\n", name_of(kernel.product->dtype)) +
                     config_constant("few_rows::Tiling tiling", tiling) + epilogue_config({}, parts),
@@ -71,7 +72,8 @@ std::vector<target::Candidate> few_rows_candidates(const target::KernelPtr& kern
   for (const FewRowsPlan& plan : *plans) {
     candidates.push_back({.name = plan.name(),
                           .kind = target::StepKind::own_product,
-                          .estimated_microseconds = estimate_microseconds(*kernel, plan, gpu),
+                          .estimated_microseconds = SizeTrace::unnoted(
+                              [&] { return estimate_microseconds(*kernel, plan, gpu); }),
                           .generate = [kernel, problem = *problem, plan, gpu] {
                             return generate(*kernel, skeleton_use(*kernel, problem, plan, gpu));
                           }});

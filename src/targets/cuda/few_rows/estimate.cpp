@@ -11,7 +11,7 @@ double estimate_microseconds(const ir::Kernel& kernel, const FewRowsPlan& plan, 
   const few_rows::Tiling& tiling = plan.tiling;
   const std::int64_t k_blocks =
       divide_up(divide_up(kernel.product->k.value(), tiling.block_k), tiling.split_k);
-  const std::int64_t ctas_per_sm = divide_up(plan.ctas, gpu.multiprocessors);
+  const std::int64_t ctas_per_sm = divide_up(plan.ctas.value(), gpu.multiprocessors);
   const Size& rows = kernel.parts.front().program.rows;
   const double used_rows = rows.varies() ? tiling.rows : static_cast<double>(rows.value());
   const double left_per_weight = used_rows / (tiling.members * tiling.columns);
@@ -27,7 +27,7 @@ double estimate_microseconds(const ir::Kernel& kernel, const FewRowsPlan& plan, 
       (tiling.stages - 1) * costs.round_trip_microseconds;
 
   const double partial_bytes =
-      4 * used_rows * tiling.members * tiling.columns * static_cast<double>(plan.ctas);
+      4 * used_rows * tiling.members * tiling.columns * static_cast<double>(plan.ctas.value());
   const double reducing =
       tiling.split_k > 1 ? partial_bytes / costs.partial_bytes_per_microsecond : 0;
   return costs.fixed_microseconds + std::max({memory, filling, waiting}) +

@@ -11,12 +11,12 @@ constexpr int weights_in_a_stage = 8192;     // elements of the right operands, 
 constexpr int reserved_shared_bytes = 1024;  // by the hardware, for each CTA
 constexpr int largest_split = 8;
 
-std::int64_t count_tiles(const ir::Kernel& kernel, const TileFit& fit) {
-  std::int64_t count = 0;
+Size count_tiles(const ir::Kernel& kernel, const TileFit& fit) {
+  Size count = 0;
   for (const ir::Part& part : kernel.parts) {
-    count += divide_up(part.program.columns.value(), fit.used_columns);
+    count = count + ceil_div(part.program.columns, fit.used_columns);
   }
-  return count * kernel.parts.front().program.batch.value();
+  return count * kernel.parts.front().program.batch;
 }
 
 int choose_block_k(int all_columns, const Size& rows) {
@@ -26,7 +26,7 @@ int choose_block_k(int all_columns, const Size& rows) {
 }
 
 // Half of an SM's shared memory stays free, so that the next kernel can start early and prefetch.
-int count_stages(const few_rows::Tiling& tiling, std::int64_t ctas, const Gpu& gpu) {
+int count_stages(const few_rows::Tiling& tiling, const Size& ctas, const Gpu& gpu) {
   const int budget = gpu.shared_bytes_per_multiprocessor / 2 - reserved_shared_bytes;
   const int sharing = ctas > gpu.multiprocessors ? 2 : 1;
   return std::clamp(budget / sharing / tiling.stage_bytes(), 3, 6);
@@ -35,9 +35,9 @@ int count_stages(const few_rows::Tiling& tiling, std::int64_t ctas, const Gpu& g
 // Adds a plan for each split of K that is worth trying with this tile.
 void add_splits(const ir::Kernel& kernel, few_rows::Tiling tiling, const TileFit& fit,
                 const Gpu& gpu, std::vector<FewRowsPlan>& plans) {
-  const std::int64_t k_blocks = divide_up(kernel.product->k.value(), tiling.block_k);
+  const Size k_blocks = ceil_div(kernel.product->k, tiling.block_k);
   for (int split = 1; split <= (gpu.has_clusters() ? largest_split : 1); split *= 2) {
-    const std::int64_t ctas = split * count_tiles(kernel, fit);
+    const Size ctas = split * count_tiles(kernel, fit);
     if (split > 1 && (split > k_blocks || ctas > 4 * std::int64_t{gpu.multiprocessors})) {
       break;
     }
@@ -68,7 +68,7 @@ Refusable<std::vector<FewRowsPlan>> few_rows_plans(const ir::Kernel& kernel,
       refused = fit.refusal();
       continue;
     }
-    const few_rows::Tiling tiling{.rows = static_cast<int>(16 * divide_up(rows.value(), 16)),
+    const few_rows::Tiling tiling{.rows = static_cast<int>(16 * ceil_div(rows, 16).value()),
                                   .columns = columns,
                                   .members = problem.members,
                                   .block_k = choose_block_k(columns * problem.members, rows),

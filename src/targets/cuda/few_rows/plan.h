@@ -17,7 +17,7 @@ inline constexpr int widest_few_rows_tile = 256;
 struct FewRowsPlan {
   few_rows::Tiling tiling;
   TileFit fit;
-  std::int64_t ctas;
+  Size ctas;
   int resident_ctas;  // that one SM's shared memory holds
 
   // Such as "few_rows_64_split4".

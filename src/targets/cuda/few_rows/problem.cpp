@@ -1,12 +1,12 @@
 #include "targets/cuda/few_rows/problem.h"
 
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <numeric>
 
 #include "cuda/few_rows/config.h"
 #include "emit/emit.h"
+#include "support/size_trace.h"
 #include "targets/cuda/skeleton.h"
 
 namespace rabbet::cuda {
@@ -23,7 +23,7 @@ bool has_aligned_lines(const ir::Kernel& kernel, const ir::Matrix& matrix, bool 
   const Size& along = lines_are_rows ? matrix.column_stride : matrix.row_stride;
   const Size& between = lines_are_rows ? matrix.row_stride : matrix.column_stride;
   const ir::KernelBuffer& buffer = kernel.buffers[matrix.buffer];
-  const auto is_aligned = [](const Size& size) { return size.value() % vector_length == 0; };
+  const auto is_aligned = [](const Size& size) { return size % vector_length == 0; };
   return !buffer.by_value && buffer.alignment == 16 && along == 1 && is_aligned(matrix.offset) &&
          (lines == 1 || is_aligned(between)) &&
          (kernel.parts.front().program.batch == 1 || is_aligned(matrix.batch_stride));
@@ -44,20 +44,16 @@ std::int64_t whole_span(const ir::Program& program) {
   return std::lcm(group, std::max<std::int64_t>(2 * ir::partner_distance(program), 1));
 }
 
-few_rows::Operand operand_of(const ir::Matrix& matrix, bool lines_are_rows) {
-  return {.word = 1 + matrix.buffer,
-          .offset = matrix.offset.value(),
-          .batch_stride = matrix.batch_stride.value(),
-          .line_stride = (lines_are_rows ? matrix.row_stride : matrix.column_stride).value()};
+// The words of a few_rows::Operand.
+void append_operand(std::vector<Size>& words, const ir::Matrix& matrix, bool lines_are_rows) {
+  words.insert(words.end(), {1 + matrix.buffer, matrix.offset, matrix.batch_stride,
+                             lines_are_rows ? matrix.row_stride : matrix.column_stride});
 }
 
-template <class Struct>
-void append(std::vector<std::int64_t>& words, const Struct& value) {
-  using Words = std::array<std::int64_t, sizeof(Struct) / sizeof(std::int64_t)>;
-  for (const std::int64_t word : std::bit_cast<Words>(value)) {
-    words.push_back(word);
-  }
-}
+constexpr std::size_t words_of_operand = 4;
+static_assert(sizeof(few_rows::Operand) == 8 * words_of_operand &&
+              sizeof(few_rows::CommonOperands) == 8 * (4 + words_of_operand) &&
+              sizeof(few_rows::PartColumns) == 16);
 
 }  // namespace
 
@@ -65,7 +61,8 @@ Refusable<FewRowsProblem> few_rows_problem(const ir::Kernel& kernel) {
   const ir::Product& product = *kernel.product;
   const Size& rows = kernel.parts.front().program.rows;
   if (rows > most_rows) {
-    return refuse("{} rows are more than the {} of a few-rows product", rows.value(), most_rows);
+    return refuse("{} rows are more than the {} of a few-rows product", SizeTrace::peek(rows),
+                  most_rows);
   }
   if (product.dtype != DType::bf16 && product.dtype != DType::f16) {
     return refuse("a few-rows product takes bf16 or f16, not {}", name_of(product.dtype));
@@ -122,27 +119,21 @@ Refusable<TileFit> fit_tile(const ir::Kernel& kernel, int columns) {
   return fit;
 }
 
-std::vector<std::int64_t> operand_words(const ir::Kernel& kernel, const FewRowsProblem& problem,
-                                        int used_columns, int prefetched_k_blocks) {
-  std::vector<std::int64_t> parts;
-  std::int64_t tiles = 0;
+std::vector<Size> operand_words(const ir::Kernel& kernel, const FewRowsProblem& problem,
+                                int used_columns, int prefetched_k_blocks) {
+  std::vector<Size> parts;
+  Size tiles = 0;
   for (const ir::Part& part : kernel.parts) {
-    const std::int64_t columns = part.program.columns.value();
-    append(parts, few_rows::PartColumns{.first_tile = tiles, .columns = columns});
-    tiles += divide_up(columns, used_columns);
+    parts.insert(parts.end(), {tiles, part.program.columns});
+    tiles = tiles + ceil_div(part.program.columns, used_columns);
     for (const ir::Matrix& right : ir::right_matrices(part)) {
-      append(parts, operand_of(right, !problem.right_k_major));
+      append_operand(parts, right, !problem.right_k_major);
     }
-    for (auto member = std::ssize(part.rights); member < problem.members; ++member) {
-      append(parts, few_rows::Operand{});
-    }
+    parts.resize(parts.size() + (problem.members - part.rights.size()) * words_of_operand);
   }
-  std::vector<std::int64_t> words;
-  append(words, few_rows::CommonOperands{.rows = kernel.parts.front().program.rows.value(),
-                                         .k = kernel.product->k.value(),
-                                         .tiles = tiles,
-                                         .prefetched_k_blocks = prefetched_k_blocks,
-                                         .left = operand_of(kernel.product->left.matrix(), true)});
+  std::vector<Size> words{kernel.parts.front().program.rows, kernel.product->k, tiles,
+                          prefetched_k_blocks};
+  append_operand(words, kernel.product->left.matrix(), true);
   words.insert(words.end(), parts.begin(), parts.end());
   return words;
 }

@@ -28,7 +28,7 @@ struct TileFit {
 Refusable<TileFit> fit_tile(const ir::Kernel& kernel, int columns);
 
 // The words of the struct Operands of kernels/cuda/few_rows.h.
-std::vector<std::int64_t> operand_words(const ir::Kernel& kernel, const FewRowsProblem& problem,
-                                        int used_columns, int prefetched_k_blocks);
+std::vector<Size> operand_words(const ir::Kernel& kernel, const FewRowsProblem& problem,
+                                int used_columns, int prefetched_k_blocks);
 
 }  // namespace rabbet::cuda

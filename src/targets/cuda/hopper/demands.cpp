@@ -5,6 +5,7 @@
 #include <set>
 
 #include "emit/emit.h"
+#include "support/size_trace.h"
 #include "targets/cuda/hopper/program_cost.h"
 
 namespace rabbet::cuda::hopper {
@@ -24,23 +25,23 @@ std::optional<TmaTensor> as_tensor(const ir::Kernel& kernel, const ir::Matrix& m
                                    const Axis& inner, const Axis& outer) {
   const ir::KernelBuffer& buffer = kernel.buffers[matrix.buffer];
   const int size = byte_size(buffer.dtype);
-  const std::int64_t batches = matrix.batch_stride == 0 ? 1 : kernel.parts[0].program.batch.value();
+  const Size batches = matrix.batch_stride == 0 ? Size(1) : kernel.parts[0].program.batch;
   // A tensor map needs a valid stride even for an axis of one element.
-  const std::int64_t unused = ceil_div(inner.extent, granule).value() * granule;
+  const Size unused = ceil_div(inner.extent, granule) * granule;
   const TmaTensor tensor{.buffer = matrix.buffer,
                          .element_bytes = size,
-                         .offset = matrix.offset.value(),
-                         .inner = inner.extent.value(),
-                         .outer = outer.extent.value(),
+                         .offset = matrix.offset,
+                         .inner = inner.extent,
+                         .outer = outer.extent,
                          .batches = batches,
-                         .outer_stride = outer.extent == 1 ? unused : outer.stride.value(),
-                         .batch_stride = batches == 1 ? unused : matrix.batch_stride.value()};
-  const auto is_valid = [size](std::int64_t stride) {
+                         .outer_stride = outer.extent == 1 ? unused : outer.stride,
+                         .batch_stride = batches == 1 ? unused : matrix.batch_stride};
+  const auto is_valid = [size](const Size& stride) {
     return stride > 0 && stride < longest_stride && stride * size % granule == 0;
   };
   if ((inner.stride != 1 && inner.extent != 1) || buffer.by_value || buffer.alignment < granule ||
-      tensor.offset * size % granule != 0 || !is_valid(tensor.outer_stride) ||
-      !is_valid(tensor.batch_stride)) {
+      matrix.offset * size % granule != 0 || !is_valid(tensor.outer_stride.size) ||
+      !is_valid(tensor.batch_stride.size)) {
     return std::nullopt;
   }
   return tensor;
@@ -67,8 +68,8 @@ Refused refuse_layout(std::string_view side, const ir::Matrix& matrix) {
   return refuse(
       "the {} operand has strides ({}, {}, {}) and offset {}: TMA needs one stride of "
       "1, and the others and the address in multiples of 16 bytes",
-      side, matrix.batch_stride.value(), matrix.row_stride.value(), matrix.column_stride.value(),
-      matrix.offset.value());
+      side, SizeTrace::peek(matrix.batch_stride), SizeTrace::peek(matrix.row_stride),
+      SizeTrace::peek(matrix.column_stride), SizeTrace::peek(matrix.offset));
 }
 
 // Whether the right operands are K-major, which all of them must agree on.
@@ -97,7 +98,7 @@ bool moves_in_pieces(const ir::KernelBuffer& buffer, const ir::Index& offset, in
                      const Size& extent, int length) {
   const ir::RunPattern pattern = ir::run_pattern(offset, variable, length);
   return pattern.kind == ir::RunPattern::contiguous && pattern.multiple % length == 0 &&
-         extent.value() % length == 0 && buffer.alignment >= length * byte_size(buffer.dtype);
+         extent % length == 0 && buffer.alignment >= length * byte_size(buffer.dtype);
 }
 
 int longest_piece(const ir::KernelBuffer& buffer, const ir::Index& offset, const Size& columns) {
@@ -112,7 +113,7 @@ std::optional<TmaTensor> output_tensor(const ir::Kernel& kernel, const ir::Progr
                                        const ir::Access& access) {
   const std::optional<ir::Matrix> matrix = ir::as_matrix(access);
   const int size = byte_size(kernel.buffers[access.buffer].dtype);
-  if (!matrix || program.columns.value() * size % granule != 0 ||
+  if (!matrix || program.columns * size % granule != 0 ||
       (matrix->batch_stride == 0 && program.batch != 1)) {
     return std::nullopt;
   }
@@ -232,7 +233,7 @@ Refusable<PartDemand> part_demand(const ir::Kernel& kernel, const ir::Part& part
   }
   if (!emit::is_legal_width(program, run_width)) {
     return refuse("{} over {} columns: a thread's pair of columns would straddle two groups",
-                  demand.reductions, program.grouping->size.value());
+                  demand.reductions, SizeTrace::peek(program.grouping->size));
   }
   for (const ir::Matrix& right : ir::right_matrices(part)) {
     demand.rights.push_back(right_tensor(kernel, part, right, k_major).value());

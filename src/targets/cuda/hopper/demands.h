@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "ir/kernel.h"
+#include "support/launch_size.h"
 #include "support/refusable.h"
 #include "targets/cuda/hopper/tiling.h"
 
@@ -20,9 +21,9 @@ inline constexpr int most_maps = 24;
 struct TmaTensor {
   int buffer;
   int element_bytes;
-  std::int64_t offset;                 // in elements, as are the strides
-  std::int64_t inner, outer, batches;  // 1 batch if all are the same
-  std::int64_t outer_stride, batch_stride;
+  LaunchSize offset;                 // in elements, as are the strides
+  LaunchSize inner, outer, batches;  // 1 batch if all are the same
+  LaunchSize outer_stride, batch_stride;
 };
 
 struct AccessDemand {

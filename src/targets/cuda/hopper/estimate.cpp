@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <initializer_list>
+#include "support/size_trace.h"
 
 namespace rabbet::cuda::hopper {
 namespace {
@@ -25,7 +26,8 @@ double soft_maximum(double sharpness, std::initializer_list<double> limits) {
 
 // The lines of L2 that a CTA loads of one operand for a K block.
 double lines_of(const TmaTensor& tensor, int extent, int slices, const Costs& costs) {
-  const bool straddles = tensor.outer_stride * tensor.element_bytes % line_bytes != 0;
+  const bool straddles =
+      SizeTrace::peek(tensor.outer_stride.size) * tensor.element_bytes % line_bytes != 0;
   return (straddles ? costs.straddling_factor : 1) * extent / slices;
 }
 
@@ -78,17 +80,18 @@ double epilogue_time(const PartDemand& demand, const PartPlan& part, const Plan&
 double estimate_microseconds(const ir::Kernel& kernel, const Demands& demands, const Plan& plan,
                              const Gpu& gpu, const Costs& costs) {
   const Tiling& tiling = plan.tiling;
-  const auto cluster_tiles = static_cast<double>(plan.cluster_tiles());
+  const auto cluster_tiles = static_cast<double>(SizeTrace::peek(plan.cluster_tiles()));
   const double clusters =
       std::floor(usable_share.at(tiling.cluster() - 1) * gpu.multiprocessors / tiling.cluster());
   const double waves = std::ceil(cluster_tiles / std::max(clusters, 1.0));
   const double busy = cluster_tiles / waves * tiling.cluster() / gpu.multiprocessors;
 
-  double main_loop = plan.k_blocks * k_block_time(demands, plan, busy, costs);
+  double main_loop = static_cast<double>(SizeTrace::peek(plan.k_blocks)) *
+                     k_block_time(demands, plan, busy, costs);
   double epilogue = 0;
   for (std::size_t i = 0; i < plan.parts.size(); ++i) {
     const PartPlan& part = plan.parts[i];
-    const double share = static_cast<double>(part.cluster_tiles) / cluster_tiles;
+    const double share = static_cast<double>(SizeTrace::peek(part.cluster_tiles)) / cluster_tiles;
     const int loaded = demands.parts[i].chunked_load_bytes() * tiling.rows * part.width;
     main_loop += share * busy * costs.per_loaded_byte * loaded;
     epilogue += share * epilogue_time(demands.parts[i], part, plan, busy, costs);

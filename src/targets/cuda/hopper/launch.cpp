@@ -58,7 +58,7 @@ class ProductLaunch : public runtime::Launch {
   ProductLaunch(const GemmParameters& parameters, const target::Binary& binary, const Gpu& gpu)
       : kernel_(binary, gpu, parameters.cta),
         arguments_(parameters.arguments),
-        last_parameter_(parameters.last_parameter) {
+        last_parameter_(static_cast<int>(parameters.last_parameter)) {
     const int cluster = parameters.cta.cluster;
     int resident = gpu.multiprocessors / cluster;
     if (cluster > 1) {
@@ -69,7 +69,7 @@ class ProductLaunch : public runtime::Launch {
     }
     ctas_ =
         cluster * (parameters.is_persistent ? std::min<std::int64_t>(parameters.clusters, resident)
-                                            : parameters.clusters);
+                                            : parameters.clusters.size.value());
     for (const TensorMapPlan& boxed : parameters.tensor_maps) {
       maps_.push_back(encode(boxed));
       tensors_.push_back(boxed.tensor);

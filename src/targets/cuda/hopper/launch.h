@@ -18,13 +18,13 @@ inline constexpr auto assertion_suffix = "_assert";
 inline constexpr const char* gemm_launch_kind = "hopper_gemm";
 
 struct GemmParameters {
-  std::int64_t clusters;
+  LaunchSize clusters;
   bool is_persistent;  // the grid then has no more clusters than the GPU holds at once
   BlockShape cta;
   // The kernel's three parameters.
   std::vector<TensorMapPlan> tensor_maps;
   emit::ArgumentWords arguments;
-  int last_parameter;
+  LaunchSize last_parameter;  // an int
   bool has_assertion;
 };
 

@@ -5,6 +5,7 @@
 #include <numeric>
 #include <tuple>
 
+#include "support/size_trace.h"
 #include "targets/cuda/hopper/shared_memory.h"
 
 namespace rabbet::cuda::hopper {
@@ -46,14 +47,15 @@ bool groups_along(const ir::Program& program, ir::Axis axis) {
 std::optional<Refused> place_column_groups(const ir::Program& program, const PartDemand& demand,
                                            const Tiling& tiling, PartPlan& part) {
   const bool is_whole_row = program.grouping->size >= program.columns;
-  const std::int64_t size = std::min(program.grouping->size, program.columns).value();
+  const Size size = std::min(program.grouping->size, program.columns);
   const auto because = [&](const std::string& reason) {
-    return refuse("{} over {} columns: {}", demand.reductions, size, reason);
+    return refuse("{} over {} columns: {}", demand.reductions, SizeTrace::peek(size), reason);
   };
   if (size > part.width) {
     const std::int64_t ctas = ceil_div(size, part.width).value();
     if (demand.sweeps == 1 || (!is_whole_row && size % part.width != 0)) {
-      return because(fmt::format("no tile of {} is a multiple of {} wide", part.width, size));
+      return because(
+          fmt::format("no tile of {} is a multiple of {} wide", part.width, SizeTrace::peek(size)));
     }
     if (ctas != tiling.cluster_columns) {
       return because(
@@ -66,9 +68,10 @@ std::optional<Refused> place_column_groups(const ir::Program& program, const Par
   } else if (size % 8 != 0 && 8 % size != 0) {
     return because("a group must be 2 or 4 columns, or a multiple of 8");
   } else if (part.width % size != 0) {
-    return because(fmt::format("a tile of {} is not a multiple of {} wide", part.width, size));
+    return because(fmt::format("a tile of {} is not a multiple of {} wide", part.width,
+                               SizeTrace::peek(size)));
   } else {
-    part.group = static_cast<int>(size);
+    part.group = static_cast<int>(size.value());
   }
   part.has_short_group =
       may_not_divide(program.columns, std::int64_t{part.group} * part.group_ctas);
@@ -80,17 +83,17 @@ std::optional<Refused> place_row_groups(const ir::Program& program, const PartDe
   // The warps take their panels one after another, so a group must lie within those of one turn.
   const int reach = tiling.panels() == 1 ? tiling.rows : panel_rows;
   const bool fits_whole = program.grouping->size >= program.rows && program.rows <= reach;
-  const std::int64_t size = fits_whole ? reach : program.grouping->size.value();
+  const Size size = fits_whole ? Size(reach) : program.grouping->size;
   if (size % mma_strip_rows != 0 && mma_strip_rows % size != 0) {
     return refuse("{} over {} rows: a group must divide 16 or be a multiple of it",
-                  demand.reductions, size);
+                  demand.reductions, SizeTrace::peek(size));
   }
   if (reach % size != 0) {
-    return refuse("{} over {} rows: the tile is worked {} rows at a time", demand.reductions, size,
-                  reach);
+    return refuse("{} over {} rows: the tile is worked {} rows at a time", demand.reductions,
+                  SizeTrace::peek(size), reach);
   }
-  part.group = static_cast<int>(size);
-  part.has_short_group = may_not_divide(program.rows, size);
+  part.group = static_cast<int>(size.value());
+  part.has_short_group = may_not_divide(program.rows, part.group);
   return std::nullopt;
 }
 
@@ -152,9 +155,8 @@ Refusable<PartPlan> plan_part(const ir::Program& program, const PartDemand& dema
   part.ragged_rows = may_not_divide(program.rows, cluster_tile_rows);
   part.ragged_columns = may_not_divide(program.columns, cluster_tile_columns);
   part.ragged_runs = may_not_divide(program.columns, run_width);
-  part.cluster_tiles = (program.batch * ceil_div(program.rows, cluster_tile_rows) *
-                        ceil_div(program.columns, cluster_tile_columns))
-                           .value();
+  part.cluster_tiles = program.batch * ceil_div(program.rows, cluster_tile_rows) *
+                       ceil_div(program.columns, cluster_tile_columns);
   return part;
 }
 
@@ -175,7 +177,7 @@ void add_maps(const Demands& demands, Plan& plan) {
     part.rights.first_map = static_cast<int>(plan.maps.size());
     for (int member = 0; member < part.members; ++member) {
       const TmaTensor& right = demands.parts[i].rights[member];
-      part.rights.batched_members |= right.batches > 1 ? 1U << member : 0;
+      part.rights.batched_members |= right.batches.size > 1 ? 1U << member : 0;
       add_operand(right, part.width, plan.main_loop.right_k_major,
                   plan.main_loop.multicasts_right ? tiling.cluster_rows : 1);
     }
@@ -213,11 +215,11 @@ Refusable<Plan> make_plan(const ir::Kernel& kernel, const Demands& demands, cons
                     .multicasts_right = true,
                     .left_k_major = demands.left_k_major,
                     .right_k_major = demands.right_k_major,
-                    .left_batched = demands.left.batches > 1},
+                    .left_batched = demands.left.batches.size > 1},
       .memory = {.chunk = rings.chunk,
                  .store_slots = rings.store_slots,
                  .load_slots = rings.load_slots},
-      .k_blocks = static_cast<int>(ceil_div(kernel.product.value().k, block_k).value()),
+      .k_blocks = ceil_div(kernel.product.value().k, block_k),
   };
   for (std::size_t i = 0; i < kernel.parts.size(); ++i) {
     Refusable<PartPlan> part = plan_part(kernel.parts[i].program, demands.parts[i], plan);
@@ -229,7 +231,8 @@ Refusable<Plan> make_plan(const ir::Kernel& kernel, const Demands& demands, cons
     plan.parts.push_back(std::move(*part));
   }
   if (plan.cluster_tiles() > most_cluster_tiles) {
-    return refuse("there would be {} tiles, too many to count", plan.cluster_tiles());
+    return refuse("there would be {} tiles, too many to count",
+                  SizeTrace::peek(plan.cluster_tiles()));
   }
   add_maps(demands, plan);
   if (auto refused = lay_out_shared_memory(kernel, demands, gpu, plan)) {
@@ -238,10 +241,10 @@ Refusable<Plan> make_plan(const ir::Kernel& kernel, const Demands& demands, cons
   return plan;
 }
 
-std::int64_t Plan::cluster_tiles() const {
-  std::int64_t total = 0;
+Size Plan::cluster_tiles() const {
+  Size total = 0;
   for (const PartPlan& part : parts) {
-    total += part.cluster_tiles;
+    total = total + part.cluster_tiles;
   }
   return total;
 }

@@ -16,7 +16,7 @@ namespace rabbet::cuda::hopper {
 struct PartPlan : epilogue::PartPlan {
   RightOperands rights;
   std::vector<epilogue::Route> routes;
-  std::int64_t cluster_tiles;
+  Size cluster_tiles;
   bool may_spill;  // going by a rough count of registers
 };
 
@@ -31,12 +31,12 @@ struct Plan {
   MainLoopPlan main_loop;
   epilogue::Memory memory;
   int shared_bytes;  // of the stages and the epilogue together
-  int k_blocks;
+  Size k_blocks;
   std::vector<PartPlan> parts;
   std::vector<TensorMapPlan> maps;
 
   // Counts the cluster tiles of all parts. One is the tiles that a cluster's CTAs take at one time.
-  std::int64_t cluster_tiles() const;
+  Size cluster_tiles() const;
 };
 
 // The tiling with its cluster widened to hold a whole reduction group, where a later sweep needs

@@ -4,6 +4,7 @@
 
 #include "ir/scalar_operations.h"
 #include "support/overloaded.h"
+#include "support/size_trace.h"
 
 namespace rabbet::cuda::hopper {
 namespace {
@@ -43,7 +44,8 @@ double instructions_per_element(const ir::Program& program,
   const double group_share =
       along_rows || !program.grouping
           ? 0.5
-          : 1 / std::clamp(static_cast<double>(program.grouping->size.value()) / 4, 2.0, 32.0);
+          : 1 / std::clamp(static_cast<double>(SizeTrace::peek(program.grouping->size)) / 4, 2.0,
+                           32.0);
 
   double total = 0;
   for (std::size_t i = 0; i < program.instructions.size(); ++i) {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <limits>
-#include <numeric>
 #include <utility>
+#include "support/size_trace.h"
 
 namespace rabbet::cuda {
 namespace {
@@ -12,11 +12,11 @@ namespace {
 constexpr std::int64_t longest_extent = std::numeric_limits<int>::max();
 
 // Describes a matrix of `rows` by `columns` to BLAS, or with `flip` its transpose.
-std::optional<BlasMatrix> place(const ir::Kernel& kernel, const ir::Matrix& matrix,
-                                std::int64_t rows, std::int64_t columns, bool flip) {
+std::optional<BlasMatrix> place(const ir::Kernel& kernel, const ir::Matrix& matrix, Size rows,
+                                Size columns, bool flip) {
   const ir::KernelBuffer& buffer = kernel.buffers[matrix.buffer];
-  std::int64_t down = matrix.row_stride.value();
-  std::int64_t across = matrix.column_stride.value();
+  Size down = matrix.row_stride;
+  Size across = matrix.column_stride;
   const auto transpose = [&] {
     std::swap(rows, columns);
     std::swap(down, across);
@@ -31,31 +31,31 @@ std::optional<BlasMatrix> place(const ir::Kernel& kernel, const ir::Matrix& matr
   if (transposed) {
     transpose();
   }
-  const std::int64_t leading = columns == 1 ? rows : across;
-  if (!is_column_major() || buffer.by_value || std::max(leading, columns) > longest_extent) {
+  const Size leading = columns == 1 ? rows : across;
+  if (!is_column_major() || buffer.by_value || max(leading, columns) > longest_extent) {
     return std::nullopt;
   }
   const std::int64_t bytes = byte_size(buffer.dtype);
   const bool is_batched = kernel.parts.front().program.batch > 1;
-  const std::int64_t batch_stride = is_batched ? matrix.batch_stride.value() : 0;
-  const std::int64_t multiple = std::gcd(matrix.offset.value(), batch_stride) * bytes;
-  return BlasMatrix{.buffer = matrix.buffer,
-                    .dtype = buffer.dtype,
-                    .offset_bytes = matrix.offset.value() * bytes,
-                    .alignment = static_cast<int>(std::gcd(multiple, buffer.alignment)),
-                    .rows = rows,
-                    .columns = columns,
-                    .leading = leading,
-                    .batch_stride = batch_stride,
-                    .transposed = transposed};
+  const Size batch_stride = is_batched ? matrix.batch_stride : Size(0);
+  const Size multiple = SizeTrace::gcd(matrix.offset, batch_stride) * bytes;
+  return BlasMatrix{
+      .buffer = matrix.buffer,
+      .dtype = buffer.dtype,
+      .offset_bytes = matrix.offset * bytes,
+      .alignment = static_cast<int>(SizeTrace::gcd(multiple, buffer.alignment).value()),
+      .rows = rows,
+      .columns = columns,
+      .leading = leading,
+      .batch_stride = batch_stride,
+      .transposed = transposed};
 }
 
 // A matrix of the output's shape, which must also have its dtype and its order in memory.
 std::optional<BlasMatrix> place_like_output(const ir::Kernel& kernel, const ir::Matrix& matrix,
                                             const BlasOutputs& outputs) {
   const ir::Program& program = kernel.parts.front().program;
-  const auto placed =
-      place(kernel, matrix, program.rows.value(), program.columns.value(), outputs.is_row_major);
+  const auto placed = place(kernel, matrix, program.rows, program.columns, outputs.is_row_major);
   return placed && !placed->transposed && placed->dtype == outputs.d.dtype ? placed : std::nullopt;
 }
 
@@ -63,11 +63,12 @@ std::optional<BlasMatrix> place_like_output(const ir::Kernel& kernel, const ir::
 std::optional<BlasMatrix> place_bias(const ir::Kernel& kernel, const ir::Matrix& bias,
                                      const BlasOutputs& outputs) {
   const bool by_row = outputs.is_row_major;
-  const std::int64_t length = outputs.d.rows;
-  const auto placed = place(kernel, bias, by_row ? 1 : length, by_row ? length : 1, by_row);
+  const Size& length = outputs.d.rows.size;
+  const auto placed =
+      place(kernel, bias, by_row ? Size(1) : length, by_row ? length : Size(1), by_row);
   const bool repeats =
-      outputs.d.columns == 1 || (by_row ? bias.row_stride : bias.column_stride) == 0;
-  const bool fits = placed && repeats && !placed->transposed && placed->batch_stride == 0;
+      outputs.d.columns.size == 1 || (by_row ? bias.row_stride : bias.column_stride) == 0;
+  const bool fits = placed && repeats && !placed->transposed && placed->batch_stride.size == 0;
   return fits ? placed : std::nullopt;
 }
 
@@ -75,8 +76,8 @@ std::optional<BlasMatrix> place_bias(const ir::Kernel& kernel, const ir::Matrix&
 std::optional<BlasMatrix> place_auxiliary(const ir::Kernel& kernel, const ir::Matrix& matrix,
                                           const BlasOutputs& outputs) {
   const auto placed = place_like_output(kernel, matrix, outputs);
-  const bool fits = placed && placed->leading % 8 == 0 && placed->alignment == 16 &&
-                    (placed->batch_stride != 0 || kernel.parts.front().program.batch == 1);
+  const bool fits = placed && placed->leading.size % 8 == 0 && placed->alignment == 16 &&
+                    (placed->batch_stride.size != 0 || kernel.parts.front().program.batch == 1);
   return fits ? placed : std::nullopt;
 }
 
@@ -118,7 +119,7 @@ Refusable<BlasOutputs> place_outputs(const ir::Kernel& kernel,
 
 bool BlasCall::is_aligned() const {
   return std::ranges::all_of(std::array{a, b, outputs.d}, [](const BlasMatrix& matrix) {
-    return matrix.alignment == 16 && matrix.leading * byte_size(matrix.dtype) % 16 == 0;
+    return matrix.alignment == 16 && matrix.leading.size * byte_size(matrix.dtype) % 16 == 0;
   });
 }
 
@@ -150,17 +151,14 @@ Refusable<BlasCall> as_blas_call(const ir::Kernel& kernel) {
     return refuse("cuBLASLt stores a bias's gradient in the output's dtype");
   }
   const ir::Part& part = kernel.parts.front();
-  const std::int64_t k = kernel.product->k.value();
+  const Size& k = kernel.product->k;
   const bool flip = outputs->is_row_major;
-  const auto left =
-      place(kernel, kernel.product->left.matrix(), part.program.rows.value(), k, flip);
-  const auto right =
-      place(kernel, part.rights.front().matrix(), k, part.program.columns.value(), flip);
+  const auto left = place(kernel, kernel.product->left.matrix(), part.program.rows, k, flip);
+  const auto right = place(kernel, part.rights.front().matrix(), k, part.program.columns, flip);
   if (!left || !right || part.program.batch > longest_extent) {
     return refuse("cuBLASLt takes operands with a contiguous axis and extents below 2^31");
   }
-  const BlasCall call{part.program.batch.value(), flip ? *right : *left, flip ? *left : *right,
-                      *outputs};
+  const BlasCall call{part.program.batch, flip ? *right : *left, flip ? *left : *right, *outputs};
   if (outputs->activation != Activation::none && !call.is_aligned()) {
     return refuse("cuBLASLt's kernels for unaligned matrices round the product before a GELU");
   }

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "ir/kernel.h"
+#include "support/launch_size.h"
 #include "support/refusable.h"
 #include "target/library_epilogue.h"
 
@@ -16,10 +17,10 @@ using target::Activation;
 struct BlasMatrix {
   int buffer;
   DType dtype;
-  std::int64_t offset_bytes;
-  int alignment;               // of every batch's first element, in bytes
-  std::int64_t rows, columns;  // as it is stored
-  std::int64_t leading, batch_stride;
+  LaunchSize offset_bytes;
+  int alignment;             // of every batch's first element, in bytes
+  LaunchSize rows, columns;  // as it is stored
+  LaunchSize leading, batch_stride;
   bool transposed;
 };
 
@@ -33,7 +34,7 @@ struct BlasOutputs {
 };
 
 struct BlasCall {
-  std::int64_t batch;
+  LaunchSize batch;
   BlasMatrix a, b;
   BlasOutputs outputs;
 

@@ -3,8 +3,9 @@
 #include <algorithm>
 #include <utility>
 
-#include "rabbet/error.h"
 #include "support/convert_description.h"
+#include "support/fail.h"
+#include "support/size_trace.h"
 
 namespace rabbet::target {
 RABBET_DESCRIBE_ENUM(Activation, none, tanh_gelu, tanh_gelu_backward);
@@ -25,16 +26,28 @@ struct CublasLtParameters {
   BlasCall call;
   bool allow_tf32;
   // A cublasLtMatmulAlgo_t, which may be saved and used again with the same release of the library.
-  std::array<std::uint64_t, 8> algorithm;
+  // A package has none, and takes the library's first pick for each size.
+  std::optional<std::array<std::uint64_t, 8>> algorithm;
   std::size_t workspace_bytes;
 };
 RABBET_DESCRIBE(CublasLtParameters, call, allow_tf32, algorithm, workspace_bytes);
+
+Algorithm first_pick(const Matmul& matmul, std::size_t workspace_bytes) {
+  for (const Algorithm& algorithm : matmul.algorithms(listed_algorithms)) {
+    if (algorithm.workspace_bytes <= workspace_bytes) {
+      return algorithm;
+    }
+  }
+  fail("cuBLASLt has no algorithm for this product");
+}
 
 class LibraryLaunch final : public runtime::Launch {
  public:
   LibraryLaunch(std::shared_ptr<const CublasLt> library, const CublasLtParameters& parameters)
       : matmul_(std::move(library), parameters.call, parameters.allow_tf32),
-        algorithm_{parameters.algorithm, parameters.workspace_bytes} {}
+        algorithm_(parameters.algorithm
+                       ? Algorithm{*parameters.algorithm, parameters.workspace_bytes}
+                       : first_pick(matmul_, parameters.workspace_bytes)) {}
 
   void run(std::span<void* const> buffers, void* workspace,
            const runtime::LaunchContext& context) const override {
@@ -90,7 +103,11 @@ std::vector<target::Candidate> cublaslt_candidates(const ir::Kernel& kernel,
   if (!call) {
     return {rejection(call.refusal().reason)};
   }
-  const double microseconds = estimate(kernel, *call, context);
+  const double microseconds = SizeTrace::unnoted([&] { return estimate(kernel, *call, context); });
+  if (context.for_package) {
+    return {candidate(0, microseconds,
+                      {*call, context.allow_tf32, std::nullopt, most_workspace_bytes})};
+  }
   if (context.device == nullptr) {
     return {candidate(0, microseconds, {*call, context.allow_tf32})};
   }

@@ -15,6 +15,7 @@ struct LibraryContext {
   bool allow_tf32;
   std::shared_ptr<const CublasLt> library;
   const runtime::Device* device;  // without one, the library's first pick is listed unseen
+  bool for_package = false;       // as in TargetOptions
 };
 
 std::vector<target::Candidate> cublaslt_candidates(const ir::Kernel& kernel,

@@ -59,8 +59,6 @@ constexpr int f32 = 68, f64 = 70, tf32 = 77;
 }
 constexpr std::uint32_t reduce_in_compute_type = 2;
 
-constexpr std::uint64_t most_workspace_bytes = 32 << 20;
-
 int type_code(DType dtype) {
   return dtype == DType::f32 ? 0 : dtype == DType::f64 ? 1 : dtype == DType::f16 ? 2 : 14;
 }
@@ -126,6 +124,7 @@ const CublasLt::Api& CublasLt::api() const {
 
 template <class T>
 void Matmul::set(int attribute, T value) const {
+  static_assert(std::is_scalar_v<T>);
   api_.check(api_.operation_set(operation_.get(), attribute, &value, sizeof(value)),
              "describing a product");
 }
@@ -138,9 +137,9 @@ Matmul::Descriptor Matmul::make_layout(const BlasMatrix& matrix) const {
   Descriptor descriptor(made, api_.layout_destroy);
   const auto batch = static_cast<std::int32_t>(call_.batch);
   api_.check(api_.layout_set(made, layout::batch_count, &batch, sizeof(batch)), "setting a batch");
-  api_.check(
-      api_.layout_set(made, layout::batch_stride, &matrix.batch_stride, sizeof(std::int64_t)),
-      "setting a batch's stride");
+  const std::int64_t stride = matrix.batch_stride;
+  api_.check(api_.layout_set(made, layout::batch_stride, &stride, sizeof(stride)),
+             "setting a batch's stride");
   return descriptor;
 }
 
@@ -163,8 +162,8 @@ Matmul::Matmul(std::shared_ptr<const CublasLt> library, const BlasCall& call, bo
   }
   if (outputs.auxiliary) {
     set<std::uintptr_t>(operation::auxiliary, outputs.auxiliary->alignment);
-    set(operation::auxiliary_leading, outputs.auxiliary->leading);
-    set(operation::auxiliary_batch_stride, outputs.auxiliary->batch_stride);
+    set<std::int64_t>(operation::auxiliary_leading, outputs.auxiliary->leading);
+    set<std::int64_t>(operation::auxiliary_batch_stride, outputs.auxiliary->batch_stride);
   }
   a_ = make_layout(call.a);
   b_ = make_layout(call.b);

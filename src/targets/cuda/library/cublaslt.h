@@ -35,6 +35,8 @@ class CublasLt {
   mutable std::unique_ptr<Api> api_;
 };
 
+inline constexpr std::uint64_t most_workspace_bytes = 32 << 20;
+
 // cublasLtMatmulHeuristicResult_t.
 struct Algorithm {
   std::array<std::uint64_t, 8> opaque;

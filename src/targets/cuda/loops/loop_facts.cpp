@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 #include <utility>
+#include "support/size_trace.h"
 
 namespace rabbet::cuda {
 namespace {
@@ -40,9 +41,11 @@ int lines_of_a_warp(const ir::Kernel& kernel, const ir::Access& access, int widt
 
 // Whether neighbouring columns load elements that lie apart, but in the same cache lines.
 bool is_strided(const ir::Kernel& kernel, const ir::Access& access) {
-  const ir::RunPattern pair = ir::run_pattern(access.offset, ir::column_variable, 2);
-  return !access.is_store && pair.kind == ir::RunPattern::scattered &&
-         lines_of_a_warp(kernel, access, 1) <= warp_threads / 2;
+  return SizeTrace::unnoted([&] {
+    const ir::RunPattern pair = ir::run_pattern(access.offset, ir::column_variable, 2);
+    return !access.is_store && pair.kind == ir::RunPattern::scattered &&
+           lines_of_a_warp(kernel, access, 1) <= warp_threads / 2;
+  });
 }
 
 // In memory instructions for each element, where one that wastes its sectors counts several times.
@@ -62,12 +65,14 @@ double cost_of_width(const ir::Kernel& kernel, const std::vector<bool>& staged, 
       cost += width;
     } else if (is_strided(kernel, program.accesses[i])) {
       // The L1 cache serves about two lines in the time of an instruction.
-      cost += std::max(1.0, lines_of_a_warp(kernel, program.accesses[i], width) / 2.0);
+      cost += std::max(1.0, SizeTrace::unnoted([&] {
+                              return lines_of_a_warp(kernel, program.accesses[i], width);
+                            }) / 2.0);
     } else {
       cost += std::max(1.0, run_bytes / 8);
     }
   }
-  const std::int64_t columns = program.columns.value();
+  const std::int64_t columns = SizeTrace::peek(program.columns);
   const double padding = static_cast<double>(divide_up(columns, width) * width) / columns;
   return program.columns.varies() ? cost : cost * padding;
 }
@@ -87,7 +92,7 @@ int choose_width(const ir::Kernel& kernel, const std::vector<bool>& staged) {
 }
 
 double estimate(const ir::Kernel& kernel, const LoopPlan& plan, const Gpu& gpu) {
-  const auto blocks = static_cast<double>(plan.use.blocks);
+  const auto blocks = static_cast<double>(SizeTrace::peek(plan.use.blocks));
   const double busy = std::min<double>(blocks, gpu.multiprocessors);
   const double rate =
       std::min(gpu.bytes_per_microsecond, busy * bytes_per_microsecond_of_a_multiprocessor);
@@ -110,11 +115,10 @@ LoopFacts describe_at_width(const ir::Kernel& kernel, int width) {
       words += runs[i] == emit::Run::aligned ? packed : std::max(packed, elements);
     }
   }
-  const std::int64_t columns = program.columns.value();
   return {.width = width,
-          .ragged = width > 1 && (program.columns.varies() || columns % width != 0),
+          .ragged = width > 1 && (program.columns.varies() || !divides(width, program.columns)),
           .fetched_words = std::max(words, 1),
-          .runs_per_row = divide_up(columns, width)};
+          .runs_per_row = ceil_div(program.columns, width)};
 }
 
 }  // namespace

@@ -14,9 +14,9 @@ namespace rabbet::cuda {
 
 struct LoopFacts {
   int width;
-  bool ragged;                // the last run of a row may be short
-  int fetched_words;          // registers that the loads of one run fill
-  std::int64_t runs_per_row;  // the last one included
+  bool ragged;        // the last run of a row may be short
+  int fetched_words;  // registers that the loads of one run fill
+  Size runs_per_row;  // the last one included
 };
 
 // `staged` marks the accesses that go through shared memory, and so suit any width.

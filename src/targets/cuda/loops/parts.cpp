@@ -13,6 +13,7 @@
 #include "ir/loop_parts.h"
 #include "support/convert_description.h"
 #include "support/fail.h"
+#include "support/size_trace.h"
 #include "targets/cuda/loops/loop_facts.h"
 
 namespace rabbet::cuda {
@@ -36,8 +37,8 @@ struct AddressWord {
 
 // The argument of one launch, as kernels/cuda/parts.h describes it, without its addresses.
 struct Table {
-  std::int64_t grid = 0;  // in CTAs
-  std::vector<std::int64_t> words;
+  LaunchSize grid;  // in CTAs
+  std::vector<LaunchSize> words;
   std::vector<AddressWord> addresses;
 };
 
@@ -88,11 +89,11 @@ SkeletonUse plan_part(const ir::Kernel& part, bool fills_device) {
   const std::string ragged = config_flag("ragged", facts.ragged);
   if (!program.grouping) {
     const int unroll = fills_device ? runs_in_flight(facts) : 1;
-    const std::int64_t runs = (program.batch * program.rows).value() * facts.runs_per_row;
+    const Size runs = program.batch * program.rows * facts.runs_per_row;
     return {.name = "pointwise",
             .config = config_line("runs", unroll) + ragged,
             .emit = {.width = facts.width},
-            .blocks = divide_up(runs, std::int64_t{threads} * unroll)};
+            .blocks = ceil_div(runs, std::int64_t{threads} * unroll)};
   }
   const Size& size = program.grouping->size;
   const int unroll = facts.fetched_words <= 8 ? 4 : runs_in_flight(facts);
@@ -101,7 +102,7 @@ SkeletonUse plan_part(const ir::Kernel& part, bool fills_device) {
           .config = config_line("team", team) + config_line("runs", unroll) +
                     config_flag("held", false) + config_flag("in_step", false) + ragged,
           .emit = {.width = facts.width, .carry = false},
-          .blocks = divide_up(ceil_div(program.columns, size).value(), threads / team)};
+          .blocks = ceil_div(ceil_div(program.columns, size), threads / team)};
 }
 
 bool fills_device(const ir::Kernel& kernel, const Gpu& gpu) {
@@ -219,10 +220,10 @@ class PartsGenerator {
     std::vector<Table> all;
     for (std::size_t begin = 0, end = 0; begin < loops_.size(); begin = end) {
       std::size_t words = first_common_word + common_.size();
-      std::int64_t blocks = 0;
+      Size blocks = 0;
       for (; end < loops_.size(); ++end) {
         words += 1 + record_words_[emitted_.parts[end].program];
-        blocks += uses_[end].blocks;
+        blocks = blocks + uses_[end].blocks;
         if (words > most_words || blocks > std::numeric_limits<int>::max()) {
           break;
         }
@@ -240,17 +241,18 @@ class PartsGenerator {
     table.words.resize(heading + end - begin);
     for (std::size_t part = begin; part < end; ++part) {
       const auto& [program, arguments] = emitted_.parts[part];
-      table.words[heading++] =
-          std::int64_t{program} << 48 | std::int64_t{std::ssize(table.words)} << 32 | table.grid;
-      table.grid += uses_[part].blocks;
+      const std::int64_t high_bits =
+          std::int64_t{program} << 48 | std::int64_t{std::ssize(table.words)} << 32;
+      table.words[heading++] = high_bits + table.grid.size;
+      table.grid = table.grid.size + uses_[part].blocks;
       for (std::size_t buffer = 0; buffer < arguments.value_bytes.size(); ++buffer) {
         table.addresses.push_back({static_cast<int>(table.words.size()),
                                    loops_[part].buffers[buffer], arguments.value_bytes[buffer]});
-        table.words.push_back(0);
+        table.words.emplace_back(0);
       }
       for (std::size_t i = 0; i < arguments.sizes.size(); ++i) {
         if (!emitted_.programs[program].is_common[i]) {
-          table.words.push_back(arguments.sizes[i]);
+          table.words.emplace_back(arguments.sizes[i]);
         }
       }
     }
@@ -261,7 +263,7 @@ class PartsGenerator {
   std::vector<ir::BoundLoop> loops_;
   std::vector<SkeletonUse> uses_;  // for each part
   emit::EmittedParts emitted_;
-  std::vector<std::int64_t> common_;
+  std::vector<Size> common_;
   std::vector<int> record_words_;  // for each program
 };
 
@@ -269,7 +271,7 @@ std::int64_t widest_group(const ir::Kernel& kernel) {
   std::int64_t widest = 0;
   for (const ir::Part& part : kernel.parts) {
     if (const auto& grouping = part.program.grouping) {
-      widest = std::max(widest, grouping->size.value());
+      widest = std::max(widest, SizeTrace::peek(grouping->size));
     }
   }
   return widest;

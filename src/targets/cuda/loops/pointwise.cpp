@@ -1,6 +1,7 @@
 #include "targets/cuda/loops/pointwise.h"
 
 #include <algorithm>
+#include "support/size_trace.h"
 
 namespace rabbet::cuda {
 namespace {
@@ -9,13 +10,14 @@ constexpr int threads = 256;
 constexpr int static_shared_bytes = 48 * 1024;
 constexpr int sector_bytes = 32;
 
-// Whether neighbours in memory are neighbours along the rows, and not along the columns.
+// Whether neighbours in memory are neighbours along the rows, and not along the columns. Staging is
+// right for any access, so this is only an estimate.
 bool is_transposed(const ir::Access& access) {
   const auto step = [&](int variable) {
     const auto at = [&](std::int64_t value) {
       return access.offset.evaluate([&](int other) { return other == variable ? value : 0; });
     };
-    return at(1) - at(0);
+    return SizeTrace::unnoted([&] { return at(1) - at(0); });
   };
   return ir::is_static(access.offset) && access.offset.depends_on(ir::row_variable) &&
          access.offset.depends_on(ir::column_variable) && step(ir::row_variable) == 1 &&
@@ -38,7 +40,7 @@ std::vector<bool> transposed_accesses(const ir::Program& program) {
 // How many rows one aligned load or store can take.
 int rows_in_a_vector(const ir::Kernel& kernel, const ir::Access& access) {
   const ir::KernelBuffer& buffer = kernel.buffers[access.buffer];
-  const std::int64_t rows = kernel.parts.front().program.rows.value();
+  const Size& rows = kernel.parts.front().program.rows;
   for (int length = buffer.alignment / byte_size(buffer.dtype); length > 1; length /= 2) {
     const ir::RunPattern run = ir::run_pattern(access.offset, ir::row_variable, length);
     if (run.kind == ir::RunPattern::contiguous && run.multiple % length == 0 &&
@@ -54,7 +56,7 @@ int rows_in_a_vector(const ir::Kernel& kernel, const ir::Access& access) {
 LoopPlan plan_pointwise(const ir::Kernel& kernel, const LoopFacts& facts, const Gpu& gpu) {
   const ir::Program& program = kernel.parts.front().program;
   const Size points = program.batch * program.rows * program.columns;
-  const std::int64_t runs = (program.batch * program.rows).value() * facts.runs_per_row;
+  const Size runs = program.batch * program.rows * facts.runs_per_row;
   const bool is_small = !points.varies() && runs < std::int64_t{8} * threads * gpu.multiprocessors;
   const int unroll = is_small ? 1 : runs_in_flight(facts);
   LoopPlan plan{.name = "pointwise",
@@ -62,7 +64,7 @@ LoopPlan plan_pointwise(const ir::Kernel& kernel, const LoopFacts& facts, const 
                         .config = config_line("runs", unroll) + config_flag("ragged", facts.ragged),
                         .emit = {.width = facts.width},
                         .shape = {threads},
-                        .blocks = divide_up(runs, std::int64_t{threads} * unroll)}};
+                        .blocks = ceil_div(runs, std::int64_t{threads} * unroll)}};
   const std::vector<bool> transposed = transposed_accesses(program);
   for (std::size_t i = 0; i < transposed.size(); ++i) {
     if (transposed[i]) {
@@ -88,8 +90,7 @@ std::optional<LoopPlan> plan_transpose(const ir::Kernel& kernel) {
   if (staged_bytes == 0 || staged_bytes * tile * tile > static_shared_bytes) {
     return std::nullopt;
   }
-  const std::int64_t tiles =
-      divide_up(program.rows.value(), tile) * divide_up(program.columns.value(), tile);
+  const Size tiles = ceil_div(program.rows, tile) * ceil_div(program.columns, tile);
   return LoopPlan{
       .name = "transpose",
       .use = {.name = "transpose",
@@ -97,7 +98,7 @@ std::optional<LoopPlan> plan_transpose(const ir::Kernel& kernel) {
                         fmt::format("  static constexpr int vectors[] = {{{}}};\n", vectors),
               .emit = {.width = facts.width},
               .shape = {std::min(threads, tile * tile / facts.width)},
-              .blocks = program.batch.value() * tiles}};
+              .blocks = program.batch * tiles}};
 }
 
 }  // namespace rabbet::cuda

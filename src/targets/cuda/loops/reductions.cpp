@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include "support/size_trace.h"
 
 namespace rabbet::cuda {
 namespace {
@@ -15,7 +16,7 @@ constexpr int registers_per_multiprocessor = 65536;
 // A size that varies is planned for as the next power of 8, so that few kernels serve all values.
 std::int64_t planned(const Size& size) {
   std::int64_t bucket = 16;
-  while (bucket < size.value()) {
+  while (bucket < size) {
     bucket *= 8;
   }
   return size.varies() ? bucket : size.value();
@@ -68,14 +69,14 @@ class Planner {
     while (block * 4 * pieces <= planned(runs_) && pieces > 1) {
       block *= 4;
     }
-    if (sorts_ || pieces < 4 || block * 4 > runs_.value()) {
+    if (sorts_ || pieces < 4 || block * 4 > runs_) {
       return {};
     }
     if (!along_rows_) {
       return {block * facts_.width};
     }
     // The kernel that finishes has as few groups as this one, so fewer pieces may suit it better.
-    return block * 64 <= runs_.value() ? std::vector{block, block * 4} : std::vector{block};
+    return block * 64 <= runs_ ? std::vector{block, block * 4} : std::vector{block};
   }
 
  private:
@@ -83,7 +84,9 @@ class Planner {
   bool uses_clusters() const { return gpu_.has_clusters() && !scans_ && !sorts_; }
 
   // The entries that a team sorts. A row that varies has a kernel for each power of two.
-  std::int64_t sorted_entries() const { return power_of_two_from(program_.columns.value()); }
+  std::int64_t sorted_entries() const {
+    return power_of_two_from(SizeTrace::upper_bound(program_.columns));
+  }
 
   // More keys in each thread make fewer shuffles, and fewer keys make more threads.
   std::vector<LoopPlan> sorting_plans() const {
@@ -139,7 +142,8 @@ class Planner {
     const int in_flight = static_cast<int>(std::min<std::int64_t>(unroll, divide_up(runs, team)));
     LoopPlan plan = make_plan("streamed", static_cast<int>(team), in_flight, false);
     plan.traffic = 1 + 0.2 * (sweeps_ - 1);
-    plan.round_trips = static_cast<double>(sweeps_ * divide_up(runs_.value(), team * in_flight));
+    plan.round_trips =
+        static_cast<double>(sweeps_ * divide_up(SizeTrace::peek(runs_), team * in_flight));
     return plan;
   }
 
@@ -175,7 +179,7 @@ class Planner {
                               (sorts_ ? config_line("keys", sorted_entries() / team) : ""),
                     .emit = {.width = facts_.width, .carry = is_held},
                     .shape = {.threads = threads, .cluster = cluster},
-                    .blocks = cluster * divide_up(teams_.value(), threads * cluster / team)}};
+                    .blocks = cluster * ceil_div(teams_, threads * cluster / team)}};
   }
 
   const ir::Program& program_;
