@@ -35,7 +35,12 @@ struct Site {
         batch(frame.batch),
         row(row),
         column(column),
-        inside(inside) {}
+        inside(inside) {
+    // Knowing this, the compiler divides offsets without correcting for a sign.
+    if (batch < 0 || row < 0 || column < 0) {
+      __builtin_unreachable();
+    }
+  }
 
   RABBET_FUNCTION int count() const { return whole ? width : inside; }
 
