@@ -11,6 +11,10 @@ ExitCode emit(const Request& request);
 ExitCode run(const Request& request);
 ExitCode bench(const Request& request);
 
+// Whether `run` is given a package and not IR text.
+bool names_package(const Request& request);
+ExitCode run_package(const Request& request);
+
 ExitCode cache_show(const Request& request);
 ExitCode cache_export(const Request& request);
 ExitCode cache_import(const Request& request);

@@ -105,6 +105,9 @@ ExitCode emit(const Request& request) {
 }
 
 ExitCode run(const Request& request) {
+  if (names_package(request)) {
+    return run_package(request);
+  }
   Json tensors = Json::array();
   std::string text;
   bool agrees = true;

@@ -46,17 +46,32 @@ class Grammar {
 
     planning_command("emit", "Print the generated source of a graph's kernels", emit);
 
-    CLI::App& runs = planning_command("run", "Run a graph on random inputs", run);
+    CLI::App& runs = planning_command("run", "Run a package, or a graph on random inputs", run);
     CLI::Option* check = runs.add_flag("--check", request_.check, "Compare with the interpreter");
     runs.add_option("--tolerance", request_.tolerance, "The relative error that --check allows")
         ->check(CLI::NonNegativeNumber)
         ->needs(check);
     runs.add_option("--seed", request_.seed, "Of the inputs");
+    define_package_options(runs);
 
     planning_command("bench", "Time a graph", bench)
         .add_option("--runs", request_.runs, "How many to time")
         ->check(CLI::Range(1, 1000000))
         ->capture_default_str();
+  }
+
+  void define_package_options(CLI::App& runs) {
+    runs.get_option("file")->description("A package, or IR text; - is the standard input");
+    const std::vector<CLI::Option*> graph_options = runs.get_options();
+    runs.parse_complete_callback([&request = request_, graph_options] {
+      for (const CLI::Option* option : graph_options) {
+        if (option->nonpositional() && option->count() > 0) {
+          request.graph_option = option->get_name();
+        }
+      }
+    });
+    runs.add_option("--inputs", request_.inputs_file, "A package's inputs, as safetensors");
+    runs.add_option("--outputs", request_.outputs_file, "Where to write a package's outputs");
   }
 
   void define_cache_commands() {
@@ -118,7 +133,8 @@ class Grammar {
 
 std::variant<Request, ExitCode> read_command_line(int count, char** arguments) {
   Request request;
-  CLI::App app("Compiles, runs and explains tensor programs written as IR text.", "rabbet");
+  CLI::App app("Compiles, runs and explains tensor programs written as IR text, and runs packages.",
+               "rabbet");
   Grammar(app, request).define();
   try {
     app.parse(count, arguments);

@@ -17,10 +17,13 @@ struct Request {
   ExitCode (*command)(const Request&) = nullptr;
   bool json = false;
 
-  std::string file;                // a graph, or the cache's archive; "-" is the standard input
+  std::string file;                // a graph, a package or the cache's archive; "-" is stdin
   std::vector<std::string> sizes;  // each "name=value"
   Options options;
   std::vector<std::string> package_folders;  // end up among the options' library folders
+
+  std::string inputs_file, outputs_file;  // of a package
+  std::string graph_option;               // one that `run` was given, and that only a graph takes
 
   std::string html_file;
   std::vector<std::string> passes;

@@ -1,4 +1,4 @@
-# Installs the build in a new prefix, then builds and runs the C++ example and the manual's against
+# Installs the build in a new prefix, then builds and runs the C++ examples and the manual's against
 # that alone.
 set(prefix "${SCRATCH}/prefix")
 file(REMOVE_RECURSE "${SCRATCH}")
@@ -8,12 +8,16 @@ function(run)
   execute_process(COMMAND ${ARGN} COMMAND_ERROR_IS_FATAL ANY)
 endfunction()
 
-function(build_and_run source program)
+function(build source program)
   set(build "${SCRATCH}/${program}")
   run("${CMAKE_COMMAND}" -S "${source}" -B "${build}" "-DCMAKE_PREFIX_PATH=${prefix}"
       "-DCMAKE_CXX_COMPILER=${COMPILER}" "-DCMAKE_CXX_FLAGS=${FLAGS}")
   run("${CMAKE_COMMAND}" --build "${build}")
-  run("${build}/${program}")
+endfunction()
+
+function(build_and_run source program)
+  build("${source}" ${program})
+  run("${SCRATCH}/${program}/${program}")
 endfunction()
 
 # All the blocks of docs/cpp.md in one language, joined.
@@ -27,6 +31,7 @@ endfunction()
 run("${CMAKE_COMMAND}" --install "${BUILD}" --prefix "${prefix}")
 run("${prefix}/bin/rabbet" --version)
 build_and_run("${SOURCE}/examples/gated_mlp" gated_mlp)
+build("${SOURCE}/examples/embed" embed) # running it takes a published model
 
 read_examples(cmake project)
 read_examples(cpp code)

@@ -2,6 +2,9 @@
 //
 // Kernels never start threads or choose block sizes: the library cuts the work into pieces and
 // calls a kernel for each, so that one binary serves every blocking.
+//
+// Packages hold kernels that were compiled against this file, and later releases must run them
+// (`package_format`). So a struct grows only at its end, by what an older kernel may ignore.
 #pragma once
 
 namespace rabbet::cpu {

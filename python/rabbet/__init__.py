@@ -7,15 +7,20 @@ from rabbet import cache
 from rabbet._native import Error, InternalError, OutOfRangeError
 from rabbet.custom import Tunable, tunable
 from rabbet.explanation import explain
+from rabbet.exporting import export
+from rabbet.package import Package, load
 from rabbet.report import Report
 
 __all__ = [
     "Error",
     "InternalError",
     "OutOfRangeError",
+    "Package",
     "Report",
     "Tunable",
     "cache",
     "explain",
+    "export",
+    "load",
     "tunable",
 ]

@@ -54,6 +54,10 @@ class FrameLayout:
         self._tail.append(value)
         return Held(self.argument_count + len(self._tail) - 1, from_start=True)
 
+    def constant_at(self, slot: int) -> object:
+        """None for a slot that each call fills."""
+        return self._tail[slot - self.argument_count]
+
     def variable(self) -> Held:
         return Held(self.constant(None).slot, from_start=False)
 

@@ -52,7 +52,7 @@ def parse_options(mode: str | None, options: Mapping[str, object] | None) -> Par
 
 
 @functools.cache
-def _nvidia_folders() -> list[str]:
+def nvidia_folders() -> list[str]:
     """Where the CUDA libraries that came with PyTorch are."""
     package = importlib.util.find_spec("nvidia")
     roots = (package.submodule_search_locations or []) if package else []
@@ -78,7 +78,7 @@ def options_on(device: torch.device, parsed: Options) -> Options:
     options.target = _target_on(device, parsed.target)
     options.device_index = device.index or 0
     options.allow_tf32 = torch.backends.cuda.matmul.fp32_precision == "tf32"
-    options.library_folders = _nvidia_folders() + _sycl_cutlass_folders()
+    options.library_folders = nvidia_folders() + _sycl_cutlass_folders()
     return options
 
 

@@ -9,13 +9,14 @@ import torch
 
 _STACK_FRAME = re.compile(r'^ *File "(.*)", line (\d+), in (\S+)$', re.MULTILINE)
 _NOT_THE_USERS = (os.path.dirname(torch.__file__) + os.sep, os.path.dirname(__file__) + os.sep)
+_GENERATED = "<eval_with_key>"  # the file of an FX graph's code
 _LONGEST_CODE = 160
 
 
 @functools.lru_cache(maxsize=1024)
 def _innermost_line(stack_trace: str) -> str:
     for file, number, function in reversed(_STACK_FRAME.findall(stack_trace)):
-        if not file.startswith(_NOT_THE_USERS):
+        if not file.startswith((*_NOT_THE_USERS, _GENERATED)):
             place = f"{os.path.basename(file)}:{number} in {function}"
             code = linecache.getline(file, int(number)).strip()[:_LONGEST_CODE]
             line = f"{place}: {code}" if code else place

@@ -80,6 +80,43 @@ passes::PassOptions passes_for(const Request& request, const tune::Compilation& 
   return options;
 }
 
+Request request_for(const Options& options) {
+  return {{.sibling_limit = options.sibling_limit},
+          {options.tune, preference_of(options.choices)},
+          options.strict,
+          options.own_allocation_bytes};
+}
+
+class Pipeline;
+
+// The tuner's rounds, with a pipeline for each graph that it checks choices with.
+class Rounds {
+ public:
+  // Lists the choices, and emits those that are worth compiling.
+  Rounds(std::span<const fusion::Region* const> regions, const tune::Settings& settings,
+         tune::Compilation& compilation)
+      : compilation_(compilation), tuner_(regions, settings, compilation) {
+    start_round();
+  }
+
+  // Compiles, checks and measures.
+  std::vector<std::shared_ptr<const tune::Decision>> finish() {
+    while (!tuner_.is_done()) {
+      tuner_.finish_round(finish_checks());
+      start_round();
+    }
+    return tuner_.decisions();
+  }
+
+ private:
+  void start_round();
+  std::vector<tune::CheckPlan> finish_checks();
+
+  tune::Compilation& compilation_;
+  tune::Tuner tuner_;
+  std::vector<Refusable<std::shared_ptr<Pipeline>>> checks_;  // of the present round
+};
+
 // One graph on its way to a plan. The work stops where kernels are needed and goes on in `finish`,
 // so that the graph's kernels and those of the graphs that check them compile as one batch.
 class Pipeline {
@@ -94,22 +131,15 @@ class Pipeline {
     if (request.strict) {
       forbid_calls(scheduled_.symbolic->graph());
     }
-    // Lists the choices, and emits those that are worth compiling.
-    tuner_.emplace(distinct_regions(scheduled_), request.tuning, compilation);
-    start_round();
+    rounds_.emplace(distinct_regions(scheduled_), request.tuning, compilation);
   }
 
   Planned finish() {
-    // Compiles, checks and measures.
-    while (!tuner_->is_done()) {
-      tuner_->finish_round(finish_checks());
-      start_round();
-    }
+    const SymbolicSchedule& symbolic = *scheduled_.symbolic;
+    const Solution solution{symbolic.graph(), scheduled_.schedule, rounds_->finish(),
+                            symbolic.region_of_step()};
 
     // Plans the memory and writes the report.
-    const SymbolicSchedule& symbolic = *scheduled_.symbolic;
-    const Solution solution{symbolic.graph(), scheduled_.schedule, tuner_->decisions(),
-                            symbolic.region_of_step()};
     runtime::PlanParts parts = assemble(solution, own_allocation_bytes_);
     parts.device = compilation_.device();
     Report& report = parts.report = describe(solution, symbolic.whole_schedule());
@@ -125,36 +155,34 @@ class Pipeline {
   }
 
  private:
-  // A graph for checking that cannot be planned leaves only its own region untuned.
-  void start_round() {
-    checks_.clear();
-    if (tuner_->is_done()) {
-      return;
-    }
-    ScheduleCache undumped(false);
-    for (const ir::Graph& graph : tuner_->start_round()) {
-      checks_.push_back(unless_it_fails([&] {
-        return std::make_unique<Pipeline>(graph, Signature(), plain_request, undumped,
-                                          compilation_);
-      }));
-    }
-  }
-
-  std::vector<tune::CheckPlan> finish_checks() {
-    std::vector<tune::CheckPlan> plans;
-    for (Refusable<std::unique_ptr<Pipeline>>& check : checks_) {
-      plans.push_back(check ? unless_it_fails([&] { return (*check)->finish().plan; })
-                            : check.refusal());
-    }
-    return plans;
-  }
-
   tune::Compilation& compilation_;
   std::int64_t own_allocation_bytes_;
   Scheduled scheduled_;
-  std::optional<tune::Tuner> tuner_;
-  std::vector<Refusable<std::unique_ptr<Pipeline>>> checks_;  // of the present round
+  std::optional<Rounds> rounds_;
 };
+
+// A graph for checking that cannot be planned leaves only its own region untuned.
+void Rounds::start_round() {
+  checks_.clear();
+  if (tuner_.is_done()) {
+    return;
+  }
+  ScheduleCache undumped(false);
+  for (const ir::Graph& graph : tuner_.start_round()) {
+    checks_.push_back(unless_it_fails([&] {
+      return std::make_shared<Pipeline>(graph, Signature(), plain_request, undumped, compilation_);
+    }));
+  }
+}
+
+std::vector<tune::CheckPlan> Rounds::finish_checks() {
+  std::vector<tune::CheckPlan> plans;
+  for (Refusable<std::shared_ptr<Pipeline>>& check : checks_) {
+    plans.push_back(check ? unless_it_fails([&] { return (*check)->finish().plan; })
+                          : check.refusal());
+  }
+  return plans;
+}
 
 }  // namespace
 
@@ -162,15 +190,29 @@ Planned make_plan(const ir::Graph& source, const Signature& signature, const Opt
                   tune::Compilation& compilation, ScheduleCache& schedule_cache) {
   const std::shared_ptr<const runtime::Device> device = compilation.device();
   const std::shared_ptr<void> active = device ? device->activate() : nullptr;
-  const Request request{{.sibling_limit = options.sibling_limit},
-                        {options.tune, preference_of(options.choices)},
-                        options.strict,
-                        options.own_allocation_bytes};
-  Planned planned = Pipeline(source, signature, request, schedule_cache, compilation).finish();
+  Planned planned =
+      Pipeline(source, signature, request_for(options), schedule_cache, compilation).finish();
   log_message("planned {} nodes in {:.1f} ms: {} kernels compiled, {} choices measured",
               source.node_count(), 1000 * compilation.progress().seconds(),
               compilation.kernels_compiled(), compilation.choices_measured());
   return planned;
+}
+
+std::unique_ptr<const SymbolicSchedule> make_schedule(const ir::Graph& source,
+                                                      const Signature& signature,
+                                                      const Options& options,
+                                                      const tune::Compilation& compilation) {
+  const Request request = request_for(options);
+  return std::make_unique<SymbolicSchedule>(source, signature, passes_for(request, compilation),
+                                            forms_for(request, compilation));
+}
+
+std::vector<std::shared_ptr<const tune::Decision>> decide(
+    std::span<const fusion::Region* const> regions, const Options& options,
+    tune::Compilation& compilation) {
+  const std::shared_ptr<const runtime::Device> device = compilation.device();
+  const std::shared_ptr<void> active = device ? device->activate() : nullptr;
+  return Rounds(regions, request_for(options).tuning, compilation).finish();
 }
 
 }  // namespace rabbet::driver

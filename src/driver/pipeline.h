@@ -20,4 +20,14 @@ struct Planned {
 Planned make_plan(const ir::Graph& graph, const Signature& signature, const Options& options,
                   tune::Compilation& compilation, ScheduleCache& schedule_cache);
 
+// The two halves of `make_plan`, for a caller that plans for many sizes at once. The first is the
+// passes and the cutting into regions, and the second chooses how each region runs.
+std::unique_ptr<const SymbolicSchedule> make_schedule(const ir::Graph& graph,
+                                                      const Signature& signature,
+                                                      const Options& options,
+                                                      const tune::Compilation& compilation);
+std::vector<std::shared_ptr<const tune::Decision>> decide(
+    std::span<const fusion::Region* const> regions, const Options& options,
+    tune::Compilation& compilation);
+
 }  // namespace rabbet::driver

@@ -38,6 +38,11 @@ const KnownTarget& target_named(std::string_view target) {
        names);
 }
 
+std::string architecture_in(std::string_view target) {
+  const std::size_t colon = target.find(':');
+  return colon == std::string_view::npos ? "" : std::string(target.substr(colon + 1));
+}
+
 struct Registry {
   std::mutex mutex;
   std::map<std::string, std::shared_ptr<tune::TargetContext>> current;
@@ -58,19 +63,20 @@ void check_target_name(std::string_view target) {
   target_named(target);
 }
 
-std::shared_ptr<tune::TargetContext> target_context_for(const Options& options, int threads) {
+std::shared_ptr<tune::TargetContext> target_context_for(const Options& options, int threads,
+                                                        bool for_package) {
   const KnownTarget& known = target_named(options.target);
   const std::filesystem::path folder = std::filesystem::absolute(environment::cache_folder());
-  const target::TargetOptions target_options{
-      .architecture = options.target.substr(std::min(known.name.size() + 1, options.target.size())),
-      .device_index = options.device_index,
-      .threads = known.uses_threads ? threads : 0,
-      .allow_tf32 = options.allow_tf32,
-      .library_folders = options.library_folders,
-      .kernel_folder = tune::kernel_folder(folder)};
-  std::string key = fmt::format("{}\n{} {} {}\n{}\n{}", options.target, options.device_index,
-                                target_options.threads, options.allow_tf32, folder.native(),
-                                environment::cxx_compiler());
+  const target::TargetOptions target_options{.architecture = architecture_in(options.target),
+                                             .device_index = options.device_index,
+                                             .threads = known.uses_threads ? threads : 0,
+                                             .allow_tf32 = options.allow_tf32,
+                                             .library_folders = options.library_folders,
+                                             .kernel_folder = tune::kernel_folder(folder),
+                                             .for_package = for_package};
+  std::string key = fmt::format("{}\n{} {} {} {}\n{}\n{}", options.target, options.device_index,
+                                target_options.threads, options.allow_tf32, for_package,
+                                folder.native(), environment::cxx_compiler());
   key += fmt::format("\n{}\n{}", environment::sycl_compiler().value_or(""),
                      environment::sycl_cutlass_folder().value_or("").native());
   for (const std::string& library_folder : options.library_folders) {
@@ -84,6 +90,12 @@ std::shared_ptr<tune::TargetContext> target_context_for(const Options& options, 
                                                            known.make(target_options), folder);
   }
   return target_context;
+}
+
+std::unique_ptr<target::Target> make_target(std::string_view target,
+                                            target::TargetOptions options) {
+  options.architecture = architecture_in(target);
+  return target_named(target).make(options);
 }
 
 void forget_target_contexts() {

@@ -44,6 +44,9 @@ class SymbolicSchedule {
   const ir::Graph& graph() const { return graph_; }
   const fusion::Schedule& whole_schedule() const { return schedule_; }
 
+  // It gave the sizes of those two, and holds the conditions under which they are right.
+  const SizeTrace& trace() const { return trace_; }
+
   const std::vector<int>& region_of_step() const { return region_of_step_; }
   const Dump& dump() const { return dump_; }
 

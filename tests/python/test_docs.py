@@ -23,6 +23,10 @@ def name_of(page):
 
 @pytest.mark.parametrize("page", [p for p in PAGES if EXAMPLE.search(p.read_text())], ids=name_of)
 def test_examples_run(page, tmp_path, monkeypatch):
+    run_examples(page, tmp_path, monkeypatch)
+
+
+def run_examples(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     if "cache.clear()\n" in page.read_text():
         monkeypatch.setenv("RABBET_CACHE_DIR", str(tmp_path / "cache"))
@@ -41,7 +45,9 @@ def uses_of_the_command(page):
 
 @pytest.mark.skipif(not (PROGRAMS / "rabbet").exists(), reason="needs an installed package")
 @pytest.mark.parametrize("page", [p for p in PAGES if uses_of_the_command(p)], ids=name_of)
-def test_commands_run(page, tmp_path):
+def test_commands_run(page, tmp_path, monkeypatch):
+    if "model.rbt" in uses_of_the_command(page):  # which the page's Python writes
+        run_examples(page, tmp_path, monkeypatch)
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     (tmp_path / "model.py").write_text(
         "import torch\ntorch.compile(torch.nn.GELU(), backend='rabbet')(torch.ones(8))"
