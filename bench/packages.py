@@ -36,9 +36,10 @@ Run = Callable[..., torch.Tensor]
 
 
 class Encoder(torch.nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, is_published: bool) -> None:
         super().__init__()
-        self.model = hf.AutoModel.from_pretrained(MODEL)
+        config = hf.BertConfig(num_hidden_layers=6, hidden_size=384, intermediate_size=1536)
+        self.model = hf.AutoModel.from_pretrained(MODEL) if is_published else hf.BertModel(config)
 
     def forward(
         self, input_ids: torch.Tensor, attention_mask: torch.Tensor, token_type_ids: torch.Tensor
@@ -156,15 +157,18 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=15)
     parser.add_argument("--cpu-time", action="store_true", help="one thread, by CPU time")
     parser.add_argument("--command", help="the C++ program `rabbet`; the default is pip's")
+    parser.add_argument("--random-weights", action="store_true", help="needs no download")
     options = parser.parse_args()
-    has_onnx = options.device == "cpu" and options.dtype == "float32"
+    has_onnx = options.device == "cpu" and options.dtype == "float32" and not options.random_weights
     racers = options.racers.split(",") if options.racers else list(RACERS)[: 4 if has_onnx else 2]
     clock = time.process_time if options.cpu_time else time.perf_counter
     if options.cpu_time:
         torch.set_num_threads(1)
 
     torch.manual_seed(0)
-    model = Encoder().to(options.device, getattr(torch, options.dtype)).eval()
+    model = (
+        Encoder(not options.random_weights).to(options.device, getattr(torch, options.dtype)).eval()
+    )
     first = request(*SHAPES[0], options.device)
     options.folder.mkdir(parents=True, exist_ok=True)
     runs: dict[str, Run] = {}
