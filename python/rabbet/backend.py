@@ -8,7 +8,7 @@ import torch
 from torch._dynamo.utils import flatten_graph_inputs
 from torch._functorch.aot_autograd import aot_module_simplified
 
-from rabbet._native import Error, Options, Runner
+from rabbet._native import Error, Options
 from rabbet.attention import keep_attentions_whole, read_repeated_heads_once, tune_attention
 from rabbet.boundary import ViewingRunner, cut_at_boundary, has_boundary_views
 from rabbet.changing_floats import decompositions_for_floats
@@ -23,15 +23,22 @@ from rabbet.fused_dropout import fuse_dropout
 from rabbet.inlining import inline_regions
 from rabbet.lowering import Declined
 from rabbet.options import ParsedOptions, device_type_of, is_for_gpu, options_on, parse_options
-from rabbet.plan_logs import PlanLog
 from rabbet.recorder import BoxedFunction
 from rabbet.repairs import REPAIRS, WritesThroughWindows, keeping_first_sources, order_list_updates
 from rabbet.replay import Replays
-from rabbet.sharing import guard_sharing
+from rabbet.runner import Runner
+from rabbet.sharing import guard_sharing, sharing_of
 from rabbet.streams import SegmentedGraph, uses_streams
 from rabbet.traced_arguments import TracedArguments
 from rabbet.training import decompositions_for, own_allocation_bytes, partition
 from rabbet.translate import Translation, reason_for_program_order
+from rabbet.warm_start import (
+    SavableCall,
+    TraceCache,
+    is_ahead_of_time,
+    plan_ahead,
+    unpack_loaded_artifacts,
+)
 
 
 def _translate_body(
@@ -66,15 +73,14 @@ def translate(module: torch.fx.GraphModule, parsed: Options) -> CompiledGraph:
     read_repeated_heads_once(module.graph)
     prepare_convolutions(module.graph, is_for_gpu(options))
     translation = Translation(module, device, options)
-    runner = Runner(translation.graph, options, translation.frame, Device(device), PlanLog().show)
+    runner = Runner(translation.graph, options, translation.frame, device)
     viewing = runner if boundary is None else ViewingRunner(runner, boundary)
     calls, reasons = translation.frame.calls, translation.host_reasons
     return CompiledGraph(viewing, device, options, arguments, calls, reasons, bodies)
 
 
-def _boxed(function: BoxedFunction) -> BoxedFunction:
-    function._boxed_call = True  # type: ignore[attr-defined]
-    return function
+def _call_unboxed(graph: torch.fx.GraphModule, arguments: list[Any]) -> Any:
+    return graph(*arguments)
 
 
 def _picks_attention(module: torch.fx.GraphModule) -> bool:
@@ -121,9 +127,15 @@ def trace(
     compile_aten: Callable[[torch.fx.GraphModule], BoxedFunction],
     parsed: ParsedOptions,
     replay: bool = False,
+    cached: bool = False,
 ) -> Callable[..., Any]:
-    """Hands the inference graph, or the forward and backward graphs, to `compile_aten`."""
-    again = functools.partial(trace, compile_aten=compile_aten, parsed=parsed, replay=replay)
+    """Hands the inference graph, or the forward and backward graphs, to `compile_aten`.
+
+    If `cached`, what that returns is pickled, and a later process may load it instead.
+    """
+    again = functools.partial(
+        trace, compile_aten=compile_aten, parsed=parsed, replay=replay, cached=cached
+    )
     if any(isinstance(x, list | tuple | dict) for x in inputs):  # from compiled autograd
         return flatten_graph_inputs(module, inputs, again)
     _let_ddp_trace_outputs()
@@ -132,11 +144,12 @@ def trace(
     if uses_streams(module):
         return SegmentedGraph(module, again)
 
+    cache = TraceCache(module, inputs, parsed, cached)
     if not _picks_attention(module):
         keep_attentions_whole(module, parsed)
 
     # PyTorch keeps the functions below, so they must not refer to `inputs`.
-    is_updated: list[bool] = []
+    is_updated = cache.is_updated
     replays = Replays() if replay else None
     first_saved = 0  # among the forward graph's results
 
@@ -154,7 +167,9 @@ def trace(
             metadata.bw_donated_idxs = []
         gm.meta["is_trained"] = True
         function = compile_aten(gm)
-        return _boxed(replays.forward(function, gm.graph, first_saved) if replays else function)
+        return cache.output(
+            replays.forward(function, gm.graph, first_saved) if replays else function
+        )
 
     def inference(gm: torch.fx.GraphModule, example_inputs: Sequence[Any]) -> Any:
         is_updated[:] = _input_updates()
@@ -167,18 +182,18 @@ def trace(
             compile_own=lambda alone: translate(alone, parsed).runner,
         )
         function = compile_aten(gm)
-        return _boxed(replays.inference(function, gm.graph) if replays else function)
+        return cache.output(replays.inference(function, gm.graph) if replays else function)
 
-    # The backward graph is compiled and run later, where Dynamo may be watching.
+    # The backward graph is run later, where Dynamo may be watching.
     def backward(gm: torch.fx.GraphModule, example_inputs: Sequence[Any]) -> Any:
         gm.meta["is_trained"] = True
         function = compile_aten(gm)
         function = replays.backward(function, gm.graph) if replays else function
-        function = keep_tangents(function, lambda arguments: gm(*arguments))
-        return torch.compiler.disable(_boxed(function))
+        function = keep_tangents(function, functools.partial(_call_unboxed, gm))
+        return torch.compiler.disable(cache.output(function))
 
     try:
-        with keeping_first_sources():
+        with keeping_first_sources(), cache.serving(module, inputs):
             compiled = aot_module_simplified(
                 module,
                 inputs,
@@ -197,7 +212,10 @@ def trace(
             raise Error(f"{reason}, which only PyTorch can run, and strict is set") from None
         Device.warn(f"{reason}, so PyTorch runs it")
         return module.forward
-    return keep_tangents(guard_sharing(compiled, module, inputs, is_updated), module)
+    sharing = sharing_of(inputs, is_updated)
+    if cache.is_ahead_of_time:
+        return SavableCall(compiled, module, sharing)
+    return keep_tangents(guard_sharing(compiled, module, sharing), module)
 
 
 def compile_graph(
@@ -209,6 +227,7 @@ def compile_graph(
 ) -> Callable[..., Any]:
     """What `backend="rabbet"` names."""
     parsed = parse_options(mode, options)
+    unpack_loaded_artifacts()
 
     def compile_aten(graph: torch.fx.GraphModule) -> BoxedFunction:
         compiled = translate(graph, parsed)
@@ -217,6 +236,8 @@ def compile_graph(
                 f"the target is {parsed.target} but the tensors are on {compiled.device}. Leave "
                 "the target out, or use rabbet.explain to see the plan without running it"
             )
+        if is_ahead_of_time():
+            plan_ahead(compiled)
         return compiled
 
-    return trace(module, inputs, compile_aten, parsed, replay=parsed.replays)
+    return trace(module, inputs, compile_aten, parsed, replay=parsed.replays, cached=True)

@@ -1,8 +1,10 @@
 """The device that a graph runs on, and what PyTorch lends there to the native runner."""
 
+import contextlib
+import contextvars
 import functools
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch.utils._pytree import tree_leaves
@@ -11,6 +13,19 @@ from rabbet._native import Error
 from rabbet.dtypes import TORCH_DTYPES
 
 ON_CPU = -1
+
+_NOTED = contextvars.ContextVar[list[str] | None]("where warnings are noted", default=None)
+
+
+@contextlib.contextmanager
+def noting_warnings() -> Iterator[list[str]]:
+    """The list receives each warning that Rabbet gives meanwhile."""
+    noted: list[str] = []
+    token = _NOTED.set(noted)
+    try:
+        yield noted
+    finally:
+        _NOTED.reset(token)
 
 
 @functools.cache
@@ -94,6 +109,8 @@ class Device:
 
     @staticmethod
     def warn(message: str) -> None:
+        if (noted := _NOTED.get()) is not None:
+            noted.append(message)
         warnings.warn(f"rabbet: {message}", RuntimeWarning, stacklevel=2)
 
     def conform(

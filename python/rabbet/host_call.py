@@ -168,8 +168,8 @@ class HostCall:
 
     def __init__(self, target: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]):
         self.target = target
-        self.args = _getter(args) or (lambda _frame, _operands: args)
-        self.kwargs = _getter(kwargs) or (lambda _frame, _operands: kwargs)
+        self._given = args, kwargs
+        self._make_getters()
         self.kept: list[tuple[Path, int]] = []
         self.returned: list[tuple[Path, torch.dtype]] = []  # each with the dtype that was traced
         self.last_reads: list[int] = []  # slots that nothing needs afterwards
@@ -177,6 +177,18 @@ class HostCall:
         self.copied: list[int] = []
         self.first_call_is_typical = True
         self.steers = False  # it runs compiled bodies
+
+    def _make_getters(self) -> None:
+        args, kwargs = self._given
+        self.args = _getter(args) or (lambda _frame, _operands: args)
+        self.kwargs = _getter(kwargs) or (lambda _frame, _operands: kwargs)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: x for name, x in vars(self).items() if name not in ("args", "kwargs")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._make_getters()
 
     def __call__(self, frame: list[Any], operands: list[torch.Tensor]) -> list[torch.Tensor]:
         results = (self._run_on_copies if self.copied else self._run)(frame, operands)

@@ -32,6 +32,8 @@ _MEANINGS: dict[str, tuple[type, Callable[..., Settings]]] = {
     "deterministic": (bool, lambda is_on: {"tune": "off"} if is_on else {}),
     "max_autotune_gemm_backends": (str, _choices_for),
     "fallback_random": (bool, lambda is_on: {"random": "eager" if is_on else "fused"}),
+    "fx_graph_cache": (bool, lambda is_on: {"trace_cache": is_on}),
+    "force_disable_caches": (bool, lambda is_on: {"trace_cache": False} if is_on else {}),
 }
 
 

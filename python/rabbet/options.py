@@ -26,6 +26,7 @@ class ParsedOptions(Options):
 
     fuses_random = False
     replays = False
+    caches_traces = True
 
 
 def parse_options(mode: str | None, options: Mapping[str, object] | None) -> ParsedOptions:
@@ -46,6 +47,7 @@ def parse_options(mode: str | None, options: Mapping[str, object] | None) -> Par
     parsed.target = ""
     parsed.fuses_random = random == "fused"
     parsed.replays = bool(settings.pop("cuda_graphs", False))
+    parsed.caches_traces = bool(settings.pop("trace_cache", True))
     for name, value in settings.items():
         parsed.set(name, str(value))
     return parsed
@@ -67,6 +69,10 @@ def _sycl_cutlass_folders() -> list[str]:
     return [str(pathlib.Path(root, "source")) for root in roots]
 
 
+def library_folders() -> list[str]:
+    return nvidia_folders() + _sycl_cutlass_folders()
+
+
 def _target_on(device: torch.device, named: str) -> str:
     if named == "sycl" or (not named and device.type == "xpu"):
         return "sycl:cpu" if device.type == "cpu" else "sycl:gpu"
@@ -78,7 +84,7 @@ def options_on(device: torch.device, parsed: Options) -> Options:
     options.target = _target_on(device, parsed.target)
     options.device_index = device.index or 0
     options.allow_tf32 = torch.backends.cuda.matmul.fp32_precision == "tf32"
-    options.library_folders = nvidia_folders() + _sycl_cutlass_folders()
+    options.library_folders = library_folders()
     return options
 
 

@@ -28,6 +28,9 @@ class Recorder:
         # Unlike `torch.empty` it never fills the memory, which a replay would do again.
         self.allocate = Device(device).allocate
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Recorder, (self.device,)
+
     def new_pool(self) -> Any:
         return torch.cuda.graph_pool_handle()
 

@@ -72,6 +72,10 @@ class Replayer:
         self._has_failed = False
         self._lock = threading.Lock()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Recordings stay behind."""
+        return Replayer, (self._run, self._recorder, self._roles)
+
     def __call__(self, arguments: list[Any]) -> Sequence[Any]:
         if self._may_replay():
             with self._lock, self._recorder.in_order():

@@ -5,6 +5,7 @@ graph. Otherwise it takes them to be apart. Nothing guards either.
 """
 
 import collections
+import dataclasses
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -75,30 +76,49 @@ def _merged_layouts(arguments: Sequence[Any], watched: list[int], pairs: Pairs) 
     return [[place(position) for position in group] for group in groups]
 
 
-def guard_sharing(
-    compiled: Callable[..., Any],
-    uncompiled: Callable[..., Any],
-    inputs: Sequence[Any],
-    is_updated: Sequence[bool],
-) -> Callable[..., Any]:
-    """Runs `uncompiled` for arguments that share memory otherwise than the graph assumes.
+@dataclasses.dataclass(frozen=True)
+class Sharing:
+    """What a graph assumes of its inputs' memory."""
 
-    `is_updated` has an entry for each input of the traced graph.
-    """
+    watched: list[int]  # positions of arguments
+    updated: set[int]
+    merged_layouts: list[object] | None  # None if AOTAutograd has merged no inputs
+
+
+def _finder(watched: list[int]) -> OverlapFinder:
+    return OverlapFinder(torch.Tensor.__dlpack_c_exchange_api__, watched)
+
+
+def sharing_of(inputs: Sequence[Any], is_updated: Sequence[bool]) -> Sharing | None:
+    """None if it does not matter. `is_updated` has an entry for each input of the traced graph."""
     if not any(is_updated):
-        return compiled
+        return None
     # Where AOTAutograd has merged inputs or taken them apart, its positions are not the caller's.
     is_merged = len(is_updated) != len(inputs)
     updated = set(itertools.compress(range(len(inputs)), is_updated))
     watched = [position for position, x in enumerate(inputs) if _has_plain_memory(x)]
     if len(watched) < 2:
+        return None
+    if not is_merged:
+        return Sharing(watched, updated, None)
+    pairs = _finder(watched).pairs(tuple(inputs))
+    return Sharing(watched, updated, _merged_layouts(inputs, watched, pairs))
+
+
+def guard_sharing(
+    compiled: Callable[..., Any], uncompiled: Callable[..., Any], sharing: Sharing | None
+) -> Callable[..., Any]:
+    """Runs `uncompiled` for arguments that share memory otherwise than the graph assumes."""
+    if sharing is None:
         return compiled
-    finder = OverlapFinder(torch.Tensor.__dlpack_c_exchange_api__, watched)
-    traced = _merged_layouts(inputs, watched, finder.pairs(tuple(inputs))) if is_merged else None
+    watched, updated, traced = sharing.watched, sharing.updated, sharing.merged_layouts
+    finder = _finder(watched)
 
     def call(*arguments: Any) -> Any:
         pairs = finder.pairs(arguments)
-        if is_merged:  # AOTAutograd does not see that two storages are over the same memory
+        if (
+            traced is not None
+        ):  # AOTAutograd does not see that two storages are over the same memory
             is_as_traced = _merged_layouts(arguments, watched, pairs) == traced and all(
                 _storage_of(arguments[a]) == _storage_of(arguments[b]) for a, b in pairs
             )

@@ -2,6 +2,7 @@ import os
 
 import pytest
 import torch
+from torch._functorch._aot_autograd.autograd_cache import AOTAutogradCache
 
 DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
 
@@ -31,6 +32,7 @@ def one_thread():
 def kernel_cache(tmp_path_factory):
     """Keeps the tests out of the user's own cache."""
     os.environ.setdefault("RABBET_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(tmp_path_factory.mktemp("traces"))
 
 
 @pytest.fixture(autouse=True)
@@ -40,3 +42,9 @@ def fresh_start():
     # Past its limit Dynamo would run eager, and a comparison with eager would pass.
     with torch._dynamo.config.patch(fail_on_recompile_limit_hit=True):
         yield
+
+
+@pytest.fixture(autouse=True)
+def trace_lookups(monkeypatch):
+    """Traces are saved but never found, since a cached one would pass over what a test patches."""
+    monkeypatch.setattr(AOTAutogradCache, "_lookup", lambda *_: None)

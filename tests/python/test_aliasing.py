@@ -18,7 +18,7 @@ from comparison import (
     report_of,
     whole,
 )
-from rabbet.sharing import guard_sharing
+from rabbet.sharing import guard_sharing, sharing_of
 
 
 def expanded(device):
@@ -250,7 +250,8 @@ def test_blocks_of_columns_that_overlap_in_other_rows(device):
 
 def test_no_overlap_of_random_views_is_missed():
     pool, choose = torch.zeros(512, dtype=torch.uint8), random.Random(0)
-    call = guard_sharing(lambda *_: "apart", lambda *_: "may meet", [pool, pool], [True, False])
+    sharing = sharing_of([pool, pool], [True, False])
+    call = guard_sharing(lambda *_: "apart", lambda *_: "may meet", sharing)
 
     def view():
         base = pool.view(choose.choice([torch.uint8, torch.int16]))

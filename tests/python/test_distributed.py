@@ -19,6 +19,7 @@ from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, 
 
 from comparison import UNTUNED, compiled, report_of
 from rabbet import backend
+from rabbet.warm_start import pickling
 
 PROCESSES = 2
 WIDTH = 256  # so that a block fills DDP's first bucket of 1 MB
@@ -109,9 +110,13 @@ def follows_one_eager_process(spread):
     def check(rank, mesh):
         mine = slice(None) if spread is tensor_parallel else slice(2 * rank, 2 * rank + 2)
         losses, gradients = train(lambda model, _: model, mesh, slice(None))
-        with mock.patch.object(backend, "translate", wraps=backend.translate) as translate:
+        with (
+            mock.patch.object(backend, "translate", wraps=backend.translate) as translate,
+            mock.patch.object(pickling, "from_bytes", wraps=pickling.from_bytes) as load,
+        ):
             torch.testing.assert_close(train(spread, mesh, mine), (losses[:, mine], gradients))
-        assert translate.call_count >= 4  # both passes, for one length and then for any
+        # Both passes, for one length and then for any. The other process may have cached some.
+        assert translate.call_count + load.call_count >= 4
 
     check.__name__ = spread.__name__
     return check

@@ -1,0 +1,57 @@
+"""Times a new process from `torch.compile` to its first answer from MiniLM, on the CPU.
+
+    python bench/warm_start.py [rabbet] [inductor] [--dynamic] [--rounds 3]
+
+Each back end's first process has empty caches, and the later ones find what it left. The figures
+are CPU time, that of compilers included.
+"""
+
+import argparse
+import multiprocessing
+import os
+import tempfile
+
+import torch
+import transformers as hf
+
+MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+SENTENCES = ["A warm start is quick.", "Four sentences make a small batch here."] * 2
+
+
+def cpu_seconds() -> float:
+    times = os.times()
+    return times.user + times.system + times.children_user + times.children_system
+
+
+def first_answer(backend: str, dynamic: bool) -> float:
+    model = hf.AutoModel.from_pretrained(MODEL).eval()
+    batch = hf.AutoTokenizer.from_pretrained(MODEL)(SENTENCES, padding=True, return_tensors="pt")
+    with torch.no_grad():
+        start = cpu_seconds()
+        answer = torch.compile(model, backend=backend, dynamic=dynamic)(**batch)
+        seconds = cpu_seconds() - start
+        torch.testing.assert_close(answer[0], model(**batch)[0], atol=1e-4, rtol=1e-4)
+    return seconds
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("backends", nargs="*", default=["rabbet", "inductor"])
+    parser.add_argument("--dynamic", action="store_true")
+    parser.add_argument("--rounds", type=int, default=3, help="so many warm processes")
+    arguments = parser.parse_args()
+    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # a pool's time would not be counted
+    for backend in arguments.backends:
+        with tempfile.TemporaryDirectory() as folder:
+            for name in ("RABBET_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR"):
+                os.environ[name] = os.path.join(folder, name)
+            times = []
+            for _ in range(1 + arguments.rounds):
+                with multiprocessing.get_context("spawn").Pool(1) as pool:
+                    times.append(pool.apply(first_answer, (backend, arguments.dynamic)))
+        warm = ", ".join(f"{seconds:.2f}" for seconds in times[1:])
+        print(f"{backend}: cold {times[0]:.2f} s, warm {warm} s", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,34 @@
+"""The native runner of one translated graph, which pickles as what it was made from."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from rabbet import _native
+from rabbet.device import Device
+from rabbet.frame import FrameLayout
+from rabbet.plan_logs import PlanLog
+from rabbet.warm_start import note_new_plan
+
+
+def _announce_plan(log: PlanLog, describe: Callable[[], _native.Report]) -> None:
+    log.show(describe)
+    note_new_plan()
+
+
+class Runner(_native.Runner):
+    def __init__(
+        self,
+        graph: _native.Graph,
+        options: _native.Options,
+        frame: FrameLayout,
+        device: torch.device,
+    ) -> None:
+        on_plan = functools.partial(_announce_plan, PlanLog())
+        super().__init__(graph, options, frame, Device(device), on_plan)
+        self._parts = graph, options, frame, device
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Runner, self._parts
