@@ -10,6 +10,7 @@ import argparse
 import multiprocessing
 import os
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 
 import torch
 import transformers as hf
@@ -47,8 +48,8 @@ def main() -> None:
                 os.environ[name] = os.path.join(folder, name)
             times = []
             for _ in range(1 + arguments.rounds):
-                with multiprocessing.get_context("spawn").Pool(1) as pool:
-                    times.append(pool.apply(first_answer, (backend, arguments.dynamic)))
+                with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+                    times.append(process.submit(first_answer, backend, arguments.dynamic).result())
         warm = ", ".join(f"{seconds:.2f}" for seconds in times[1:])
         print(f"{backend}: cold {times[0]:.2f} s, warm {warm} s", flush=True)
 

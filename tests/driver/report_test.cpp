@@ -31,6 +31,16 @@ bool has(const std::string& text, std::string_view part) {
   return text.find(part) != std::string::npos;
 }
 
+TEST(Report, TimedHostCallsTakeTheirShare) {
+  Report report = two_layers();
+  report.steps[1].microseconds = 20;
+  report.steps[3].microseconds = 40;
+  const std::string text = report.to_text();
+  EXPECT_TRUE(has(text, "Time in kernels: 20.0 us. In host calls: 60.0 us.")) << text;
+  EXPECT_TRUE(has(text, "10.0 us    25%")) << text;
+  EXPECT_TRUE(has(text, "30.0 us    75%")) << text;
+}
+
 TEST(Report, TheTableFoldsRepeatedLayers) {
   EXPECT_EQ(two_layers().to_text(),
             R"(Steps: 2 template, 2 host. Time in kernels: 20.0 us. Arena: 0.5 KiB.

@@ -146,6 +146,19 @@ def test_a_float_that_changes_is_not_kept():
         assert torch.equal(result, scale(x, first)) and torch.equal(run(x, 2.0), scale(x, 2.0))
 
 
+def test_a_float_that_must_be_fixed_costs_no_trace_the_second_time():
+    def scale(x, slope, shift):
+        return F.leaky_relu(x, slope) + shift
+
+    x = whole("cpu", 8)
+    for traces in (2, 0):
+        run, _, _ = afresh(scale, x, 0.5, 0.25, dynamic=True)
+        assert counters["aot_autograd"]["autograd_cache_miss"] == traces
+    with torch.compiler.set_stance("fail_on_recompile"):
+        assert torch.equal(run(x, 0.5, 3.0), scale(x, 0.5, 3.0))
+    assert torch.equal(run(x, 2.0, 3.0), scale(x, 2.0, 3.0))
+
+
 @contextlib.contextmanager
 def changed(setter, value, usual):
     setter(value)

@@ -16,6 +16,7 @@ from typing import Any
 import torch
 import torch.fx.experimental._config
 from torch._decomp import decomposition_table
+from torch._dynamo.symbolic_convert import TensorifyState
 from torch._functorch._aot_autograd.autograd_cache import BypassAOTAutogradCache, check_node_safe
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.autograd import forward_ad
@@ -154,7 +155,9 @@ def _settings() -> Iterator[object]:
 def _hardware(device: torch.device) -> object:
     if device.type == "cuda":
         properties = torch.cuda.get_device_properties(device)
-        return properties.name, properties.major, properties.minor, torch.backends.cudnn.version()
+        model = properties.name, properties.major, properties.minor
+        # During a capture, attention is left untuned.
+        return model, torch.backends.cudnn.version(), torch.cuda.is_current_stream_capturing()
     return torch.xpu.get_device_name(device) if device.type == "xpu" else None
 
 
@@ -181,6 +184,13 @@ def _input(node: Node, actual: Any) -> object:
         actual.grad_dtype if actual.is_leaf else None,
         node.meta.get("tensor_dict", {}).get("_dynamo_static_input_type"),
     )
+
+
+def _floats() -> list[tuple[str, bool]]:
+    """Dynamo's symbolic floats, and whether an earlier trace has had each fixed."""
+    context: Any = torch._guards.TracingContext.get()
+    names = (str(x) for x in context.fake_mode.shape_env.var_to_range if not x.is_integer)
+    return sorted((name, TensorifyState.should_specialize(name)) for name in names)
 
 
 def storage_numbers(inputs: Sequence[Any]) -> list[int]:
@@ -214,6 +224,6 @@ def key_of(
     parts = (
         (BUILD, parsed.values, vars(parsed), first_code),
         (code_of(module), [_input(*pair) for pair in arguments], storage_numbers(inputs)),
-        (list(_settings()), list(_machine(module))),
+        (_floats(), list(_settings()), list(_machine(module))),
     )
     return "rabbet-" + hashlib.sha256(repr(parts).encode(errors="backslashreplace")).hexdigest()
