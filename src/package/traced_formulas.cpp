@@ -82,7 +82,7 @@ TracedFormulas::TracedFormulas(const SizeTrace& trace, std::span<const FormulaId
   expect(variables.size() == trace.variables().size(), "there is a formula for each variable");
   for (const SizeTrace::Step& step : std::span(trace.steps()).subspan(variables.size())) {
     of_step_.push_back(translate(step));
-    if (step.kind >= Kind::equality) {
+    if (step.kind >= Kind::equality && step.kind != Kind::keys_apart) {
       require(of_step_.back(), step.value);
     }
   }

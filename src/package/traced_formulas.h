@@ -21,7 +21,7 @@ class TracedFormulas {
  public:
   TracedFormulas(const SizeTrace& trace, std::span<const FormulaId> variables, FormulaTable& table);
 
-  // Wherever none of these is 0, the traced work would have gone as it did.
+  // Wherever none of these is 0, the result of the traced work is right.
   const std::vector<FormulaId>& conditions() const { return conditions_; }
 
   FormulaId of_step(int step) const { return of_step_.at(step); }

@@ -61,7 +61,7 @@ std::pair<std::int64_t, int> SizeTrace::key_of(const Size& size) {
       note({Kind::equality}, known->second, size);
     } else {
       for (const auto& [value, other] : trace->keys_) {
-        note({Kind::equality}, other, size);
+        note({Kind::keys_apart}, other, size);
       }
       trace->keys_.emplace(size.value_, size);
     }
@@ -101,6 +101,7 @@ std::int64_t SizeTrace::evaluate(const Step& step, std::int64_t left, std::int64
     case Kind::gcd:
       return std::gcd(left, right);
     case Kind::equality:
+    case Kind::keys_apart:
       return left == right ? 1 : 0;
     case Kind::less:
       return left < right ? 1 : 0;

@@ -25,7 +25,7 @@ class SizeTrace {
   // What each operation gives at one setting of the variables.
   using Values = std::vector<std::int64_t>;
 
-  // The last four are outcomes, which must come out as they did.
+  // The last five are outcomes, which must come out as they did.
   enum class Kind : std::uint8_t {
     variable,
     literal,
@@ -34,7 +34,9 @@ class SizeTrace {
     equality,
     less,
     order,
-    reading
+    reading,
+    // Two keys differed. Where they are equal the work would have merged more, but is still right.
+    keys_apart
   };
 
   struct Step {
@@ -88,6 +90,7 @@ class SizeTrace {
   static std::int64_t upper_bound(const Size& size);
 
   // Two numbers for a hash key. The work then depends only on which such sizes are equal.
+  // It must be right whether or not it finds that two keys are.
   static std::pair<std::int64_t, int> key_of(const Size& size);
 
   static Size gcd(const Size& a, const Size& b);
