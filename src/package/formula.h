@@ -19,7 +19,6 @@ struct Formula {
   std::int64_t left = 0, right = 0;
 
   bool has_operands() const { return op != Op::constant && op != Op::size; }
-  auto operator<=>(const Formula&) const = default;
 };
 
 // For an operation that has operands.

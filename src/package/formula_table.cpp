@@ -143,7 +143,7 @@ FormulaId FormulaTable::opaque(Op op, FormulaId a, FormulaId b) {
   if (const SizeRange bounds = bounds_of(formula); bounds.least == bounds.most) {
     return constant(bounds.least);
   }
-  const auto [known, is_new] = combined_.try_emplace(formula, formulas_.size());
+  const auto [known, is_new] = opaque_.try_emplace({op, a, b}, formulas_.size());
   return is_new ? append(formula, {{{known->second}, 1}}) : known->second;
 }
 

@@ -7,6 +7,7 @@
 #include <map>
 #include <optional>
 #include <span>
+#include <tuple>
 #include <vector>
 
 #include "package/formula.h"
@@ -63,7 +64,7 @@ class FormulaTable {
   std::vector<SizeRange> bounds_;
   std::vector<Polynomial> polynomials_;
   std::map<Polynomial, FormulaId> by_polynomial_;
-  std::map<Formula, FormulaId> combined_;
+  std::map<std::tuple<Formula::Op, FormulaId, FormulaId>, FormulaId> opaque_;
 };
 
 }  // namespace rabbet::package

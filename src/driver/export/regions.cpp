@@ -21,7 +21,7 @@ using package::FormulaId;
 using Op = package::Formula::Op;
 
 constexpr std::size_t most_variants = 1024;
-// A choice that serves less than this part of the sizes near it gives way to one that serves this
+// A choice that serves less than this part of its band gives way to one that serves this
 // many times more.
 constexpr std::int64_t narrow_ratio = 16;
 constexpr std::int64_t wider_ratio = 2;
@@ -65,7 +65,8 @@ std::vector<target::Choice> runners_up(std::vector<target::Choice> choices,
 
 int ExportedRegions::add(const fusion::Region& region, const package::TracedFormulas& traced,
                          const package::SizeSet& sizes) {
-  Entry entry{region, {}, varying_elements(region.graph, traced, draft_.table), sizes};
+  Entry entry{region, {}, varying_elements(region.graph, traced, draft_.table), sizes, sizes};
+  entry.band.remove(sizes);
   std::string all_sizes = region.is_bundle ? "bundle" : "";
   entry.region.graph.for_each_size([&](Size& size) {
     all_sizes += fmt::format(" {}{}", size.varies() ? "~" : "", traced.of(size));
@@ -105,9 +106,12 @@ void ExportedRegions::plan_variants() {
     std::vector<package::Sizes> sizes;
     std::vector<fusion::Region> regions;
     for (int number = 0; number < std::ssize(entries_); ++number) {
-      if (const Entry& entry = entries_[number]; !entry.missing.empty()) {
+      if (Entry& entry = entries_[number]; !entry.missing.empty()) {
+        if (entry.band.empty()) {
+          start_band(entry);
+        }
         numbers.push_back(number);
-        sizes.push_back(entry.missing.member_with_largest(draft_.table.formulas(), entry.elements));
+        sizes.push_back(entry.band.member_with_largest(draft_.table.formulas(), entry.elements));
         regions.push_back(region_at(entry, marked(sizes.back())));
       }
     }
@@ -126,25 +130,30 @@ void ExportedRegions::plan_variants() {
   compile_kernels();
 }
 
+// What is tuned at one size is taken to suit those with more than half as many elements.
+void ExportedRegions::start_band(Entry& entry) {
+  package::FormulaTable& table = draft_.table;
+  const package::Sizes largest =
+      entry.missing.member_with_largest(table.formulas(), entry.elements);
+  const std::int64_t elements = package::size_of(entry.elements, marked(largest), table).value();
+  const FormulaId half = table.constant(elements > 0 ? elements / 2 : -1);
+  const FormulaId is_near = table.combine(Op::less, half, entry.elements);
+  entry.band = entry.missing;
+  entry.band_conditions = entry.band.keep_where(table.formulas(), {&is_near, 1});
+}
+
 void ExportedRegions::add_variant(int number, const package::Sizes& sizes,
                                   const tune::Decision& decision) {
   Entry& entry = entries_[number];
-  // What was tuned at one size is taken to suit those with more than half as many elements.
-  package::FormulaTable& table = draft_.table;
-  const std::int64_t elements = package::size_of(entry.elements, marked(sizes), table).value();
-  const FormulaId half = table.constant(elements > 0 ? elements / 2 : -1);
-  const FormulaId is_near = table.combine(Op::less, half, entry.elements);
-  package::SizeSet near = entry.missing;
-  const std::vector<FormulaId> nearness = near.keep_where(table.formulas(), {&is_near, 1});
-
-  const TracedChoice best = trace_best_choice(entry, sizes, near, decision);
+  const TracedChoice best = trace_best_choice(entry, sizes, decision);
   package::Variant variant = variant_of(best);
-  for (const FormulaId condition : nearness) {
+  for (const FormulaId condition : entry.band_conditions) {
     variant.conditions.push_back(draft_.stored.copy(condition));
   }
   const package::SizeSet& served = best.served;
   expect(!served.empty(), "a variant serves the sizes that it was made for");
   entry.missing.remove(served);
+  entry.band.remove(served);
   log_message("region {} runs {} at {} sizes like {}", number, best.choice.name, served.count(),
               draft_.describe(sizes));
 
@@ -164,11 +173,11 @@ void ExportedRegions::add_variant(int number, const package::Sizes& sizes,
 // over.
 ExportedRegions::TracedChoice ExportedRegions::trace_best_choice(const Entry& entry,
                                                                  const package::Sizes& sizes,
-                                                                 const package::SizeSet& near,
+
                                                                  const tune::Decision& decision) {
-  std::optional<TracedChoice> best = trace_choice(entry, sizes, near, decision.choice);
+  std::optional<TracedChoice> best = trace_choice(entry, sizes, decision.choice);
   const auto is_too_narrow = [&] {
-    return !best || best->served.count() * narrow_ratio < near.count();
+    return !best || best->served.count() * narrow_ratio < entry.band.count();
   };
   if (!is_too_narrow()) {
     return std::move(*best);
@@ -180,7 +189,7 @@ ExportedRegions::TracedChoice ExportedRegions::trace_best_choice(const Entry& en
     if (!is_too_narrow() || traced_families.contains(choice.family)) {
       continue;
     }
-    if (std::optional<TracedChoice> other = trace_choice(entry, sizes, near, choice)) {
+    if (std::optional<TracedChoice> other = trace_choice(entry, sizes, choice)) {
       traced_families.insert(choice.family);
       if (!best || other->served.count() > best->served.count() * wider_ratio) {
         best.emplace(std::move(*other));
@@ -195,8 +204,7 @@ ExportedRegions::TracedChoice ExportedRegions::trace_best_choice(const Entry& en
 }
 
 std::optional<ExportedRegions::TracedChoice> ExportedRegions::trace_choice(
-    const Entry& entry, const package::Sizes& sizes, package::SizeSet near,
-    const target::Choice& choice) {
+    const Entry& entry, const package::Sizes& sizes, const target::Choice& choice) {
   auto trace = std::make_unique<SizeTrace>(sizes);
   std::optional<target::Choice> repeated = target::repeat_choice(
       choice, region_at(entry, trace->variables()), draft_.compilation.target_context().target());
@@ -210,10 +218,11 @@ std::optional<ExportedRegions::TracedChoice> ExportedRegions::trace_choice(
   std::vector<FormulaId> variables(sizes.size());
   std::iota(variables.begin(), variables.end(), 0);
   package::TracedFormulas formulas(*trace, variables, draft_.table);
+  package::SizeSet served = entry.band;
   std::vector<FormulaId> conditions =
-      near.keep_where(draft_.table.formulas(), formulas.conditions());
+      served.keep_where(draft_.table.formulas(), formulas.conditions());
   return TracedChoice{std::move(trace),    std::move(*repeated),  std::move(generated),
-                      std::move(formulas), std::move(conditions), std::move(near)};
+                      std::move(formulas), std::move(conditions), std::move(served)};
 }
 
 package::Variant ExportedRegions::variant_of(const TracedChoice& traced) {

@@ -30,6 +30,9 @@ class ExportedRegions {
     std::vector<package::FormulaId> formulas;  // of its varying sizes, in the order of their visits
     package::FormulaId elements;               // of all its tensors whose shapes vary
     package::SizeSet missing;
+    // The largest of the missing sizes, which are served first, and what tells them from the rest.
+    package::SizeSet band;
+    std::vector<package::FormulaId> band_conditions;
   };
 
   struct TracedChoice {
@@ -37,17 +40,18 @@ class ExportedRegions {
     target::Choice choice;
     std::vector<target::Generated> generated;  // for each of its steps
     package::TracedFormulas formulas;
-    std::vector<package::FormulaId> conditions;  // those that tell `served` from the sizes near it
+    std::vector<package::FormulaId> conditions;  // those that tell `served` within the band
     package::SizeSet served;
   };
 
   fusion::Region region_at(const Entry& entry, std::span<const Size> sizes) const;
+  void start_band(Entry& entry);
   void add_variant(int number, const package::Sizes& sizes, const tune::Decision& decision);
   TracedChoice trace_best_choice(const Entry& entry, const package::Sizes& sizes,
-                                 const package::SizeSet& near, const tune::Decision& decision);
+                                 const tune::Decision& decision);
   // Nothing if the choice is not legal for the upper bounds of its sizes.
   std::optional<TracedChoice> trace_choice(const Entry& entry, const package::Sizes& sizes,
-                                           package::SizeSet near, const target::Choice& choice);
+                                           const target::Choice& choice);
   package::Variant variant_of(const TracedChoice& traced);
   int kernel_number(const target::Source& source);
   void compile_kernels();
