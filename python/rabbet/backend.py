@@ -9,7 +9,12 @@ from torch._dynamo.utils import flatten_graph_inputs
 from torch._functorch.aot_autograd import aot_module_simplified
 
 from rabbet._native import Error, Options
-from rabbet.attention import keep_attentions_whole, read_repeated_heads_once, tune_attention
+from rabbet.attention import (
+    keep_attentions_whole,
+    prepare_attention_gradients,
+    read_repeated_heads_once,
+    tune_attention,
+)
 from rabbet.boundary import ViewingRunner, cut_at_boundary, has_boundary_views
 from rabbet.changing_floats import decompositions_for_floats
 from rabbet.collectives import has_collectives, overlap_collectives
@@ -158,6 +163,7 @@ def trace(
         first_saved = num_fwd_outputs
         if parsed.fuses_random:
             fuse_dropout(joint)
+        prepare_attention_gradients(joint.graph, parsed)
         return partition(joint, *args, num_fwd_outputs=num_fwd_outputs, **kwargs)
 
     def forward(gm: torch.fx.GraphModule, example_inputs: Sequence[Any]) -> Any:

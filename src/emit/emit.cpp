@@ -87,6 +87,12 @@ std::string list_of_programs(std::size_t count) {
   return fmt::format("List<{}>", names);
 }
 
+const ir::Link* link_of(const ir::Kernel& kernel, const ir::Program& program) {
+  const auto link = std::ranges::find_if(
+      kernel.links, [&](const ir::Link& one) { return &one.part.program == &program; });
+  return link != kernel.links.end() ? &*link : nullptr;
+}
+
 class ProgramPrinter {
  public:
   ProgramPrinter(const ir::Kernel& kernel, const ir::Program& program, int width,
@@ -96,6 +102,7 @@ class ProgramPrinter {
         width_(width),
         one_plus_(options.one_plus),
         tells_steps_(options.tells_steps),
+        flushes_(options.links_flush && link_of(kernel, program) != nullptr),
         is_argument_(options.is_argument),
         arguments_(arguments),
         runs_(analyse_runs(kernel, program, width)),
@@ -160,10 +167,8 @@ class ProgramPrinter {
     if (const ir::Instruction& last = program_.instructions.back(); last.as<Yield>() != nullptr) {
       line("  using Yielded = {};", name_of(last.dtype));
     }
-    for (const ir::Link& link : kernel_.links) {
-      if (&link.part.program == &program_) {
-        line("  using Accumulator = {};", name_of(compute_type(link.product.dtype)));
-      }
+    if (const ir::Link* link = link_of(kernel_, program_)) {
+      line("  using Accumulator = {};", name_of(compute_type(link->product.dtype)));
     }
     const std::array<std::pair<const char*, Size>, 4> extents{{
         {"batches", program_.batch},
@@ -396,6 +401,9 @@ class ProgramPrinter {
     if (op == MapOp::cast) {
       return fmt::format("op::cast<{}>({})", name_of(at(i).dtype), operands);
     }
+    if (op == MapOp::exp2 && flushes_ && at(i).dtype == DType::f32) {
+      return fmt::format("op::flushing_exp2({})", operands);
+    }
     const bool is_multiply_add = op == MapOp::add && sweep_plan_.operands[i].size() == 3;
     return fmt::format("op::{}({})", is_multiply_add ? "fma" : name_of(op), operands);
   }
@@ -464,7 +472,7 @@ class ProgramPrinter {
   const ir::Kernel& kernel_;
   const ir::Program& program_;
   int width_;
-  bool one_plus_, tells_steps_;
+  bool one_plus_, tells_steps_, flushes_;
   std::function<bool(const Number&)> is_argument_;
   ArgumentWords& arguments_;
   Runs runs_;

@@ -15,6 +15,16 @@ std::vector<int> members_of(const std::vector<GroupPart>& parts) {
 
 }  // namespace
 
+bool GroupPart::join(const GroupPart& other) {
+  if (columns != other.columns || (reduced && other.reduced && reduced != other.reduced)) {
+    return false;
+  }
+  products.insert(products.end(), other.products.begin(), other.products.end());
+  members.insert(members.end(), other.members.begin(), other.members.end());
+  reduced = reduced ? reduced : other.reduced;
+  return true;
+}
+
 std::vector<int> Group::products() const {
   std::vector<int> all;
   for (const GroupPart& part : parts) {
@@ -47,6 +57,12 @@ std::vector<int> Group::tasks() const {
   const std::vector<int> linked = members_of(links);
   all.insert(all.end(), linked.begin(), linked.end());
   all.insert(all.end(), inlined.begin(), inlined.end());
+  return all;
+}
+
+std::vector<int> Group::computed_tasks() const {
+  std::vector<int> all = tasks();
+  all.insert(all.end(), borrowed.begin(), borrowed.end());
   return all;
 }
 

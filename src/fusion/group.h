@@ -32,9 +32,14 @@ struct ReducedDigit {
 // folded into rows and columns when it is lowered and all its accesses are known.
 struct GroupPart {
   Size batch = 1, rows = 1, columns = 1;
-  std::vector<int> products;  // the tasks of its accumulators, which are members too
+  // The tasks of its accumulators, which are members too. Those that are not siblings of the first
+  // are side products, and come last.
+  std::vector<int> products;
   std::vector<Member> members;
   std::optional<ReducedDigit> reduced;
+
+  // Takes in another product's part, unless their widths or their reduction groups differ.
+  bool join(const GroupPart& other);
 };
 
 struct Group {
@@ -43,7 +48,10 @@ struct Group {
   // but for `row_results`.
   std::vector<GroupPart> links;  // the earlier products of a chain, first to last
   std::vector<int> inlined;      // tasks whose values are computed wherever the kernel reads them
-  bool has_online_softmax = false;  // in the place of the last link's reductions
+  // Copies of views that another group has inlined, and that this one reads in place as well.
+  std::vector<int> borrowed;
+  bool has_online_softmax = false;      // in the place of the last link's reductions
+  bool has_recomputed_weights = false;  // in its one link, as in attention's backward pass
 
   bool has_product() const { return !parts.front().products.empty(); }
   // Whether it is loops that `bundle_loops` has put together. None of them reads another.
@@ -56,6 +64,8 @@ struct Group {
   std::vector<int> final_tasks() const;
   // The members of the parts, then those of the links, then the inlined tasks.
   std::vector<int> tasks() const;
+  // Those and the borrowed ones, which are all that the kernel computes.
+  std::vector<int> computed_tasks() const;
 };
 
 // The element of a reduction's result that the operand's element `at` goes into.

@@ -6,6 +6,8 @@
 
 #include "fusion/lower_group.h"
 #include "fusion/place_member.h"
+#include "ir/block_masks.h"
+#include "ir/view_chain.h"
 #include "support/contains.h"
 #include "support/interrupt.h"
 
@@ -51,7 +53,9 @@ class Grower {
     for (const int task : order_) {
       if (is_free(task)) {
         Group group{{seed_part(tasks_, task)}};
-        extend(group, Epilogue::reductions);
+        if (!may_be_read_in_place(task)) {
+          extend(group, Epilogue::reductions);
+        }
         commit(std::move(group));
       }
     }
@@ -203,8 +207,32 @@ class Grower {
     return rejections;
   }
 
+  // Whether the task copies heads that are in memory anyway, for products such as attention's.
+  // Their kernel needs no copy, so it stays alone for `join_producers` to find.
+  bool may_be_read_in_place(int task) const {
+    const Task& copy = tasks_.tasks[task];
+    const bool has_attention = contains(rule_.forms, ir::Form::online_softmax) ||
+                               contains(rule_.forms, ir::Form::side_products);
+    if (!has_attention || copy.kind != Task::Kind::copy || readers_[task].empty()) {
+      return false;
+    }
+    const auto& source = tasks_.providers[ir::base_of(*tasks_.graph, copy.value)];
+    const auto multiplies_heads = [&](int reader) {
+      if (tasks_.computes<ir::Contract>(reader) == nullptr) {
+        return false;
+      }
+      const Shape& right = tasks_.graph->shape(tasks_.operand_value(reader, Side::right));
+      return right[0] > 1 && (ir::is_head_size(right[1]) || ir::is_head_size(right[2]));
+    };
+    return source && (source->computed_by < 0 || tasks_.tasks[source->computed_by].must_store) &&
+           std::ranges::all_of(readers_[task], multiplies_heads);
+  }
+
   bool is_allowed(int task, Epilogue epilogue) const {
     const Task& candidate = tasks_.tasks[task];
+    if (may_be_read_in_place(task)) {
+      return false;
+    }
     if (candidate.kind == Task::Kind::scatter &&
         tasks_.node_of(task).as<ir::Scatter>()->accumulate) {
       return false;
@@ -247,14 +275,9 @@ class Grower {
         first = i;
         continue;
       }
-      GroupPart& merged = group.parts[*first];
-      if (merged.columns != part.columns ||
-          (merged.reduced && part.reduced && merged.reduced != part.reduced)) {
+      if (!group.parts[*first].join(part)) {
         return refuse("it reads products of different widths or with different groups");
       }
-      merged.products.insert(merged.products.end(), part.products.begin(), part.products.end());
-      merged.members.insert(merged.members.end(), part.members.begin(), part.members.end());
-      merged.reduced = merged.reduced ? merged.reduced : part.reduced;
       group.parts.erase(group.parts.begin() + static_cast<std::ptrdiff_t>(i--));
     }
     return first.value_or(0);

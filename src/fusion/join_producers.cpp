@@ -5,6 +5,7 @@
 #include <set>
 
 #include "fusion/lower_group.h"
+#include "fusion/weights_chain.h"
 #include "ir/program_copier.h"
 #include "support/contains.h"
 
@@ -49,6 +50,18 @@ std::optional<Refused> check_views(const ir::Kernel& kernel) {
   return std::nullopt;
 }
 
+std::optional<Refused> check_exponential(const ir::Kernel& kernel) {
+  const auto is_exponential = [](const ir::Instruction& step) { return applies(step, MapOp::exp); };
+  if (std::ranges::none_of(kernel.links.front().part.program.instructions, is_exponential)) {
+    return refuse("what lies between the products are not the weights of a softmax");
+  }
+  return std::nullopt;
+}
+
+std::optional<Refused> any_kernel(const ir::Kernel& /*kernel*/) {
+  return std::nullopt;
+}
+
 class ProducerJoiner {
  public:
   ProducerJoiner(const TaskGraph& tasks, const std::vector<std::vector<int>>& readers,
@@ -66,6 +79,9 @@ class ProducerJoiner {
         group_of_[task] = group;
       }
     }
+    for (const Task& task : tasks.tasks) {
+      awaited_.insert(task.after.begin(), task.after.end());
+    }
   }
 
   // Products' groups are in the order in which they depend on each other, so a chain grows at its
@@ -74,10 +90,17 @@ class ProducerJoiner {
     for (std::size_t group = 0; group < groups_.size(); ++group) {
       if (!groups_[group].parts.empty() && groups_[group].has_product()) {
         join_softmax(group);
+        join_recomputed_weights(group);
       }
     }
     for (std::size_t group = 0; group < groups_.size(); ++group) {
-      if (groups_[group].parts.empty() || !groups_[group].has_product()) {
+      if (reads_views(group)) {
+        join_views(group);
+      }
+    }
+    for (std::size_t group = 0; group < groups_.size(); ++group) {
+      if (groups_[group].parts.empty() || !groups_[group].has_product() ||
+          groups_[group].has_recomputed_weights) {
         continue;
       }
       const std::vector<int> products = groups_[group].products();
@@ -150,6 +173,7 @@ class ProducerJoiner {
     const GroupPart& part = producer.parts.front();
     return producer.has_product() && producer.parts.size() == 1 &&
            producer.links.size() < most_links && !producer.has_online_softmax &&
+           !producer.has_recomputed_weights &&
            tasks_.graph->shape(tasks_.operand_value(product, Side::left)) ==
                Shape{part.batch, part.rows, part.columns};
   }
@@ -161,8 +185,7 @@ class ProducerJoiner {
            });
   }
 
-  // A target that runs an online softmax runs its chain and its block mask too, and reads operands
-  // that are aligned views in place.
+  // A target that runs an online softmax runs its chain and its block mask too.
   void join_softmax(std::size_t reader) {
     const int product = groups_[reader].products().front();
     const std::set<std::size_t> producers = producers_of(product, Side::left);
@@ -173,32 +196,98 @@ class ProducerJoiner {
     if (!link.parts.front().reduced || !can_link(link, product)) {
       return;
     }
-    const int first = link.products().front();
     Group chain = merged(reader, producers, true);
     chain.has_online_softmax = true;
     std::vector<int> can_store = chain.row_results();
     std::erase_if(can_store, [&](int task) { return updates_memory(tasks_.tasks[task]); });
-    const auto any_kernel = [](const ir::Kernel&) { return std::optional<Refused>(); };
-    if (serve_only(producers, reader, can_store) &&
-        !merge(reader, producers, std::move(chain), any_kernel)) {
-      join_view(reader, first, Side::left);
-      join_view(reader, first, Side::right);
-      join_view(reader, product, Side::right);
+    if (serve_only(producers, reader, can_store)) {
+      merge(reader, producers, std::move(chain), any_kernel);
     }
   }
 
-  void join_view(std::size_t reader, int product, Side side) {
-    const std::set<std::size_t> producers = producers_of(product, side);
-    if (producers.size() == 1 && !producers.contains(reader) && serve_only(producers, reader) &&
-        are_pointwise_loops(producers)) {
-      merge(reader, producers, merged(reader, producers, false), check_views);
+  // So does one that runs side products, for the chains that need them.
+  void join_recomputed_weights(std::size_t reader) {
+    if (!contains(forms_, ir::Form::side_products)) {
+      return;
     }
+    std::optional<WeightsChain> chain =
+        find_weights_chain(tasks_, readers_, groups_, group_of_, reader);
+    if (!chain || !are_temporary(Group{chain->group.links}.tasks())) {
+      return;
+    }
+    std::set<std::size_t> moved = chain->scoring;
+    moved.merge(chain->weighing);
+    moved.erase(reader);
+    merge(reader, moved, std::move(chain->group), check_exponential);
+  }
+
+  bool are_temporary(const std::vector<int>& tasks) const {
+    return std::ranges::all_of(tasks, [&](int task) { return is_temporary(tasks_.tasks[task]); });
+  }
+
+  // Attention's kernels read operands that are aligned views in place.
+  bool reads_views(std::size_t group) const {
+    return groups_[group].has_online_softmax || groups_[group].has_recomputed_weights;
+  }
+
+  void join_views(std::size_t reader) {
+    std::vector<int> products = groups_[reader].links.back().products;
+    std::ranges::copy(groups_[reader].products(), std::back_inserter(products));
+    for (const int product : products) {
+      for (const Side side : {Side::left, Side::right}) {
+        const std::set<std::size_t> producers = producers_of(product, side);
+        if (producers.size() == 1 && are_pointwise_loops(producers)) {
+          join_view(*producers.begin());
+        }
+      }
+    }
+  }
+
+  // The loop goes into the first of its readers, and the others borrow it.
+  void join_view(std::size_t loop) {
+    const std::vector<int> copies = groups_[loop].tasks();
+    std::set<std::size_t> all;
+    for (const int copy : copies) {
+      for (const int reader : readers_[copy]) {
+        if (tasks_.tasks[reader].kind == Task::Kind::call) {
+          return;
+        }
+        all.insert(group_of_[reader]);
+      }
+    }
+    all.erase(loop);
+    const auto can_read = [&](std::size_t reader) {
+      const auto lowered = reads_views(reader)
+                               ? lower_group(tasks_, merged(reader, {loop}, false), readers_)
+                               : Refused{};
+      return lowered && !check_views(lowered->kernel);
+    };
+    if (!are_temporary(copies) || (all.size() > 1 && is_awaited(copies)) ||
+        !std::ranges::all_of(all, can_read)) {
+      return;
+    }
+    for (const std::size_t first : all) {
+      if (!merge(first, {loop}, merged(first, {loop}, false), any_kernel)) {
+        for (const std::size_t other : all) {
+          if (other != first) {
+            std::ranges::copy(copies, std::back_inserter(groups_[other].borrowed));
+          }
+        }
+        return;
+      }
+    }
+  }
+
+  // Whether an update in place has to wait for one of the tasks.
+  bool is_awaited(const std::vector<int>& tasks) const {
+    return std::ranges::any_of(tasks, [&](int task) { return awaited_.contains(task); });
   }
 
   std::set<std::size_t> producers_of(int product, Side side) const {
     std::set<std::size_t> producers;
     for (const int writer : tasks_.operand_writers(product, side)) {
-      producers.insert(group_of_[writer]);
+      const bool is_borrowed = contains(groups_[group_of_[product]].borrowed, writer);
+      producers.insert(group_of_[is_borrowed ? product : writer]);
     }
     return producers;
   }
@@ -264,6 +353,7 @@ class ProducerJoiner {
   std::vector<Group>& groups_;
   std::vector<Refusal>& refusals_;
   std::vector<std::size_t> group_of_;  // for each task that is no call
+  std::set<int> awaited_;
 };
 
 }  // namespace

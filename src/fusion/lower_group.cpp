@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "fusion/fold_space.h"
+#include "fusion/hidden_blocks.h"
 #include "fusion/lower_part.h"
 #include "fusion/online_softmax.h"
 #include "ir/index_growth.h"
@@ -154,6 +155,10 @@ LoweredGroup number_buffers(const TaskGraph& tasks, ir::Kernel kernel) {
   };
   const auto renumber_part = [&](ir::Part& part) {
     std::ranges::for_each(part.rights, renumber_operand);
+    for (ir::SideProduct& side : part.side_products) {
+      renumber_operand(side.left);
+      renumber_operand(side.right);
+    }
     renumber_program(part.program);
   };
   for (ir::Link& link : kernel.links) {
@@ -178,11 +183,13 @@ class GroupLowerer {
       : tasks_(tasks),
         group_(group),
         readers_(readers),
-        members_(group.tasks()),
+        members_(group.computed_tasks()),
         row_results_(group.row_results()),
         context_{tasks, [this](int task) { return contains(members_, task); },
                  [this, &readers](int task) { return is_stored(tasks_, task, members_, readers); },
-                 [&group](int task) { return contains(group.inlined, task); }} {}
+                 [&group](int task) {
+                   return contains(group.inlined, task) || contains(group.borrowed, task);
+                 }} {}
 
   Refusable<LoweredGroup> lower() && {
     for (std::size_t i = 0; i < group_.links.size(); ++i) {
@@ -192,7 +199,7 @@ class GroupLowerer {
       }
     }
     if (group_.has_product()) {
-      Refusable<ir::Product> product = lower_product(group_.parts.front());
+      Refusable<ir::Product> product = lower_product(group_.parts.front().products.front());
       if (!product) {
         return product.refusal();
       }
@@ -213,6 +220,9 @@ class GroupLowerer {
     if (auto refusal = group_.has_online_softmax ? make_softmax_online(kernel_) : std::nullopt) {
       return *refusal;
     }
+    if (group_.has_recomputed_weights) {
+      pass_over_hidden_blocks(kernel_);
+    }
     if (auto refusal = check_updates(tasks_, kernel_)) {
       return *refusal;
     }
@@ -224,7 +234,7 @@ class GroupLowerer {
     if (link.reduced && link.reduced->variable != ir::column_variable) {
       return refuse("a reduction over rows lies between the products");
     }
-    Refusable<ir::Product> product = lower_product(link);
+    Refusable<ir::Product> product = lower_product(link.products.front());
     if (!product) {
       return product.refusal();
     }
@@ -233,7 +243,12 @@ class GroupLowerer {
     context.is_stored = [&](int task) {
       return contains(row_results_, task) && is_stored(tasks_, task, linked, readers_);
     };
-    const ir::ValueId yielded = tasks_.operand_value(next.products.front(), Side::left);
+    std::vector<ir::ValueId> yielded;
+    for (const int task : next.products) {
+      if (yielded.empty() || !tasks_.are_siblings(task, next.products.front())) {
+        yielded.push_back(tasks_.operand_value(task, Side::left));
+      }
+    }
     Refusable<ir::Part> part = complete(link, lower_link(link, yielded, context));
     if (!part) {
       return part.refusal();
@@ -243,8 +258,7 @@ class GroupLowerer {
   }
 
   // The product that follows the links that have been added so far.
-  Refusable<ir::Product> lower_product(const GroupPart& part) const {
-    const int task = part.products.front();
+  Refusable<ir::Product> lower_product(int task) const {
     Refusable<ir::Operand> left =
         kernel_.links.empty() ? operand(task, Side::left) : ir::Operand{ir::Chained{}};
     if (!left) {
@@ -266,7 +280,7 @@ class GroupLowerer {
     return ir::Operand{std::move(*program)};
   }
 
-  // Gives a part's program its reduction groups and its right operands.
+  // Gives a part's program its reduction groups, its right operands and its side products.
   Refusable<ir::Part> complete(const GroupPart& part, Refusable<ir::Program> program) const {
     if (!program) {
       return program.refusal();
@@ -286,7 +300,15 @@ class GroupLowerer {
       if (!right) {
         return right.refusal();
       }
-      lowered.rights.push_back(std::move(*right));
+      if (tasks_.are_siblings(product, part.products.front())) {
+        lowered.rights.push_back(std::move(*right));
+        continue;
+      }
+      Refusable<ir::Product> side = lower_product(product);
+      if (!side) {
+        return side.refusal();
+      }
+      lowered.side_products.push_back({std::move(side->left), std::move(*right), side->k});
     }
     return lowered;
   }

@@ -40,14 +40,21 @@ class PartLowerer {
     return finish();
   }
 
-  // Lowers a program that ends by yielding `value`, which has the shape of the part's space.
-  Refusable<ir::Program> lower_yielding(ir::ValueId value) && {
+  // Lowers a program that ends by yielding `values`, which have the shape of the part's space.
+  Refusable<ir::Program> lower_yielding(const std::vector<ir::ValueId>& values) && {
     masks_loads_ = part_.products.empty();
     store_members();
     const ir::Coordinates at{ir::Index::variable(ir::batch_variable, part_.batch),
                              ir::Index::variable(ir::row_variable, part_.rows),
                              ir::Index::variable(ir::column_variable, part_.columns)};
-    builder_.yield(pull(value, at), graph_.dtype(value));
+    std::vector<int> elements;
+    elements.reserve(values.size());
+    for (const ir::ValueId value : values) {
+      elements.push_back(pull(value, at));
+    }
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      builder_.yield(elements[i], graph_.dtype(values[i]));
+    }
     return finish();
   }
 
@@ -411,15 +418,15 @@ Refusable<ir::Program> lower_part(const GroupPart& part, const LoweringContext& 
   return PartLowerer(part, context).lower();
 }
 
-Refusable<ir::Program> lower_link(const GroupPart& link, ir::ValueId operand,
+Refusable<ir::Program> lower_link(const GroupPart& link, const std::vector<ir::ValueId>& operands,
                                   const LoweringContext& context) {
-  return PartLowerer(link, context).lower_yielding(operand);
+  return PartLowerer(link, context).lower_yielding(operands);
 }
 
 Refusable<ir::Program> lower_operand(ir::ValueId operand, const LoweringContext& context) {
   const Shape& shape = context.tasks.graph->shape(operand);
   const GroupPart space{shape[0], shape[1], shape[2]};
-  return PartLowerer(space, context).lower_yielding(operand);
+  return PartLowerer(space, context).lower_yielding({operand});
 }
 
 }  // namespace rabbet::fusion

@@ -22,8 +22,8 @@ struct LoweringContext {
 // graph's buffers.
 Refusable<ir::Program> lower_part(const GroupPart& part, const LoweringContext& context);
 
-// `lower_part` for a link, whose program yields the next product's left `operand`.
-Refusable<ir::Program> lower_link(const GroupPart& link, ir::ValueId operand,
+// `lower_part` for a link, whose program yields the left `operands` of the next products.
+Refusable<ir::Program> lower_link(const GroupPart& link, const std::vector<ir::ValueId>& operands,
                                   const LoweringContext& context);
 
 // The operand program that computes an operand of a product.

@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "ir/block_masks.h"
+#include "fusion/hidden_blocks.h"
 #include "ir/program_copier.h"
 #include "support/contains.h"
 
@@ -16,16 +16,6 @@ namespace {
 using namespace ir::scalar;
 
 constexpr double infinity = std::numeric_limits<double>::infinity();
-
-bool applies(const ir::Instruction& instruction, MapOp op) {
-  return instruction.as<Apply>() != nullptr && instruction.as<Apply>()->op == op;
-}
-
-std::optional<double> number_of(const ir::Instruction& instruction) {
-  const auto* constant = instruction.as<Constant>();
-  const double* number = constant != nullptr ? std::get_if<double>(&constant->value) : nullptr;
-  return number != nullptr ? std::optional(*number) : std::nullopt;
-}
 
 // An instruction between the exponential and the yield, and which operand is the exponential's.
 struct Scaling {
@@ -154,82 +144,6 @@ class SoftmaxFinder {
   std::vector<bool> per_row_;
   Softmax softmax_;
 };
-
-// The extent of the blocks of a variable over which an index is fixed, if it is one digit of it.
-std::optional<Size> block_extent(const ir::Index& index, int variable, const Size& whole) {
-  std::optional<Size> extent;
-  for (const ir::Term& term : index.terms()) {
-    const bool is_own = !term.digit.nested && term.digit.variable == variable;
-    if (term.digit.nested || (is_own && (extent || term.digit.divisor == 1))) {
-      return std::nullopt;
-    }
-    extent = is_own ? std::optional(term.digit.divisor) : extent;
-  }
-  return extent.value_or(whole);
-}
-
-std::optional<ir::BlockMask> as_block_mask(const ir::Program& link, int condition) {
-  const auto* load = link.instructions[condition].as<Load>();
-  if (load == nullptr || !ir::is_static(link.accesses[load->access].offset)) {
-    return std::nullopt;
-  }
-  ir::Access access = link.accesses[load->access];
-  const auto rows = block_extent(access.offset, ir::row_variable, link.rows);
-  const auto columns = block_extent(access.offset, ir::column_variable, link.columns);
-  if (!rows || !columns || !divides(ir::mask_block, *columns) || *columns >= link.columns ||
-      (*rows < link.rows && !divides(ir::mask_block, *rows))) {
-    return std::nullopt;
-  }
-  ir::Program program{link.batch, ceil_div(link.rows, *rows), ceil_div(link.columns, *columns)};
-  access.offset =
-      access.offset
-          .substitute(ir::row_variable, ir::Index::variable(ir::row_variable, program.rows) * *rows)
-          .substitute(ir::column_variable,
-                      ir::Index::variable(ir::column_variable, program.columns) * *columns);
-  program.accesses = {access};
-  program.instructions = {{Load{0}, DType::boolean}, {Yield{}, DType::boolean, {0}}};
-  return ir::BlockMask{*rows, *columns, std::move(program)};
-}
-
-// The operand that makes the instruction's result minus infinity by being that.
-std::optional<int> hiding_operand(const ir::Program& link, const ir::Instruction& instruction,
-                                  const std::vector<bool>& follows_product) {
-  const std::vector<int>& operands = instruction.operands;
-  const auto is_positive = [&](int operand) { return number_of(link.instructions[operand]) > 0; };
-  if (applies(instruction, MapOp::cast) ||
-      ((applies(instruction, MapOp::mul) || applies(instruction, MapOp::div)) &&
-       is_positive(operands[1]))) {
-    return operands[0];
-  }
-  if (applies(instruction, MapOp::mul) && is_positive(operands[0])) {
-    return operands[1];
-  }
-  if (applies(instruction, MapOp::add)) {
-    return operands[follows_product[operands[0]] ? 0 : 1];
-  }
-  return std::nullopt;
-}
-
-// Finds select(shown, y, -inf) among the last steps to the scores, where `shown` is a block mask.
-std::optional<std::pair<int, ir::BlockMask>> find_block_mask(const ir::Program& link, int scores) {
-  std::vector<int> accumulators;
-  for (int i = 0; i < std::ssize(link.instructions); ++i) {
-    if (link.instructions[i].as<Accumulator>() != nullptr) {
-      accumulators.push_back(i);
-    }
-  }
-  const std::vector<bool> follows_product = ir::computed_from(link, accumulators);
-  for (std::optional<int> step = scores; step;) {
-    const ir::Instruction& instruction = link.instructions[*step];
-    if (applies(instruction, MapOp::select) &&
-        number_of(link.instructions[instruction.operands[2]]) == -infinity) {
-      std::optional<ir::BlockMask> mask = as_block_mask(link, instruction.operands[0]);
-      return mask ? std::optional(std::pair(*step, std::move(*mask))) : std::nullopt;
-    }
-    step = hiding_operand(link, instruction, follows_product);
-  }
-  return std::nullopt;
-}
 
 struct OnlineLink {
   ir::Program program;
@@ -368,12 +282,13 @@ std::optional<Refused> make_softmax_online(ir::Kernel& kernel) {
   if (!can_take_stores(epilogue, old)) {
     return refuse("the results of the softmax's rows do not fit the work after the product");
   }
-  auto mask = find_block_mask(old, softmax->scores);
-  OnlineLink link = write_link(old, *softmax, mask ? std::optional(mask->first) : std::nullopt);
+  std::optional<HiddenBlocks> hidden = find_hidden_scores(old, softmax->scores);
+  OnlineLink link =
+      write_link(old, *softmax, hidden ? std::optional(hidden->selection) : std::nullopt);
   epilogue = write_epilogue(epilogue, old, *softmax, link);
   old = std::move(link.program);
-  if (mask) {
-    kernel.product.value().visited_k = std::move(mask->second);
+  if (hidden) {
+    kernel.product.value().visited_k = std::move(hidden->mask);
   }
   return std::nullopt;
 }

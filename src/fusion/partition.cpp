@@ -142,7 +142,7 @@ Partition partition(const ir::Graph& graph, const PlacementRules& placements, co
 std::vector<ir::NodeId> nodes_of(const TaskGraph& tasks, const Group& group) {
   std::set<ir::NodeId> nodes;
   std::vector<ir::ValueId> pending;
-  for (const int task : group.tasks()) {
+  for (const int task : group.computed_tasks()) {
     if (tasks.tasks[task].kind != Task::Kind::copy) {
       nodes.insert(tasks.tasks[task].node);
     }

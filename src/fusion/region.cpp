@@ -20,12 +20,13 @@ class RegionExtractor {
   explicit RegionExtractor(const TaskGraph& tasks) : tasks_(tasks), graph_(*tasks.graph) {}
 
   RegionStep extract(const Group& group, const std::vector<std::vector<int>>& readers) && {
-    members_ = group.tasks();
+    members_ = group.computed_tasks();
+    shares_operands_ = group.has_recomputed_weights;
     std::ranges::sort(members_);
     for (const GroupPart& link : group.links) {
-      copy_product(link.products);
+      copy_products(link.products);
     }
-    copy_product(group.products());
+    copy_products(group.products());
     for (const int member : group.final_tasks()) {
       const Task& task = tasks_.tasks[member];
       if (task.kind == Task::Kind::scatter) {
@@ -110,13 +111,42 @@ class RegionExtractor {
   ir::ValueId copy_operand(int product, Side side) {
     return has_member(tasks_.operand_writers(product, side))
                ? copy(tasks_.operand_value(product, side))
-               : add_input(tasks_.operand_placement(product, side));
+               : add_matrix(tasks_.operand_placement(product, side));
   }
 
-  void copy_product(const std::vector<int>& products) {
-    if (products.empty()) {
-      return;
+  // A kernel loads a matrix once for two products only if it can see that they have the same.
+  ir::ValueId add_matrix(const Placement& placement) {
+    const ir::View transpose{ir::Permute{{0, 2, 1}}};
+    for (const auto& [known, input] : matrices_) {
+      if (known.buffer == placement.buffer && is_same_layout(known.layout, placement.layout)) {
+        return input;
+      }
+      if (known.buffer == placement.buffer &&
+          is_same_layout(*ir::apply_view(known.layout, transpose), placement.layout)) {
+        return region().add_value(transpose, {input});
+      }
     }
+    const ir::ValueId input = add_input(placement);
+    if (shares_operands_) {
+      matrices_.emplace_back(placement, input);
+    }
+    return input;
+  }
+
+  static bool is_same_layout(const ir::Layout& a, const ir::Layout& b) {
+    return a.shape == b.shape && ir::same_places(a, b);
+  }
+
+  void copy_products(const std::vector<int>& products) {
+    for (auto first = products.begin(); first != products.end();) {
+      const auto end = std::find_if_not(
+          first, products.end(), [&](int task) { return tasks_.are_siblings(task, *first); });
+      copy_siblings({first, end});
+      first = end;
+    }
+  }
+
+  void copy_siblings(const std::vector<int>& products) {
     ir::Contract contract;
     std::vector<ir::ValueId> operands{copy_operand(products[0], Side::left)};
     for (const int product : products) {
@@ -161,6 +191,8 @@ class RegionExtractor {
   std::vector<int> members_;                             // ascending
   std::map<int, std::vector<int>> overwriting_outputs_;  // by buffer
   std::map<ir::ValueId, ir::ValueId> copies_;
+  bool shares_operands_ = false;
+  std::vector<std::pair<Placement, ir::ValueId>> matrices_;  // the operands that may be shared
   std::vector<Placement> output_placements_;
   RegionStep step_;
 };

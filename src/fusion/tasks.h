@@ -79,6 +79,9 @@ struct TaskGraph {
   ir::ValueId operand_value(int product, Side side) const;
   const Placement& operand_placement(int product, Side side) const;
   std::vector<int> operand_writers(int product, Side side) const;
+  bool are_siblings(int product, int other) const {
+    return tasks[product].node == tasks[other].node;
+  }
 
   int add_scratch(ir::ValueId value, const ir::Layout& layout);
   // Makes the value a task of its own, to be stored at `placement` if anything needs that.

@@ -123,7 +123,8 @@ std::string part_text(const char* label, const GroupPart& part) {
 }
 
 std::string group_text(const Group& group) {
-  std::string text = "group" + task_list("inlined", group.inlined) + "\n";
+  std::string text =
+      "group" + task_list("inlined", group.inlined) + task_list("borrowed", group.borrowed) + "\n";
   for (const GroupPart& link : group.links) {
     text += part_text("link", link);
   }

@@ -156,7 +156,8 @@ void check_links_and_inlined(const Partition& partition, const Group& group,
              task.placement.buffer);
     }
     for (const int reader : partition.readers[number]) {
-      if (step_of[reader] != step_of[number]) {
+      const auto* readers_group = std::get_if<Group>(&partition.steps[step_of[reader]]);
+      if (readers_group == nullptr || !contains(readers_group->computed_tasks(), number)) {
         reject(number, "it is never stored, but t{} of step {} reads it", reader, step_of[reader]);
       }
     }

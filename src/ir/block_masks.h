@@ -11,6 +11,13 @@ namespace rabbet::ir {
 // Queries and keys in a block. Smaller blocks would rule out the tiles that are fastest.
 inline constexpr std::int64_t mask_block = 128;
 
+// The widest keys and values of which a kernel can keep the scores out of memory.
+inline constexpr std::int64_t largest_head = 256;
+
+inline bool is_head_size(const Size& size) {
+  return !size.varies() && size <= largest_head;
+}
+
 // Whether the value is a view of a gather that gives each element its block's entry of a table.
 bool is_spread_over_blocks(const Graph& graph, ValueId value);
 

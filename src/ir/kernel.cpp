@@ -28,25 +28,43 @@ std::vector<ProgramType*> collect_programs(KernelType& kernel) {
     add_operand(product.left);
     add_mask(product.visited_k);
   };
+  const auto add_operands = [&](auto& part) {
+    std::ranges::for_each(part.rights, add_operand);
+    for (auto& side : part.side_products) {
+      add_operand(side.left);
+      add_operand(side.right);
+    }
+  };
   for (auto& part : kernel.parts) {
     programs.push_back(&part.program);
   }
   for (auto& link : kernel.links) {
     add_product(link.product);
-    std::ranges::for_each(link.part.rights, add_operand);
+    add_operands(link.part);
     programs.push_back(&link.part.program);
   }
   if (kernel.product) {
     add_product(*kernel.product);
   }
   for (auto& part : kernel.parts) {
-    std::ranges::for_each(part.rights, add_operand);
+    add_operands(part);
     add_mask(part.visited_tiles);
   }
   return programs;
 }
 
 }  // namespace
+
+bool applies(const Instruction& instruction, MapOp op) {
+  const auto* apply = instruction.as<scalar::Apply>();
+  return apply != nullptr && apply->op == op;
+}
+
+std::optional<double> number_of(const Instruction& instruction) {
+  const auto* constant = instruction.as<scalar::Constant>();
+  const double* number = constant != nullptr ? std::get_if<double>(&constant->value) : nullptr;
+  return number != nullptr ? std::optional(*number) : std::nullopt;
+}
 
 std::vector<Form> forms_of(const Kernel& kernel) {
   std::vector<Form> forms;
@@ -61,6 +79,7 @@ std::vector<Form> forms_of(const Kernel& kernel) {
     note(Form::reducing_link, program.grouping || has<scalar::Partner>(program));
     note(Form::online_softmax, has<scalar::Running>(program));
     note(Form::block_mask, link.product.visited_k.has_value());
+    note(Form::side_products, !link.part.side_products.empty());
   }
   for (const Operand* operand : operands_of(kernel)) {
     note(Form::operand_program, operand->as<Program>() != nullptr);
@@ -68,6 +87,7 @@ std::vector<Form> forms_of(const Kernel& kernel) {
   note(Form::block_mask, kernel.product && kernel.product->visited_k);
   for (const Part& part : kernel.parts) {
     note(Form::block_mask, part.visited_tiles.has_value());
+    note(Form::side_products, !part.side_products.empty());
     note(Form::scan, has<scalar::Scan>(part.program));
     note(Form::sort, has<scalar::Argsort>(part.program));
   }
@@ -76,14 +96,16 @@ std::vector<Form> forms_of(const Kernel& kernel) {
 }
 
 std::string_view name_of(Form form) {
-  constexpr std::array<std::string_view, 8> names{"an operand that is computed inside the product",
-                                                  "a chain of products",
-                                                  "a reduction between the products of a chain",
-                                                  "an online softmax",
-                                                  "tiles that are chosen on the device",
-                                                  "a scan",
-                                                  "a sort",
-                                                  "several loops in one launch"};
+  constexpr std::array<std::string_view, 9> names{
+      "an operand that is computed inside the product",
+      "a chain of products",
+      "a reduction between the products of a chain",
+      "an online softmax",
+      "tiles that are chosen on the device",
+      "a scan",
+      "a sort",
+      "several loops in one launch",
+      "products of different left operands in one program"};
   return names[static_cast<std::size_t>(form)];
 }
 
@@ -100,6 +122,9 @@ std::vector<const Operand*> operands_of(const Kernel& kernel) {
   const auto add_rights = [&](const Part& part) {
     for (const Operand& right : part.rights) {
       operands.push_back(&right);
+    }
+    for (const SideProduct& side : part.side_products) {
+      operands.insert(operands.end(), {&side.left, &side.right});
     }
   };
   for (const Link& link : kernel.links) {

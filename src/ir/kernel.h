@@ -62,7 +62,8 @@ struct Load {
   bool masked = false;
 };
 
-// This element of the product with right operand `member` of the part.
+// This element of a product of the part. `member` counts its right operands, then its side
+// products.
 struct Accumulator {
   int member;
 };
@@ -113,7 +114,8 @@ struct Store {
 
 // Hands its operand, rounded to the instruction's dtype, to whatever the program is computed for.
 // It is the last instruction of an operand program, of a link's program and of a block mask's, and
-// appears nowhere else. Its dtype is that of the product that it feeds, or boolean in a block mask.
+// appears nowhere else, but a link ends in one more for each side product after it. Its dtype is
+// that of the product that it feeds, or boolean in a block mask.
 struct Yield {};
 
 // The online softmax, in a link's program that has no reduction groups. A target walks each row's
@@ -151,6 +153,12 @@ struct Instruction {
     return std::get_if<T>(&operation);
   }
 };
+
+// Whether the instruction applies this scalar operation.
+bool applies(const Instruction& instruction, MapOp op);
+
+// The value of a float constant; nothing for any other instruction.
+std::optional<double> number_of(const Instruction& instruction);
 
 // What is computed at each point of a [batch, rows, columns] space. No extent is 0.
 //
@@ -210,6 +218,13 @@ struct Product {
   std::optional<BlockMask> visited_k;
 };
 
+// A product that meets a part's others in its program, but has a left operand of its own. It has
+// their dtype. After a link it is chained too, and takes the link's next yield.
+struct SideProduct {
+  Operand left, right;
+  Size k;
+};
+
 // A program with the right operands whose accumulators it reads; after a product it is the
 // epilogue. Several right operands in one part are called *joined*.
 struct Part {
@@ -218,6 +233,7 @@ struct Part {
   // Over the program's space: points that are not visited store nothing and raise no fault. Not
   // for a link, and not with reduction groups or partners.
   std::optional<BlockMask> visited_tiles;
+  std::vector<SideProduct> side_products;
 };
 
 // A product of a chain other than the last. Its program runs over the kernel's batch and rows and
@@ -254,6 +270,7 @@ enum class Form {
   scan,
   sort,
   loop_parts,  // a loop kernel with several parts
+  side_products,
 };
 
 // The forms that the kernel has, each once.
@@ -266,7 +283,8 @@ std::string_view name_of(Form form);
 std::vector<const Program*> programs_of(const Kernel& kernel);
 std::vector<Program*> programs_of(Kernel& kernel);
 
-// Every operand of the kernel: for each product from first to last, its left and then its rights.
+// Every operand of the kernel: for each product from first to last, its left, its rights, and those
+// of its side products.
 std::vector<const Operand*> operands_of(const Kernel& kernel);
 
 // The right operands of a part whose operands are all stored.

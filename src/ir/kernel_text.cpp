@@ -95,6 +95,11 @@ class KernelPrinter {
     for (std::size_t number = 0; number < part.rights.size(); ++number) {
       operand(level, fmt::format("right {}", number), part.rights[number]);
     }
+    for (const SideProduct& side : part.side_products) {
+      line(level, fmt::format("side product K={}", size_text(side.k)));
+      operand(level + 1, "left", side.left);
+      operand(level + 1, "right", side.right);
+    }
     mask(level, "visited_tiles", part.visited_tiles);
     program(level, "", part.program);
   }

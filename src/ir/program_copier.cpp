@@ -65,6 +65,19 @@ void ProgramCopier::copy_effects() {
   }
 }
 
+void ProgramCopier::copy_yields() {
+  std::vector<int> yields;
+  for (int i = 0; i < std::ssize(source_.instructions); ++i) {
+    if (source_.instructions[i].as<scalar::Yield>() != nullptr) {
+      yields.push_back(i);
+      copy(source_.instructions[i].operands[0]);
+    }
+  }
+  for (const int yield : yields) {
+    copy(yield);
+  }
+}
+
 int append(Program& program, Instruction instruction) {
   program.instructions.push_back(std::move(instruction));
   return static_cast<int>(program.instructions.size()) - 1;

@@ -19,6 +19,8 @@ class ProgramCopier {
   int copy(int instruction);
   // Copies the stores and the checks, in their order, with all that they need.
   void copy_effects();
+  // Ends the destination with the source's yields.
+  void copy_yields();
   // Readers of the source's `instruction` will read the destination's `replacement`.
   void replace(int instruction, int replacement) { copies_[instruction] = replacement; }
 

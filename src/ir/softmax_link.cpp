@@ -3,14 +3,6 @@
 #include <algorithm>
 
 namespace rabbet::ir {
-namespace {
-
-bool applies(const Instruction& instruction, MapOp op) {
-  const auto* apply = instruction.as<scalar::Apply>();
-  return apply != nullptr && apply->op == op;
-}
-
-}  // namespace
 
 std::optional<int> find_running_maximum(const Program& link) {
   const std::vector<Instruction>& all = link.instructions;
@@ -36,17 +28,20 @@ std::optional<int> find_running_maximum(const Program& link) {
 
 std::optional<int> find_block_switch(const Kernel& kernel, const Program& program,
                                      const BlockMask& mask) {
+  const auto is_fixed = [](const Index& offset, int variable, const Size& block, const Size& all) {
+    return block < all ? is_fixed_over_runs(offset, variable, block) : !offset.depends_on(variable);
+  };
   const auto is_switch = [&](const Access& access) {
     const KernelBuffer& buffer = kernel.buffers[access.buffer];
     const Index& offset = access.offset;
     return buffer.dtype == DType::boolean && !buffer.by_value && !access.is_store &&
-           is_static(offset) && offset.depends_on(column_variable) &&
-           is_fixed_over_runs(offset, column_variable, mask.columns) &&
-           (mask.rows < program.rows ? is_fixed_over_runs(offset, row_variable, mask.rows)
-                                     : !offset.depends_on(row_variable));
+           is_static(offset) &&
+           (offset.depends_on(column_variable) || offset.depends_on(row_variable)) &&
+           is_fixed(offset, column_variable, mask.columns, program.columns) &&
+           is_fixed(offset, row_variable, mask.rows, program.rows);
   };
   const auto found = std::ranges::find_if(program.accesses, is_switch);
-  if (mask.columns >= program.columns || found == program.accesses.end()) {
+  if (found == program.accesses.end()) {
     return std::nullopt;
   }
   return static_cast<int>(found - program.accesses.begin());

@@ -17,6 +17,12 @@ Shape space_of(const Program& program) {
   return {program.batch, program.rows, program.columns};
 }
 
+std::ptrdiff_t count_yields(const Program& program) {
+  return std::ranges::count_if(program.instructions, [](const Instruction& instruction) {
+    return instruction.as<scalar::Yield>() != nullptr;
+  });
+}
+
 class KernelVerifier {
  public:
   explicit KernelVerifier(const Kernel& kernel) : kernel_(kernel) {}
@@ -153,7 +159,7 @@ class KernelVerifier {
     for (std::size_t number = 0; number < kernel_.parts.size(); ++number) {
       const Part& part = kernel_.parts[number];
       const std::string place = fmt::format("part {}", number);
-      if (!kernel_.links.empty() || !part.rights.empty()) {
+      if (!kernel_.links.empty() || !part.rights.empty() || !part.side_products.empty()) {
         reject(place, "a loop kernel has neither links nor right operands");
       }
       check_part(part, {Kind::loop, place});
@@ -190,12 +196,23 @@ class KernelVerifier {
     if (part.rights.empty()) {
       reject(role.place, "it has no right operand");
     }
-    role.accumulators = static_cast<int>(part.rights.size());
+    role.accumulators = static_cast<int>(part.rights.size() + part.side_products.size());
     role.accumulator_dtype = compute_type(product.dtype);
     check_part(part, role);
     for (std::size_t number = 0; number < part.rights.size(); ++number) {
       check_operand(part.rights[number], {last.batch, product.k, columns}, product.dtype,
                     fmt::format("{}, right operand {}", role.place, number));
+    }
+    for (const SideProduct& side : part.side_products) {
+      const std::string prefix = role.place + ", side product, ";
+      check_left({side.left, product.dtype, side.k}, role.previous_link, prefix);
+      check_operand(side.right, {last.batch, side.k, columns}, product.dtype,
+                    prefix + "right operand");
+    }
+    if (role.previous_link != nullptr &&
+        count_yields(*role.previous_link) != 1 + std::ssize(part.side_products)) {
+      reject(role.place, "it has {} side products, but the link before it yields {} operands",
+             part.side_products.size(), count_yields(*role.previous_link));
     }
   }
 

@@ -296,7 +296,10 @@ class ProgramVerifier {
   }
 
   void check(const scalar::Yield& /*yield*/) {
-    if (!role_.yields || number_ + 1 != std::ssize(program_.instructions)) {
+    const bool is_last = number_ + 1 == std::ssize(program_.instructions);
+    const bool precedes_yield = !is_last && role_.kind == Kind::link &&
+                                program_.instructions[number_ + 1].as<scalar::Yield>() != nullptr;
+    if (!role_.yields || !(is_last || precedes_yield)) {
       reject("only the last instruction of an operand, a link or a block mask may yield");
     }
     expect_operand_count(1);

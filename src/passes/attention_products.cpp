@@ -2,6 +2,8 @@
 
 #include <optional>
 
+#include "passes/recomputed_weights.h"
+
 namespace rabbet::passes {
 namespace {
 
@@ -76,6 +78,16 @@ std::vector<AttentionRole> attention_products(const ir::Graph& graph) {
   }
   for (const AttentionPair& pair : attention_pairs(graph)) {
     roles[pair.values] = AttentionRole::values;
+  }
+  const RecomputedWeights recomputed(graph);
+  for (const WeightsReader& reader : recomputed.readers()) {
+    roles[reader.product] = AttentionRole::recomputed;
+  }
+  for (ValueId value = 0; value < graph.value_count(); ++value) {
+    if (recomputed.gives_scores(value) &&
+        roles[graph.producer_id(value)] != AttentionRole::scores) {
+      roles[graph.producer_id(value)] = AttentionRole::recomputed;
+    }
   }
   return roles;
 }

@@ -1,4 +1,4 @@
-// Finds the two products of each attention, which other passes must leave in a form that can chain.
+// Finds the products of each attention, which other passes must leave in a form that can chain.
 #pragma once
 
 #include <vector>
@@ -13,6 +13,8 @@ enum class AttentionRole {
   scores,
   // That other product.
   values,
+  // It gives or reads weights that are computed again (recomputed_weights.h).
+  recomputed,
 };
 
 struct AttentionPair {

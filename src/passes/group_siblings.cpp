@@ -67,7 +67,7 @@ Units units_of(const ir::Graph& graph) {
 std::vector<bool> attention_scores(const ir::Graph& graph) {
   std::vector<bool> found;
   for (const AttentionRole role : attention_products(graph)) {
-    found.push_back(role == AttentionRole::scores);
+    found.push_back(role == AttentionRole::scores || role == AttentionRole::recomputed);
   }
   return found;
 }

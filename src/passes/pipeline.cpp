@@ -10,6 +10,7 @@
 #include "passes/split_packed_products.h"
 #include "passes/store_outputs.h"
 #include "passes/summarize_masks.h"
+#include "passes/transpose_scores.h"
 #include "support/fail.h"
 
 namespace rabbet::passes {
@@ -30,8 +31,13 @@ ir::Graph simplify_usable_attention(ir::Graph graph, const PassOptions& options)
 }
 
 ir::Graph summarize_usable_masks(ir::Graph graph, const PassOptions& options) {
-  return options.block_masks ? summarize_masks(std::move(graph), options.wide_block_masks)
-                             : std::move(graph);
+  return options.block_masks
+             ? summarize_masks(std::move(graph), options.wide_block_masks, options.side_products)
+             : std::move(graph);
+}
+
+ir::Graph transpose_usable_scores(ir::Graph graph, const PassOptions& options) {
+  return options.side_products ? transpose_scores(std::move(graph)) : std::move(graph);
 }
 
 }  // namespace
@@ -45,6 +51,7 @@ std::span<const Pass> pipeline() {
       {"split_packed_products", run_with_limit<split_packed_products>},
       {"group_siblings", run_with_limit<group_siblings>},
       {"summarize_masks", summarize_usable_masks},
+      {"transpose_scores", transpose_usable_scores},
   };
   return passes;
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "ir/block_masks.h"
@@ -10,6 +11,7 @@
 #include "ir/view_chain.h"
 #include "passes/block_bounds.h"
 #include "passes/editor.h"
+#include "passes/recomputed_weights.h"
 
 namespace rabbet::passes {
 namespace {
@@ -50,8 +52,12 @@ class MaskFinder {
 
   // The maskings of the softmax that gives these weights, the last first. All have one shape.
   std::vector<Masking> maskings_of(ValueId weights) const {
+    return maskings_before(scores_of(weights), weights);
+  }
+
+  // Those that lead to `scores`, and have the matrices of `weights`.
+  std::vector<Masking> maskings_before(std::optional<ValueId> scores, ValueId weights) const {
     std::vector<Masking> found;
-    const std::optional<ValueId> scores = scores_of(weights);
     if (!scores) {
       return found;
     }
@@ -171,7 +177,9 @@ class MaskFinder {
 
   // The operand that makes the value minus infinity by being that.
   std::optional<ValueId> hiding_operand(ValueId value) const {
-    const bool keeps_infinity = keeps_values(value) || scales(value) ||
+    const bool subtracts =
+        applies(value, MapOp::sub) && follows_product_[graph_.producer(value).operands[0]];
+    const bool keeps_infinity = subtracts || keeps_values(value) || scales(value) ||
                                 applies(value, MapOp::add) || selects_infinity(value);
     return keeps_infinity ? operand_from_product(value) : std::nullopt;
   }
@@ -440,17 +448,32 @@ class SummaryWriter {
 
 }  // namespace
 
-ir::Graph summarize_masks(ir::Graph graph, bool wide) {
+ir::Graph summarize_masks(ir::Graph graph, bool wide, bool recomputed) {
   const MaskFinder finder(graph);
   std::vector<std::vector<Masking>> attentions;
-  for (const ir::Node& node : graph.nodes()) {
-    if (node.as<ir::Contract>() != nullptr &&
+  const auto add = [&](std::vector<Masking> maskings) {
+    if (!maskings.empty() && !finder.is_by_blocks(maskings.front()) &&
+        graph.shape(maskings.front().step).back() > block) {
+      attentions.push_back(std::move(maskings));
+    }
+  };
+  std::set<ValueId> exponentials;
+  std::set<ir::NodeId> readers;
+  if (recomputed) {
+    const RecomputedWeights found(graph);
+    for (const WeightsReader& reader : found.readers()) {
+      exponentials.insert(reader.exponential);
+      readers.insert(reader.product);
+    }
+  }
+  for (const ValueId exponential : exponentials) {
+    add(finder.maskings_before(graph.producer(exponential).operands[0], exponential));
+  }
+  for (ir::NodeId id = 0; id < graph.node_count(); ++id) {
+    const ir::Node& node = graph.node(id);
+    if (node.as<ir::Contract>() != nullptr && !readers.contains(id) &&
         (wide || byte_size(graph.dtype(node.operands[0])) == 2)) {
-      std::vector<Masking> maskings = finder.maskings_of(node.operands[0]);
-      if (!maskings.empty() && !finder.is_by_blocks(maskings.front()) &&
-          graph.shape(node.operands[0]).back() > block) {
-        attentions.push_back(std::move(maskings));
-      }
+      add(finder.maskings_of(node.operands[0]));
     }
   }
   if (attentions.empty()) {

@@ -20,7 +20,8 @@
 
 namespace rabbet::passes {
 
-// Weights of more than 16 bits count only if `wide` is set.
-ir::Graph summarize_masks(ir::Graph graph, bool wide);
+// Weights of more than 16 bits count only if `wide` is set, and those of a backward pass
+// (recomputed_weights.h) only if `recomputed` is.
+ir::Graph summarize_masks(ir::Graph graph, bool wide, bool recomputed = false);
 
 }  // namespace rabbet::passes

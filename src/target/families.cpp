@@ -15,8 +15,8 @@ std::vector<Family> make_table() {
   constexpr bool apart = true;
 
   const std::vector programs{operand_program};
-  const std::vector chains{chain, reducing_link, online_softmax};
-  const std::vector both{operand_program, chain, reducing_link, online_softmax};
+  const std::vector chains{chain, reducing_link, online_softmax, side_products};
+  const std::vector both{operand_program, chain, reducing_link, online_softmax, side_products};
   constexpr Conditions siblings{.siblings = true};
   constexpr Conditions forms{.forms = true};
   constexpr Conditions siblings_and_forms{.siblings = true, .forms = true};
@@ -32,6 +32,7 @@ std::vector<Family> make_table() {
       {"stored", own, {reductions, together, strided}, forms},
       {"pointwise", own, {pointwise, together, strided, programs}},
       {"stored_pointwise", own, {pointwise, together, strided}, forms},
+      {"pointwise_chain", own, {pointwise, together, strided, {side_products}}, forms},
       {"apart", own, {reductions, apart, strided, programs}, siblings},
       {"stored_apart", own, {reductions, apart, strided}, siblings_and_forms},
       {"apart_pointwise", own, {pointwise, apart, strided}, siblings_fallback},

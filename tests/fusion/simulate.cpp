@@ -133,7 +133,8 @@ Planned plan(const ir::Graph& graph, const std::vector<ir::Form>& forms) {
     sizes.push_back(variable.example);
   }
   const passes::PassOptions options{.block_masks = contains(forms, ir::Form::online_softmax),
-                                    .wide_block_masks = true};
+                                    .wide_block_masks = true,
+                                    .side_products = contains(forms, ir::Form::side_products)};
   Planned planned{passes::run_pipeline(passes::specialize(graph, sizes), options)};
   planned.schedule = verified_schedule(planned.graph, forms);
   return planned;

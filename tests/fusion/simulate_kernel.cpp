@@ -59,7 +59,7 @@ struct Surroundings {
 
 // What a program hands on.
 struct Yielded {
-  Tensor values;
+  std::vector<Tensor> values;  // one for each yield
   std::map<int, std::vector<double>> totals;
 };
 
@@ -76,12 +76,12 @@ class ProgramSimulator {
   Yielded run() && {
     for (const ir::Instruction& instruction : program_.instructions) {
       values_.push_back(evaluate(instruction));
-    }
-    if (yields()) {
-      yielded_.values = values_.back();
-      for (std::size_t point = 0; point < rescaling_.size(); ++point) {
-        yielded_.values.floats[point] *= rescaling_[point];
+      if (instruction.as<Yield>() != nullptr) {
+        yielded_.values.push_back(values_.back());
       }
+    }
+    for (std::size_t point = 0; point < rescaling_.size(); ++point) {
+      yielded_.values.front().floats[point] *= rescaling_[point];
     }
     return std::move(yielded_);
   }
@@ -336,16 +336,25 @@ class KernelSimulator {
     const Space space{program.batch.value(), program.rows.value(), program.columns.value()};
     Surroundings surroundings{.visited = visited_points(mask, space), .carried = chained_.totals};
     for (const ir::Operand& right : part.rights) {
-      surroundings.accumulators.push_back(multiply(*product, right, space));
+      surroundings.accumulators.push_back(multiply(*product, right, space, 0));
+    }
+    std::size_t yield = 0;
+    for (const ir::SideProduct& side : part.side_products) {
+      const ir::Product own{side.left, product->dtype, side.k, product->visited_k};
+      surroundings.accumulators.push_back(multiply(own, side.right, space, ++yield));
     }
     return ProgramSimulator(program, std::move(surroundings), launch_).run();
   }
 
+  // A chained left operand is the link's `yield`th.
   std::vector<double> multiply(const ir::Product& product, const ir::Operand& right_operand,
-                               const Space& space) {
+                               const Space& space, std::size_t yield) {
     const std::int64_t k = product.k.value();
     const Space left_space{space.batch, space.rows, k};
-    const std::vector<double> left = elements(product.left, product.dtype, left_space);
+    const std::vector<double> left = product.left.as<ir::Chained>() != nullptr
+                                         ? chained_.values.at(yield).floats
+                                         : elements(product.left, product.dtype, left_space);
+    expect(std::ssize(left) == left_space.points(), "a link yields the whole left operand");
     const std::vector<double> right =
         elements(right_operand, product.dtype, {space.batch, k, space.columns});
     const std::vector<bool> visited = visited_points(product.visited_k, left_space);
@@ -367,11 +376,7 @@ class KernelSimulator {
       expect(program->batch == space.batch && program->rows == space.rows &&
                  program->columns == space.columns && program->instructions.back().dtype == dtype,
              "an operand program has its operand's space and its product's dtype");
-      return ProgramSimulator(*program, {}, launch_).run().values.floats;
-    }
-    if (operand.as<ir::Chained>() != nullptr) {
-      expect(chained_.values.count() == space.points(), "a link yields the whole left operand");
-      return chained_.values.floats;
+      return ProgramSimulator(*program, {}, launch_).run().values.front().floats;
     }
     const ir::Matrix& matrix = operand.matrix();
     expect(launch_.kernel.buffers[matrix.buffer].dtype == dtype,
@@ -393,7 +398,7 @@ class KernelSimulator {
     if (!mask) {
       return {};
     }
-    const Tensor blocks = ProgramSimulator(mask->program, {}, launch_).run().values;
+    const Tensor blocks = ProgramSimulator(mask->program, {}, launch_).run().values.front();
     std::vector<bool> visited(space.points());
     for (std::int64_t point = 0; point < space.points(); ++point) {
       const auto [batch, row, column] = space.coordinates(point);

@@ -34,7 +34,8 @@ class AttentionWriter {
   void write() {
     // A NaN spreads through an added mask and through a weight of 0, unless its block is skipped.
     const bool adds_mask = d.one_in(3);
-    const bool wild = std::exchange(d.wild, d.wild && !adds_mask);
+    const bool is_backward = d.one_in(4);
+    const bool wild = std::exchange(d.wild, d.wild && !adds_mask && !is_backward);
     const Size size = head_size();
     const ValueId query = d.input(d.dtype, {samples_, key_heads_ * group_, queries_, size}).id;
     const ValueId key = repeated_heads(size);
@@ -45,13 +46,33 @@ class AttentionWriter {
       scores = adds_mask ? b.add(scores, hidden(b.constant(dtype, 0.0), minus_infinity))
                          : hidden(scores, d.one_of({minus_infinity, minus_infinity, lowest}));
     }
-    const ValueId weights = b.convert(weights_of(b.widen(scores)), d.dtype);
-    d.keep({b.matmul(weights, repeated_heads(d.one_in(2) ? size : head_size())), largest_input,
-            false});
+    const ValueId value = repeated_heads(d.one_in(2) ? size : head_size());
+    if (is_backward) {
+      write_gradients(query, key, value, b.widen(scores));
+    } else {
+      const ValueId weights = b.convert(weights_of(b.widen(scores)), d.dtype);
+      d.keep({b.matmul(weights, value), largest_input, false});
+    }
     d.wild = wild;
   }
 
  private:
+  void write_gradients(ValueId query, ValueId key, ValueId value, ValueId scores) {
+    const DType wide = b.dtype(scores);
+    const Shape rows{samples_, key_heads_ * group_, queries_, 1};
+    const ValueId gradient = d.input(d.dtype, {rows[0], rows[1], rows[2], b.extent(value, 3)}).id;
+    const ValueId bounded = apply(MapOp::mul, scores, 0.125);
+    const ValueId weights = b.map(MapOp::exp, {b.sub(bounded, d.input(wide, rows).id)});
+    const ValueId of_weights = b.matmul(gradient, b.transpose(value), wide);
+    const ValueId centred = b.sub(of_weights, d.input(wide, rows).id);
+    const ValueId of_scores =
+        b.convert(b.mul(weights, apply(MapOp::mul, centred, 0x1p-6)), d.dtype);
+    d.graph.outputs.push_back(b.matmul(of_scores, key));
+    d.graph.outputs.push_back(d.one_in(2) ? b.matmul(b.transpose(of_scores), query)
+                                          : b.matmul(b.transpose(query), of_scores));
+    d.graph.outputs.push_back(b.matmul(b.transpose(b.convert(weights, d.dtype)), gradient));
+  }
+
   std::int64_t several_blocks() {
     return ir::mask_block * d.between(1, 4) + d.one_of<std::int64_t>({0, 1, d.between(2, 127)});
   }

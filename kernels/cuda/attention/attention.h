@@ -1,22 +1,16 @@
-// Hopper's kernel for two products with an online softmax between them.
+// Hopper's kernel for products with the weights of a softmax between them.
 //
 // The first product's left operand is called the *queries* and its right one the *keys*; the second
 // product's right operand is the *values*. A producer warp loads them (producer.h), consumer
-// warpgroups run the main loop (consumer.h), and the GEMM's epilogue takes the result.
+// warpgroups run a main loop, and the GEMM's epilogue takes the result. The forward pass takes the
+// softmax online (softmax_consumer.h), and the backward pass computes its weights again from saved
+// statistics (weights_consumer.h).
 #pragma once
 
 #include "cuda/attention/producer.h"
 #include "cuda/attention/split_keys.h"
+#include "cuda/attention/weights_consumer.h"
 #include "cuda/epilogue/epilogue.h"
-
-namespace rabbet::op {
-
-template <class T, class Site, class V>
-RABBET_FUNCTION void yield(Site& site, const V& value) {
-  site.yield(value);
-}
-
-}  // namespace rabbet::op
 
 namespace rabbet::attention {
 
@@ -25,19 +19,11 @@ struct TensorMaps {
   TensorMap map[Config::maps];
 };
 
-template <class Config, class Arguments>
+template <class Config, class Arguments, class Result>
 RABBET_FUNCTION void run_epilogue(const Arguments& arguments, Tile tile,
-                                  epilogue::Warp<Config>& warp,
-                                  const WeightedSums<Config>& result) {
-  constexpr int count = WeightedSums<Config>::count;
-  constexpr float scale = Config::plan.scale;
-  float accumulators[1][members * count];
-#pragma unroll
-  for (int i = 0; i < count; ++i) {
-    accumulators[0][i] = result.sums[i];
-    accumulators[0][maximum_member * count + i] = result.totals.maximum[row_of_element(i)] * scale;
-    accumulators[0][sum_member * count + i] = result.totals.sum[row_of_element(i)];
-  }
+                                  epilogue::Warp<Config>& warp, const Result& result) {
+  float accumulators[1][Config::Part0::plan.members * Result::count];
+  result.spread(accumulators[0]);
   epilogue::Epilogue<epilogue::Warp<Config>, typename Config::Part0, Arguments> epilogue(
       arguments, tile, warp);
   epilogue.start_loads();
@@ -49,12 +35,14 @@ template <class Config, class Arguments>
 RABBET_FUNCTION void consume(const TensorMap* maps, const Arguments& arguments, int warp_number) {
   constexpr int splits = Config::tiling.splits;
   epilogue::Warp<Config> warp(warp_number, maps);
-  Consumer<Config, Arguments> consumer(arguments, warp_number, warp.faults);
+  using Consumer = typename Choose<Config::plan.has_softmax, SoftmaxConsumer<Config, Arguments>,
+                                   WeightsConsumer<Config, Arguments>>::Type;
+  Consumer consumer(arguments, warp_number, warp.faults);
   wait_for_previous_kernel();
   let_next_kernel_start();
 #pragma unroll 1
   for (TileMessage tile = consumer.next_tile(); tile.blocks >= 0; tile = consumer.next_tile()) {
-    WeightedSums<Config> result;
+    typename Consumer::Result result;
     consumer.run(tile, result);
     if constexpr (splits > 1) {
       const int first_row = tile.row + warp_number * epilogue::mma_strip_rows;
@@ -77,6 +65,10 @@ RABBET_FUNCTION void attend(const TensorMaps<Config>& maps, const Arguments& arg
   const int warp = __shfl_sync(~0U, threadIdx.x / epilogue::warp_threads, 0) % 16;
   if (warp == producer_warp && lane_number() < Config::maps) {
     prefetch_tensor_map(maps.map[lane_number()]);
+  }
+  // With few queries memory has time to spare, in which the next kernel can prefetch its weights.
+  if constexpr (!tiling.is_persistent()) {
+    let_next_kernel_start();
   }
   Rings<Config>::initialize_mbarriers();
   publish_mbarriers<false>();

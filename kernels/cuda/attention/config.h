@@ -6,11 +6,12 @@
 //     using Element = bf16;
 //     static constexpr Tiling tiling = {.rows = 128, .keys = 128, ...};
 //     static constexpr MainLoopPlan plan = {.key_size = 128, ...};
-//     static constexpr int maps = 4;  // the queries', the keys', the epilogue's, the values'
-//     using Queries = Program1::Position0;  // where a batch's matrix starts; also Keys and Values
-//     using Scores = Program3;              // yields each score, before `MainLoopPlan::scale`
-//     using Visits = Program4;              // the block mask
-//     using Switch = Program3::Access0;     // a boolean that is loaded for whole blocks, or void
+//     static constexpr int maps = 4;  // tensor maps: the operands' and the epilogue's
+//     // Where a batch's matrix starts; also Keys, Values and SideQueries.
+//     using Queries = Program1::Position0;
+//     using Scores = Program5;           // yields the weights, or each score of an online softmax
+//     using Visits = Program6;           // the block mask
+//     using Switch = Program5::Access0;  // a boolean that is loaded for whole blocks, or void
 //   };
 #pragma once
 
@@ -27,7 +28,7 @@ inline constexpr int block_k = hopper::block_k;
 // The tensor maps address a batch's matrix as a multiple of this many elements.
 inline constexpr int batch_unit = 8;
 
-// The epilogue reads each row's totals as if they were two more accumulators.
+// After an online softmax, the epilogue reads each row's totals as two more accumulators.
 inline constexpr int maximum_member = 1;
 inline constexpr int sum_member = 2;
 inline constexpr int members = 3;
@@ -68,28 +69,53 @@ struct RingPlan {
   int start, stages, stage_bytes;
   int mbarriers;
   int messages;  // one for each stage
-  bool k_major;  // whether the axis that its product sums over is the contiguous one
 
-  RABBET_FIELDS(start, stages, stage_bytes, mbarriers, messages, k_major)
+  RABBET_FIELDS(start, stages, stage_bytes, mbarriers, messages)
+};
+
+// An operand's tile in a stage: `length` queries or keys by the head's `size`. Its contiguous axis
+// is cut into pieces of one line, and all the lines of a piece lie together. So one tile can serve
+// a product that sums over either axis.
+struct OperandPlan {
+  int length, size;
+  bool size_is_inner;  // whether the head is the contiguous axis
+  int offset;          // in its stage, in bytes
+  int map;
+
+  RABBET_FIELDS(length, size, size_is_inner, offset, map)
+
+  constexpr int width() const { return (size + block_k - 1) / block_k * block_k; }
+  constexpr int inner() const { return size_is_inner ? width() : length; }
+  constexpr int outer() const { return size_is_inner ? length : width(); }
+  constexpr int bytes() const { return 2 * length * width(); }
 };
 
 inline constexpr int message_bytes = 16;
 
 struct MainLoopPlan {
-  int key_size;     // that the first product sums over
-  int value_width;  // the size of a value, rounded up to whole lines
-  RingPlan queries, keys, values;
-  double scale;      // the positive factor that the scores still lack
-  int mask_rows;     // of a block of the block mask; 0 if one block has all the rows
-  int mask_keys;     // likewise
-  bool ragged_rows;  // whether a tile may reach past the last query
-  bool ragged_keys;  // whether a block may reach past the last key
-  bool ragged_runs;  // whether a run may
+  // The side queries, if their length is not 0, are multiplied with the values into side scores.
+  OperandPlan queries, side_queries, keys, values;
+  RingPlan query_ring, key_ring, value_ring;
+  // Each yield of the program is multiplied with the values, or with the keys if its bit is set.
+  int yields;
+  unsigned weighs_keys;
+  bool has_softmax;
+  double scale;           // the positive factor that the softmax's scores still lack
+  int mask_rows;          // of a block of the block mask; 0 if one block has all the rows
+  int mask_keys;          // likewise
+  bool first_rows_first;  // whether the mask is likely to show those the most
+  bool ragged_rows;       // whether a tile may reach past the last query
+  bool ragged_keys;       // whether a block may reach past the last key
+  bool ragged_runs;       // whether a run may
   // A bit for each access of the scores that score_loads.h starts early.
   unsigned early_vectors, early_matrices;
 
-  RABBET_FIELDS(key_size, value_width, queries, keys, values, scale, mask_rows, mask_keys,
+  RABBET_FIELDS(queries, side_queries, keys, values, query_ring, key_ring, value_ring, yields,
+                weighs_keys, has_softmax, scale, mask_rows, mask_keys, first_rows_first,
                 ragged_rows, ragged_keys, ragged_runs, early_vectors, early_matrices)
+
+  constexpr int score_products() const { return side_queries.length > 0 ? 2 : 1; }
+  constexpr int sum_width() const { return (weighs_keys & 1 ? keys : values).width(); }
 };
 
 }  // namespace rabbet::attention

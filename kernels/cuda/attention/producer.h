@@ -3,6 +3,7 @@
 //
 // Under a causal mask later queries see more keys. So the batches are taken in *sections* whose
 // keys and values fit in L2, a section's last rows first, and every other wave of tiles backwards.
+// Where the scores are transposed, its first rows come first.
 #pragma once
 
 #include "cuda/attention/rings.h"
@@ -41,8 +42,9 @@ class Producer {
       const unsigned first_batch = tile / (section * row_tiles) * section;
       const unsigned in_section = tile - first_batch * row_tiles;
       const unsigned width = min(section, batches - first_batch);
+      const unsigned place = in_section / width;
       load_tile(first_batch + in_section % width,
-                (row_tiles - 1 - in_section / width) * tiling.rows);
+                (plan.first_rows_first ? place : row_tiles - 1 - place) * tiling.rows);
     }
     send_queries({0, 0, -1});
   }
@@ -52,9 +54,6 @@ class Producer {
   static constexpr Tiling tiling = Config::tiling;
   static constexpr MainLoopPlan plan = Config::plan;
   static constexpr int warp_keys = epilogue::warp_threads * tiling.keys;
-  static constexpr int query_map = 0;
-  static constexpr int key_map = 1;
-  static constexpr int value_map = Config::maps - 1;
 
   RABBET_FUNCTION int key_count() const {
     return Scores::columns(arguments_);
@@ -122,8 +121,12 @@ class Producer {
     if (is_elected()) {
       ring.template message<TileMessage>() = tile;
       if (tile.blocks > 0) {
-        load<tiling.rows, plan.key_size>(ring, query_map, tile.row, 0,
-                                         start_of<typename Config::Queries>(tile.batch));
+        ring.full().arrive_expecting(plan.query_ring.stage_bytes);
+        load<plan.queries>(ring, tile.row, start_of<typename Config::Queries>(tile.batch));
+        if constexpr (plan.score_products() > 1) {
+          load<plan.side_queries>(ring, tile.row,
+                                  start_of<typename Config::SideQueries>(tile.batch));
+        }
       } else {
         ring.full().arrive();
       }
@@ -136,31 +139,27 @@ class Producer {
     rings_.keys.wait_until_empty();
     if (is_elected()) {
       rings_.keys.template message<BlockMessage>() = {first_key, switched, switched && is_whole};
-      load<tiling.keys, plan.key_size>(rings_.keys, key_map, first_key, 0, keys_start);
+      rings_.keys.full().arrive_expecting(plan.key_ring.stage_bytes);
+      load<plan.keys>(rings_.keys, first_key, keys_start);
     }
     rings_.keys.advance();
     rings_.values.wait_until_empty();
     if (is_elected()) {
-      load<plan.value_width, tiling.keys>(rings_.values, value_map, 0, first_key, values_start);
+      rings_.values.full().arrive_expecting(plan.value_ring.stage_bytes);
+      load<plan.values>(rings_.values, first_key, values_start);
     }
     rings_.values.advance();
   }
 
-  // Fills the ring's stage with `extent` rows (or columns) by `k_extent`, one K block after
-  // another.
-  template <int extent, int k_extent, class Ring>
-  RABBET_FUNCTION void load(const Ring& ring, int map, int first, int first_k, int start) const {
-    constexpr int lines = hopper::box_lines(extent, Ring::plan.k_major);
-    ring.full().arrive_expecting(Ring::plan.stage_bytes);
+  // Loads the operand's tile from the query or key `first` on.
+  template <OperandPlan operand, class Ring>
+  RABBET_FUNCTION void load(const Ring& ring, int first, int start) const {
 #pragma unroll
-    for (int k = 0; k < k_extent; k += block_k) {
-#pragma unroll
-      for (int along = 0; along < extent; along += lines) {
-        const BoxCorner corner = Ring::plan.k_major ? BoxCorner{first_k + k, first + along, start}
-                                                    : BoxCorner{first + along, first_k + k, start};
-        tma_load(ring.address() + (k / block_k * extent + along) * line_bytes, maps_[map], corner,
-                 ring.full());
-      }
+    for (int piece = 0; piece < operand.inner() / block_k; ++piece) {
+      const BoxCorner corner = operand.size_is_inner ? BoxCorner{piece * block_k, first, start}
+                                                     : BoxCorner{first + piece * block_k, 0, start};
+      tma_load(ring.address() + operand.offset + piece * operand.outer() * line_bytes,
+               maps_[operand.map], corner, ring.full());
     }
   }
 

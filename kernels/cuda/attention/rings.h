@@ -62,9 +62,9 @@ class Ring {
 
 template <class Config>
 struct Rings {
-  Ring<Config, Config::plan.queries> queries;
-  Ring<Config, Config::plan.keys> keys;
-  Ring<Config, Config::plan.values> values;
+  Ring<Config, Config::plan.query_ring> queries;
+  Ring<Config, Config::plan.key_ring> keys;
+  Ring<Config, Config::plan.value_ring> values;
 
   RABBET_FUNCTION static void initialize_mbarriers() {
     decltype(queries)::initialize_mbarriers();

@@ -15,7 +15,7 @@ inline constexpr int row_lanes = epilogue::mma_layout.row_lanes;
 template <class Config>
 struct ScorePart {
   using Program = typename Config::Scores;
-  static constexpr epilogue::PartPlan plan = {.members = 1,
+  static constexpr epilogue::PartPlan plan = {.members = Config::plan.score_products(),
                                               .ragged_runs = Config::plan.ragged_runs};
   static constexpr epilogue::Route routes[Program::Accesses::count + 1] = {};
 };

@@ -3,58 +3,12 @@
 // A thread has scores of two rows. Element 2 * run + i belongs to row `run % 2`.
 #pragma once
 
-#include "cuda/attention/score_loads.h"
+#include "cuda/attention/score_program.h"
 
 namespace rabbet::attention {
 
 RABBET_FUNCTION constexpr int row_of_element(int element) {
   return element / 2 % thread_rows;
-}
-
-template <class Config, class Arguments>
-struct ScoreSite : LoadingSite<Config, Arguments> {
-  const EarlyLoads<Config>& early;
-  bool switched;
-  op::Lanes<f32, 2> scores;
-
-  template <class A, class... Indices>
-  RABBET_FUNCTION auto load(const Indices&... indices) const {
-    using Early = EarlyLoad<Config, A>;
-    if constexpr (is_same<A, typename Config::Switch>) {
-      return switched;
-    } else if constexpr (Early::is_matrix || Early::is_vector) {
-      return this->template value_of<A>(static_cast<const Early&>(early).current);
-    } else {
-      return this->template value_of<A>(this->template fetch_without_branch<A>(indices...));
-    }
-  }
-
-  RABBET_FUNCTION void yield(const op::Lanes<f32, 2>& value) { scores = value; }
-};
-
-// Runs the program on a block's products. With the Switch known to be on, the compiler drops the
-// mask and its loads from the plain copy.
-template <class Config, bool is_plain, class Arguments, int count>
-RABBET_FUNCTION void compute_scores(float (&scores)[count], const Arguments& arguments, Tile corner,
-                                    bool switched, EarlyLoads<Config>& early,
-                                    epilogue::Faults& faults) {
-  using Scores = typename Config::Scores;
-#pragma unroll
-  for (int run = 0; run < count / 2; ++run) {
-    early.turn_to(run);
-    ScoreSite<Config, Arguments> site{
-        site_at<Config, is_plain>(arguments, place_of_run<Config>(corner, run)), early,
-        is_plain || switched};
-    site.faults = &faults;
-    site.accumulators[0] = {scores[2 * run], scores[2 * run + 1]};
-    typename Scores::Carry carry;
-    TotalsOf<Scores, 0> totals;
-    Scores::run(Sweep<0>{}, site, carry, carry, {}, totals);
-#pragma unroll
-    for (int i = 0; i < 2; ++i) {
-      scores[2 * run + i] = site.is_inside(i) ? site.scores.lane[i] : -op::infinity<f32>();
-    }
-  }
 }
 
 // The running totals of a thread's rows.

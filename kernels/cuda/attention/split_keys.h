@@ -5,7 +5,7 @@
 // ranks.
 #pragma once
 
-#include "cuda/attention/consumer.h"
+#include "cuda/attention/softmax_consumer.h"
 
 namespace rabbet::attention {
 
@@ -17,7 +17,7 @@ RABBET_FUNCTION void sync_cluster() {
 // Where this thread keeps its `number`th four floats.
 template <class Config>
 RABBET_FUNCTION int place_of_quad(int number) {
-  return Config::plan.keys.start + (number * warpgroup_threads + threadIdx.x) * sizeof(float4);
+  return Config::plan.key_ring.start + (number * warpgroup_threads + threadIdx.x) * sizeof(float4);
 }
 
 template <class Config>

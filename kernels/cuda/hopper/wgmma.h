@@ -10,8 +10,8 @@ inline constexpr int wgmma_k = 16;
 
 // An operand's tile is made of 128-byte lines under TMA's 128-byte swizzle. In a K-major operand a
 // line holds one row (or column) of a K block. In an M- or N-major one a line holds 64 rows (or
-// columns) at one k, and the K block's 64 lines are followed by those of the next 64 rows.
-template <bool k_major>
+// columns) at one k, and the lines of `k_extent` are followed by those of the next 64 rows.
+template <bool k_major, int k_extent = block_k>
 struct Descriptor {
   unsigned start;  // the address, in units of 16 bytes
 
@@ -20,7 +20,7 @@ struct Descriptor {
   // The descriptor of the `slice`th 16 elements of K, from row (or column) `first` on.
   RABBET_FUNCTION u64 bits(int first, int slice) const {
     constexpr int slice_bytes = wgmma_k * (k_major ? 2 : line_bytes);
-    constexpr unsigned leading_offset = k_major ? 1 : block_k * line_bytes >> 4;
+    constexpr unsigned leading_offset = k_major ? 1 : k_extent * line_bytes >> 4;
     constexpr u64 stride_offset = 8 * line_bytes >> 4;
     constexpr u64 swizzle_128 = 1;
     const unsigned low =

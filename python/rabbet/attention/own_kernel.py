@@ -10,20 +10,23 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
+from torch._higher_order_ops.wrap import tag_activation_checkpoint
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from rabbet._native import Options
 from rabbet.attention.axes import result_batch, with_four_axes
+from rabbet.attention.by_hand import recompute, recompute_weights
 from rabbet.attention.encoder_layer import ENCODER_LAYER, write_out_encoder_layer
 from rabbet.attention.multi_head import head_size_without_dropout, multi_head_attention_with
 from rabbet.attention.operands import before_repeat, traced
-from rabbet.lowering.attention import OWN_ATTENTION, attention
+from rabbet.inlining import module_of
+from rabbet.lowering.attention import ALIGNED_ELEMENTS, OWN_ATTENTION, attention, has_aligned_lines
+from rabbet.lowering.trained_attention import TRAINED_ATTENTION, trained_attention
 
 Tensor = torch.Tensor
 
-_ALIGNED_ELEMENTS = 8
 _LARGEST_HEAD = 256
 
 
@@ -68,31 +71,21 @@ def _has_fixed_heads(x: Tensor) -> bool:
     return is_fixed and not statically_known_true(x.numel() == 0)
 
 
-def _is_aligned(x: Tensor) -> bool:
-    """Whether Hopper's kernel reads the operand in place, along its heads or along its length."""
-    *outer, rows, columns = x.stride()
-    return any(
-        statically_known_true(inner == 1)
-        and all(
-            statically_known_true(step % _ALIGNED_ELEMENTS == 0)
-            for step in (line, x.storage_offset(), *outer)
-        )
-        for inner, line in ((columns, rows), (rows, columns))
-    )
-
-
 def _has_kernel(result: Tensor, head_sizes: Sequence[int], options: Options) -> bool:
     if _is_for_cpu(result.device, options):
         return result.dtype in (torch.float32, torch.bfloat16, torch.float16)
     return (
         result.dtype in (torch.bfloat16, torch.float16)
-        and all(size <= _LARGEST_HEAD and size % _ALIGNED_ELEMENTS == 0 for size in head_sizes)
+        and all(size <= _LARGEST_HEAD and size % ALIGNED_ELEMENTS == 0 for size in head_sizes)
         and _is_for_hopper(result.device, options)
     )
 
 
-def _is_inference(result: object) -> bool:
-    return type(result) is FakeTensor and not result.requires_grad
+def _suits_target(result: object, options: Options) -> bool:
+    """On the CPU, training stays with PyTorch's kernels."""
+    if type(result) is not FakeTensor:
+        return False
+    return not (result.requires_grad and _is_for_cpu(result.device, options))
 
 
 def _can_run(call: _Call, result: Tensor, options: Options) -> bool:
@@ -111,7 +104,7 @@ def _can_run(call: _Call, result: Tensor, options: Options) -> bool:
         and key.size(1) == value.size(1)
         and query.size(1) % key.size(1) == 0
         and _has_kernel(result, (key.size(3), value.size(3)), options)
-        and (_is_for_cpu(result.device, options) or all(map(_is_aligned, operands)))
+        and (_is_for_cpu(result.device, options) or all(map(has_aligned_lines, operands)))
     )
 
 
@@ -133,7 +126,12 @@ def _attend(
     if mask is not None:
         mask = _autocast(mask) if len(shape) == 4 else with_four_axes(_autocast(mask), shape)
     scale = 1 / math.sqrt(query.size(-1)) if scale is None else scale
-    result: Tensor = attention(*operands, mask, is_causal, scale, list(order))
+    arguments = *operands, mask, is_causal, scale, list(order)
+    is_trained = any(x is not None and x.requires_grad for x in (*operands, mask))
+    if is_trained and torch.is_grad_enabled():
+        result: Tensor = trained_attention(*arguments)[0]
+    else:
+        result = attention(*arguments)
     return result if len(shape) == 4 else result.reshape(shape)
 
 
@@ -143,7 +141,10 @@ def _autocast(x: Tensor) -> Tensor:
 
 
 def keep_attentions_whole(module: torch.fx.GraphModule, options: Options) -> None:
-    """Rewrites Dynamo's graph."""
+    """Rewrites Dynamo's graph, and those of the regions that it checkpoints."""
+    for node in module.graph.find_nodes(op="call_function", target=tag_activation_checkpoint):
+        if (region := module_of(node.all_input_nodes[0])) is not None:
+            keep_attentions_whole(region, options)
     targets = F.scaled_dot_product_attention, F.multi_head_attention_forward, ENCODER_LAYER
     nodes = [node for node in module.graph.nodes if node.target in targets]
     if not nodes or options.prefers_library or not _has_every_backend():
@@ -155,15 +156,35 @@ def keep_attentions_whole(module: torch.fx.GraphModule, options: Options) -> Non
         result = _example(node)
         if node.target is F.multi_head_attention_forward:
             size = head_size_without_dropout(node)
-            if size and _is_inference(result[0]) and _has_kernel(result[0], [size], options):
+            if (
+                size
+                and _suits_target(result[0], options)
+                and _has_kernel(result[0], [size], options)
+            ):
                 node.target = multi_head_attention_with(_attend)
             continue
         call = _Call(*node.args, **node.kwargs)
-        if _is_inference(result) and _can_run(call, result, options):
+        if _suits_target(result, options) and _can_run(call, result, options):
             order = with_four_axes(result, result.shape).dim_order()
             node.target, node.kwargs = _attend, {"scale": call.scale, "order": order}
             node.args = call.query, call.key, call.value, call.attn_mask, 0.0, call.is_causal
     module.recompile()
+
+
+def prepare_attention_gradients(joint: torch.fx.Graph, options: Options) -> None:
+    """Rewrites AOTAutograd's joint graph, so that it saves neither weights nor repeated heads."""
+
+    def has_kernel(result: Tensor, head_sizes: Sequence[int]) -> bool:
+        return not _is_for_cpu(result.device, options) and _has_kernel(result, head_sizes, options)
+
+    if not options.prefers_library:
+        recompute_weights(joint, has_kernel)
+    for node in joint.find_nodes(op="call_function", target=TRAINED_ATTENTION):
+        for operand in node.all_input_nodes:
+            origin = before_repeat(operand) if traced(operand).dim() == 4 else None
+            while origin is not None and operand is not origin:
+                recompute(operand)
+                operand = operand.all_input_nodes[0]
 
 
 def attention_alone(node: Node, operands: Sequence[Tensor]) -> torch.fx.GraphModule:

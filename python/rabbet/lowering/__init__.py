@@ -4,6 +4,7 @@ from rabbet.lowering import (  # noqa: F401  (each adds to the table)
     activations,
     assembly,
     attention,
+    attention_gradients,
     bessel,
     bits,
     channel_norms,

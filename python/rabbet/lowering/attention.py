@@ -3,6 +3,7 @@
 import math
 
 import torch
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from rabbet._native import DType, MapOp, ReduceKind
 from rabbet.lowering.expr import Declined, Expr
@@ -13,6 +14,7 @@ Tensor = torch.Tensor
 
 # Up to this many queries that share their keys become the rows of one product.
 _MOST_PACKED = 128
+ALIGNED_ELEMENTS = 8
 
 
 @torch.library.custom_op("rabbet::attention", mutates_args=())
@@ -46,6 +48,28 @@ attention.register_fake(_empty_result)
 OWN_ATTENTION = torch.ops.rabbet.attention.default
 
 
+def has_aligned_lines(x: Tensor) -> bool:
+    """Whether Hopper's kernel reads the operand in place, along its heads or along its length."""
+    *outer, rows, columns = x.stride()
+    return any(
+        statically_known_true(inner == 1)
+        and all(
+            statically_known_true(step % ALIGNED_ELEMENTS == 0)
+            for step in (line, x.storage_offset(), *outer)
+        )
+        for inner, line in ((columns, rows), (rows, columns))
+    )
+
+
+def masked(scores: Expr, mask: Expr) -> Expr:
+    """A boolean mask is true where it shows a score. Any other is added."""
+    return scores.where(mask, -math.inf) if mask.dtype == DType.boolean else scores + mask
+
+
+def causal_mask(op: Operation, query: Expr, key: Expr) -> Expr:
+    return op.iota(key.shape[2]) <= op.iota(query.shape[2]).unsqueeze(1)
+
+
 class Scores:
     """Those of one attention, in fp32. Few queries that share their keys are packed into rows."""
 
@@ -69,10 +93,8 @@ class Scores:
         self._scores = by_head.reshape(self._scores.shape)
 
     def hide(self, mask: Expr) -> None:
-        """A boolean mask is true where it shows a score. Any other is added."""
         mask = self._packed(mask.reshape([*[1] * (4 - mask.rank), *mask.shape]))
-        is_boolean = mask.dtype == DType.boolean
-        self._scores = self._scores.where(mask, -math.inf) if is_boolean else self._scores + mask
+        self._scores = masked(self._scores, mask)
 
     def attend(self, value: Expr) -> Expr:
         weights = softmax_or_zeros(self._scores, -1).to(value.dtype)
@@ -82,11 +104,15 @@ class Scores:
     def maximum(self) -> Expr:
         return self._unpacked(self._scores.reduce(ReduceKind.max, [3])).squeeze(3)
 
-    def log_sum_exp(self) -> Expr:
-        """It shares its reductions with the softmax."""
+    def log_sum(self) -> Expr:
+        """Of the exponentials of the scores less their maximum, or 0 if that is infinite. It shares
+        its reductions with the softmax."""
         maximum = self._scores.reduce(ReduceKind.max, [3])
-        total = (self._scores - maximum).exp().sum([3]).map(MapOp.log) + maximum
-        return self._unpacked(maximum.where(abs(maximum).eq(math.inf), total)).squeeze(3)
+        total = (self._scores - maximum).exp().sum([3]).map(MapOp.log)
+        return self._unpacked(total.unless(abs(maximum).eq(math.inf), 0)).squeeze(3)
+
+    def log_sum_exp(self) -> Expr:
+        return self.log_sum() + self.maximum()
 
     def _for_each_product(self, x: Expr) -> Expr:
         _, heads, *inner = x.shape
@@ -120,7 +146,7 @@ def lower_attention(
 ) -> Expr:
     scores = Scores(op, query, key, scale)
     if is_causal:
-        mask = op.iota(key.shape[2]) <= op.iota(query.shape[2]).unsqueeze(1)
+        mask = causal_mask(op, query, key)
     if mask is not None:
         scores.hide(mask)
     return scores.attend(value)

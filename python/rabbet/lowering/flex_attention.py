@@ -1,15 +1,18 @@
 """FlexAttention: its score and mask functions become pointwise work between the two products."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
+from torch.fx import GraphModule, Node
 from torch.fx.node import map_arg
 from torch.nn.attention.flex_attention import _vmap_for_bhqkv
 
 from rabbet._native import DType, MapOp, ReduceKind
-from rabbet.lowering.attention import Scores
+from rabbet.lowering.attention import Scores, masked
+from rabbet.lowering.attention_gradients import Gradients, finite_centre
 from rabbet.lowering.decomposition import lower_function
 from rabbet.lowering.expr import Declined, Expr
 from rabbet.lowering.operation import Operation, lowers
@@ -17,7 +20,7 @@ from rabbet.sizes import Size
 
 Tensor = torch.Tensor
 
-_SCORE_CAPTURES, _MASK_CAPTURES = 7, 8  # among the node's arguments
+_SCORE_CAPTURES, _MASK_CAPTURES = -2, -1  # among the node's arguments
 _NO_BLOCKS = 2**30  # the block size that stands for a missing block mask
 _FULL = 2  # the kind of a block that hides nothing; a partial one is 1
 
@@ -27,16 +30,16 @@ def _positions(scores: Tensor) -> list[Tensor]:
 
 
 def _at_every_score(
-    op: Operation, function: Callable[..., Tensor], scores: Expr, captures: int
-) -> Expr:
-    """`function` takes all the scores, and the values that the node's argument `captures` lists."""
+    op: Operation, function: Callable[..., Any], scores: Sequence[Expr], captures: int
+) -> Any:
+    """`function` takes these values of every score, and those that the node's argument `captures`
+    lists."""
     nodes: Any = op.node.args
     query, key = nodes[0].meta["val"], nodes[1].meta["val"]
     stand_in = query.new_empty((*query.shape[:3], key.size(2)), dtype=torch.float32)
     traced = map_arg(nodes[captures], lambda node: node.meta["val"])
     lowered = map_arg(nodes[captures], op.argument)
-    result: Expr = lower_function(op, function, [stand_in, *traced], [scores, *lowered])
-    return result
+    return lower_function(op, function, [*[stand_in] * len(scores), *traced], [*scores, *lowered])
 
 
 def _changed_scores(op: Operation, change: Callable[..., Tensor], scores: Expr) -> Expr:
@@ -44,7 +47,23 @@ def _changed_scores(op: Operation, change: Callable[..., Tensor], scores: Expr) 
         mapped = _vmap_for_bhqkv(change, prefix=(0,), suffix=(None,) * len(captures))
         return mapped(scores, *_positions(scores), *captures)
 
-    return _at_every_score(op, function, scores, _SCORE_CAPTURES).to(DType.f32)
+    changed: Expr = _at_every_score(op, function, [scores], _SCORE_CAPTURES)
+    return changed.to(DType.f32)
+
+
+def _gradients_of_change(
+    op: Operation, joint: Callable[..., Any], scores: Expr, of_changed: Expr
+) -> Sequence[Any]:
+    """That of the scores, and then those of the score function's captures, or None."""
+
+    def function(scores: Tensor, of_changed: Tensor, *captures: Any) -> Any:
+        unmapped: list[int | None] = [None] * len(captures)
+        mapped = _vmap_for_bhqkv(joint, (0,), (0, *unmapped), [0, *[None] * 4, *unmapped])
+        gradients = mapped(scores, *_positions(scores), of_changed, *captures)
+        return gradients[0], *gradients[5:]
+
+    gradients: Sequence[Any] = _at_every_score(op, function, [scores, of_changed], _SCORE_CAPTURES)
+    return gradients
 
 
 def _shown_scores(op: Operation, shows: Callable[..., Tensor], scores: Expr) -> Expr:
@@ -52,7 +71,8 @@ def _shown_scores(op: Operation, shows: Callable[..., Tensor], scores: Expr) -> 
         mapped = _vmap_for_bhqkv(shows, prefix=(), suffix=(None,) * len(captures))
         return mapped(*_positions(scores), *captures)
 
-    return _at_every_score(op, function, scores, _MASK_CAPTURES)
+    shown: Expr = _at_every_score(op, function, [scores], _MASK_CAPTURES)
+    return shown
 
 
 def _is_listed(op: Operation, counts: Expr, indices: Expr, blocks: Size) -> Expr:
@@ -93,6 +113,13 @@ def _masks(op: Operation, block_mask: Sequence[Any], scores: Expr) -> list[Expr]
     return [shown.unless(is_full, True), is_listed]
 
 
+def _check_operands(query: Expr, key: Expr) -> None:
+    if query.dtype == DType.f64:
+        raise Declined("its statistics are traced as float32 but computed as float64")
+    if 0 in (*query.shape, *key.shape):
+        raise Declined("an operand is empty")
+
+
 @lowers(torch.ops.higher_order.flex_attention)
 def flex_attention(
     op: Operation,
@@ -105,10 +132,7 @@ def flex_attention(
     *_options_and_captures: object,
 ) -> list[Expr]:
     """The log-sum-exp and the maximum are in base 2."""
-    if query.dtype == DType.f64:
-        raise Declined("its statistics are traced as float32 but computed as float64")
-    if 0 in (*query.shape, *key.shape):
-        raise Declined("an operand is empty")
+    _check_operands(query, key)
     scores = Scores(op, query, key, scale)
     masks = _masks(op, block_mask, scores.by_head())
     scores.replace(_changed_scores(op, change, scores.by_head()))
@@ -116,3 +140,51 @@ def flex_attention(
         scores.hide(mask)
     statistics = scores.log_sum_exp(), scores.maximum()
     return [scores.attend(value), *(statistic / math.log(2) for statistic in statistics)]
+
+
+@lowers(torch.ops.higher_order.flex_attention_backward)
+def flex_attention_backward(
+    op: Operation,
+    query: Expr,
+    key: Expr,
+    value: Expr,
+    result: Expr,
+    log_sum_exp: Expr,
+    of_result: Expr | None,
+    of_log_sum_exp: Expr | None,
+    change: Callable[..., Tensor],
+    joint: Callable[..., Any],
+    block_mask: Sequence[Any],
+    scale: float | Expr,
+    *_options_and_captures: object,
+) -> list[Any]:
+    _check_operands(query, key)
+    traced = None if of_result is None else cast(Node, op.node.args[5]).meta["val"]
+    of_result = of_result or result.like(0).expand(result.shape)
+    gradients = Gradients(op, (query, key, value), of_result, traced)
+    scores = gradients.products() * scale
+    masks = _masks(op, block_mask, scores)
+    changed = functools.reduce(masked, masks, _changed_scores(op, change, scores))
+    weights = (changed - (finite_centre(log_sum_exp) * math.log(2)).unsqueeze(3)).exp()
+    of_changed = gradients.of_scores(
+        weights, result, of_log_sum_exp and of_log_sum_exp / math.log(2)
+    )
+    of_scores, *of_captures = _gradients_of_change(op, joint, scores, of_changed)
+    # The score function need not be finite where the mask hides it.
+    if any(node.op == "call_function" for node in cast(GraphModule, joint).graph.nodes):
+        of_scores = of_scores.where(masks[0], 0)
+    return [*gradients.of_operands(weights, of_scores, scale), of_captures]
+
+
+@lowers(torch.ops.flex_lib.zeros_and_scatter.default)
+def zeros_and_scatter(op: Operation, _shape: object, indices: Sequence[Expr], source: Expr) -> Expr:
+    """The gradient of a captured tensor, which is summed in fp32."""
+
+    def function(source: Tensor, *indices: Tensor) -> Tensor:
+        zeros = source.new_zeros(op.results[0].shape, dtype=torch.float32)
+        return zeros.index_put(indices, source.float(), True) if indices else source.float().sum()
+
+    nodes: Any = op.node.args
+    traced = [node.meta["val"] for node in (nodes[2], *nodes[1])]
+    total: Expr = lower_function(op, function, traced, [source, *indices])
+    return total

@@ -7,10 +7,11 @@ from typing import Any, TypeVar
 
 import torch
 from torch.fx import Node
+from torch.utils._pytree import tree_leaves
 
 from rabbet._native import DType, Graph
 from rabbet.dtypes import DTYPES, TORCH_DTYPES, compute_type, is_float
-from rabbet.host_call import readers
+from rabbet.host_call import Path, readers
 from rabbet.lowering.expr import Declined, Expr, Operand, Scalar, constant
 from rabbet.sizes import Size, Symbolic, examples
 from rabbet.tensors import Tensors
@@ -58,7 +59,7 @@ class Operation:
     def results(self) -> Sequence[torch.Tensor]:
         """Eager's, as fake tensors."""
         value = self.node.meta["val"]
-        return value if isinstance(value, list | tuple) else [value]
+        return tree_leaves(value) if isinstance(value, list | tuple) else [value]
 
     @property
     def dtype(self) -> DType:
@@ -126,13 +127,15 @@ class Operation:
         """A lowering's results with eager's dtypes."""
         if isinstance(lowered, Expr):
             return self._checked(lowered, self.results[0])
-        for position, result in enumerate(lowered):
-            if result is None and any(readers(self.node, (position,))):
-                raise Declined(f"its result {position} is used")
-        return [
-            None if result is None or traced is None else self._checked(result, traced)
-            for result, traced in zip(lowered, self.results, strict=True)
-        ]
+        return self._each_checked(lowered, self.node.meta["val"], ())
+
+    def _each_checked(self, lowered: Any, traced: Any, path: Path) -> Any:
+        if isinstance(lowered, list | tuple):
+            pairs = enumerate(zip(lowered, traced, strict=True))
+            return [self._each_checked(x, y, (*path, position)) for position, (x, y) in pairs]
+        if lowered is None and any(readers(self.node, path)):
+            raise Declined(f"its result {path[-1]} is used")
+        return None if lowered is None or traced is None else self._checked(lowered, traced)
 
     def _checked(self, result: Expr, traced: torch.Tensor) -> Expr:
         ours, eagers = examples(result.shape), examples(self.tensors.shape(traced))

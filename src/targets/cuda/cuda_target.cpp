@@ -104,7 +104,7 @@ class CudaTarget final : public target::Target {
   }
 
   bool runs(ir::Form form) const override {
-    if (form == ir::Form::online_softmax) {
+    if (form == ir::Form::online_softmax || form == ir::Form::side_products) {
       return gpu_.is_hopper();
     }
     return form == ir::Form::scan || form == ir::Form::sort || form == ir::Form::loop_parts;

@@ -20,7 +20,10 @@ constexpr double per_tile = 1.5;
 constexpr double per_merged_split = 0.3;
 constexpr double bytes_per_microsecond_of_a_multiprocessor = 70e3;
 
-std::vector<Tiling> catalogue() {
+std::vector<Tiling> catalogue(const Problem& problem) {
+  if (!problem.has_softmax) {
+    return {{128, 128}, {128, 64}, {192, 64}, {64, 64, 1, 2}, {64, 64}};
+  }
   return {
       {128, 128},
       {192, 128},
@@ -47,8 +50,11 @@ double estimate_microseconds(const Problem& problem, const Plan& plan, const Gpu
   const double blocks =
       std::ceil(real(ceil_div(problem.scores.columns, tiling.keys)) * shown / tiling.splits);
   const double scores = tiling.rows * tiling.keys;
-  const int sizes = plan.main_loop.key_size + plan.main_loop.value_width;
-  const double multiplying = scores * sizes * per_multiply_add;
+  const auto& main_loop = plan.main_loop;
+  const int sizes = main_loop.keys.size + main_loop.values.width();
+  const int multiplied =
+      main_loop.keys.size + main_loop.side_queries.size + main_loop.yields * main_loop.sum_width();
+  const double multiplying = scores * multiplied * per_multiply_add;
   const double weighing = scores * per_score;
   // The more warpgroups an SM has, the more of the shorter of the two is hidden.
   const double computing =
@@ -79,7 +85,7 @@ std::vector<target::Candidate> attention_candidates(const target::KernelPtr& ker
   }
   const auto problem = std::make_shared<const Problem>(std::move(*described));
   std::vector<target::Candidate> candidates;
-  for (const Tiling& tiling : catalogue()) {
+  for (const Tiling& tiling : catalogue(*problem)) {
     candidates.push_back({.name = tiling_name(tiling), .kind = kind});
     target::Candidate& candidate = candidates.back();
     Refusable<Plan> plan = make_plan(*kernel, *problem, tiling, gpu);

@@ -1,4 +1,4 @@
-// The ways in which Hopper's attention kernel can run a chain with an online softmax.
+// The ways in which Hopper's attention kernel can run a chain of products.
 #pragma once
 
 #include <vector>

@@ -25,9 +25,11 @@ ir::Kernel programs_to_emit(const ir::Kernel& kernel, const Problem& problem) {
   ir::Kernel emitted = kernel;
   ir::Link& link = emitted.links.front();
   link.product.left = start_of(problem.queries, batch);
-  link.part = {{start_of(problem.keys, batch)}, problem.scores};
+  link.part = {{start_of(problem.keys, batch), start_of(problem.values, batch),
+                start_of(problem.side_queries.value_or(problem.queries), batch)},
+               problem.scores};
   emitted.product.value().visited_k = problem.visits;
-  emitted.parts = {{{start_of(problem.values, batch)}, problem.epilogue}};
+  emitted.parts = {{{}, problem.epilogue}};
   return emitted;
 }
 
@@ -37,9 +39,10 @@ std::string config_text(const ir::Kernel& kernel, const Problem& problem, const 
              "  using Element = {};\n"
              "  using Queries = Program1::Position0;\n"
              "  using Keys = Program2::Position0;\n"
-             "  using Scores = Program3;\n"
-             "  using Visits = Program4;\n"
-             "  using Values = Program5::Position0;\n"
+             "  using Values = Program3::Position0;\n"
+             "  using SideQueries = Program4::Position0;\n"
+             "  using Scores = Program5;\n"
+             "  using Visits = Program6;\n"
              "  using Switch = {};\n",
              name_of(kernel.product.value().dtype),
              problem.switch_access ? fmt::format("Scores::Access{}", *problem.switch_access)
@@ -60,7 +63,8 @@ std::string tiling_name(const Tiling& tiling) {
 target::Generated generate(const ir::Kernel& kernel, const Problem& problem, const Plan& plan) {
   constexpr int pair = hopper::run_width;
   emit::EmittedPrograms programs = emit::emit_programs(
-      programs_to_emit(kernel, problem), {.one_plus = true, .widths = {pair, 1, 1, pair, 1, 1}});
+      programs_to_emit(kernel, problem),
+      {.one_plus = true, .links_flush = true, .widths = {pair, 1, 1, 1, 1, pair, 1}});
   const Tiling& tiling = plan.tiling;
   const std::string entry = fmt::format("{}_{}", kernel.name, tiling_name(tiling));
   const std::string assertion = hopper::assertion_text(kernel, entry);

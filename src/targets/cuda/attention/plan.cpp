@@ -17,7 +17,9 @@ constexpr int most_query_stages = 2;
 constexpr int control_bytes =
     (most_query_stages + 2 * most_stages) * (2 * epilogue::mbarrier_bytes + message_bytes);
 constexpr int reserved_bytes = 1024;  // of shared memory, that the driver takes for each CTA
-constexpr int working_registers = 40;
+// Of a consumer, for addresses and temporaries. A softmax has its totals too.
+constexpr int working_registers = 32;
+constexpr int softmax_registers = 8;
 // Half of the L2 cache, since each of its two partitions keeps a copy of what all SMs read.
 constexpr double section_bytes = 24e6;
 
@@ -31,8 +33,11 @@ bool may_not_divide(const Size& extent, std::int64_t block) {
 
 // Of each consumer's thread, beyond its sums, scores and weights.
 int spare_registers(const Problem& problem, const Tiling& tiling) {
-  const int live = whole_lines(problem.epilogue.columns) / 2 + tiling.keys / 2 + tiling.keys / 4;
-  const int registers = tiling.resident == 1 ? tiling.registers() : 200;
+  // Only an online softmax holds one block's weights beside the next one's scores.
+  const int live = problem.yields * whole_lines(problem.epilogue.columns) / 2 +
+                   (problem.side_queries ? 2 : 1) * tiling.keys / 2 +
+                   (problem.has_softmax ? tiling.keys / 4 + softmax_registers : 0);
+  const int registers = tiling.resident == 1 ? tiling.registers() : problem.has_softmax ? 200 : 168;
   return registers + (tiling.consumers() == 3 ? 8 : 0) - live - working_registers;
 }
 
@@ -75,14 +80,14 @@ Refusable<hopper::Plan> plan_epilogue(const ir::Kernel& kernel, const Problem& p
                                       const Tiling& tiling, int store_slots, const Gpu& gpu) {
   ir::Kernel gemm{.buffers = kernel.buffers, .product = kernel.product};
   gemm.parts = {{.program = problem.epilogue}};
-  int spare_maps = hopper::most_maps - 3;
+  int spare_maps = hopper::most_maps - 5;
   Refusable<hopper::PartDemand> demand = hopper::part_demand(gemm, gemm.parts[0], true, spare_maps);
   if (!demand) {
     return demand.refusal();
   }
-  demand->rights = {problem.keys.tensor};
+  demand->rights.assign(problem.yields, problem.keys.tensor);
   return hopper::make_plan(gemm, {problem.queries.tensor, true, true, {*demand}},
-                           tiling.as_gemm(whole_lines(problem.epilogue.columns)),
+                           tiling.as_gemm(problem.yields * whole_lines(problem.epilogue.columns)),
                            {.chunk = 64, .store_slots = store_slots, .load_slots = 1}, gpu);
 }
 
@@ -99,9 +104,9 @@ int place_epilogue(epilogue::Memory& memory, const Tiling& tiling, int start) {
 // Returns whether there is room for two stages of keys and values.
 bool lay_out_shared_memory(const Gpu& gpu, Plan& plan) {
   const Tiling& tiling = plan.tiling;
-  RingPlan& queries = plan.main_loop.queries;
-  RingPlan& keys = plan.main_loop.keys;
-  RingPlan& values = plan.main_loop.values;
+  RingPlan& queries = plan.main_loop.query_ring;
+  RingPlan& keys = plan.main_loop.key_ring;
+  RingPlan& values = plan.main_loop.value_ring;
   const int own = (gpu.shared_bytes_per_block + reserved_bytes) / tiling.resident - reserved_bytes;
   const int room = own - place_epilogue(plan.memory, tiling, 0) - control_bytes;
   const int block_bytes = keys.stage_bytes + values.stage_bytes;
@@ -125,6 +130,45 @@ bool lay_out_shared_memory(const Gpu& gpu, Plan& plan) {
   return keys.stages >= 2;
 }
 
+void plan_operands(const Problem& problem, Plan& plan) {
+  MainLoopPlan& main_loop = plan.main_loop;
+  const auto add_to = [](RingPlan& ring, const Operand& operand, int length) {
+    const OperandPlan tile{length, operand.size(), operand.size_is_inner, ring.stage_bytes};
+    ring.stage_bytes += tile.bytes();
+    return tile;
+  };
+  main_loop.queries = add_to(main_loop.query_ring, problem.queries, plan.tiling.rows);
+  if (problem.side_queries) {
+    main_loop.side_queries = add_to(main_loop.query_ring, *problem.side_queries, plan.tiling.rows);
+  }
+  main_loop.keys = add_to(main_loop.key_ring, problem.keys, plan.tiling.keys);
+  main_loop.values = add_to(main_loop.value_ring, problem.values, plan.tiling.keys);
+}
+
+// The first maps take the places of the GEMM's operands, and the others follow the epilogue's.
+void add_maps(const Problem& problem, Plan& plan) {
+  int count = 0;
+  const auto add = [&](const Operand& operand, OperandPlan& tile) {
+    tile.map = count <= problem.yields ? count++ : static_cast<int>(plan.maps.size());
+    plan.maps.resize(std::max<std::size_t>(plan.maps.size(), tile.map + 1));
+    plan.maps[tile.map] = {operand.tensor, block_k, tile.outer()};
+  };
+  add(problem.queries, plan.main_loop.queries);
+  add(problem.keys, plan.main_loop.keys);
+  add(problem.values, plan.main_loop.values);
+  if (problem.side_queries) {
+    add(*problem.side_queries, plan.main_loop.side_queries);
+  }
+}
+
+// A summary is stored with the queries along its rows, so this tells that the rows are keys.
+bool has_transposed_mask(const Problem& problem) {
+  return std::ranges::any_of(problem.visits.program.accesses, [](const ir::Access& summary) {
+    return summary.offset.stride(ir::row_variable) == 1 &&
+           summary.offset.depends_on(ir::column_variable);
+  });
+}
+
 // Cuts the batches into equal sections of at most `fitting`.
 Size section_of(const Size& batches, double fitting) {
   const auto most = static_cast<std::int64_t>(std::max(fitting, 1.0));
@@ -139,7 +183,7 @@ double streamed_bytes(const Problem& problem) {
   for (const ir::Term& term : terms) {
     sharers = min(sharers, term.digit.divisor);
   }
-  const Size bytes = problem.scores.columns * (problem.key_size + problem.epilogue.columns) * 2;
+  const Size bytes = problem.scores.columns * (problem.keys.size() + problem.values.size()) * 2;
   return static_cast<double>(SizeTrace::peek(bytes)) /
          static_cast<double>(SizeTrace::peek(sharers));
 }
@@ -150,29 +194,24 @@ Refusable<Plan> make_plan(const ir::Kernel& kernel, const Problem& problem, cons
     return *refusal;
   }
   const ir::Program& scores = problem.scores;
-  const int key_lines = whole_lines(problem.key_size) / block_k;
-  const int value_width = whole_lines(problem.epilogue.columns);
-  const auto ring = [](int lines, const Operand& operand) {
-    return RingPlan{.stage_bytes = lines * line_bytes, .k_major = operand.k_major};
-  };
   const auto extent_if = [](bool masks, const Size& extent) {
     return masks ? static_cast<int>(extent.value()) : 0;
   };
   const double fitting = problem.masks_rows() ? section_bytes / streamed_bytes(problem) : 1;
   Plan plan{.tiling = tiling,
-            .main_loop = {.key_size = static_cast<int>(problem.key_size.value()),
-                          .value_width = value_width,
-                          .queries = ring(tiling.rows * key_lines, problem.queries),
-                          .keys = ring(tiling.keys * key_lines, problem.keys),
-                          .values = ring(value_width * tiling.keys / block_k, problem.values),
+            .main_loop = {.yields = problem.yields,
+                          .weighs_keys = problem.weighs_keys,
+                          .has_softmax = problem.has_softmax,
                           .scale = problem.scale,
                           .mask_rows = extent_if(problem.masks_rows(), problem.visits.rows),
                           .mask_keys = extent_if(problem.masks_keys(), problem.visits.columns),
+                          .first_rows_first = has_transposed_mask(problem),
                           .ragged_rows = may_not_divide(scores.rows, tiling.rows),
                           .ragged_keys = may_not_divide(scores.columns, tiling.keys),
                           .ragged_runs = may_not_divide(scores.columns, 2)},
             .tiles = scores.batch * ceil_div(scores.rows, tiling.rows),
             .section = section_of(scores.batch, fitting)};
+  plan_operands(problem, plan);
   choose_early_loads(kernel, problem, plan);
 
   for (const int store_slots : {2, 1}) {
@@ -185,16 +224,10 @@ Refusable<Plan> make_plan(const ir::Kernel& kernel, const Problem& problem, cons
       continue;
     }
     plan.part = gemm->parts.front();
-    plan.part.members = members;
+    plan.part.members = problem.has_softmax ? members : problem.yields;
     plan.part.iterations = 1;  // a loop would need registers for every copy of the totals
-    const auto map_of = [](const Operand& operand, int extent) {
-      return hopper::TensorMapPlan{operand.tensor, block_k,
-                                   hopper::box_lines(extent, operand.k_major)};
-    };
     plan.maps = gemm->maps;
-    plan.maps[0] = map_of(problem.queries, tiling.rows);
-    plan.maps[1] = map_of(problem.keys, tiling.keys);
-    plan.maps.push_back(map_of(problem.values, value_width));
+    add_maps(problem, plan);
     return plan;
   }
   return refuse("two stages of {} keys and values do not fit in shared memory", tiling.keys);

@@ -1,11 +1,13 @@
 #include "targets/cuda/attention/problem.h"
 
 #include <algorithm>
-#include <array>
-#include <limits>
+#include <tuple>
 #include <utility>
 
+#include "ir/block_masks.h"
 #include "ir/program_copier.h"
+#include "ir/softmax_link.h"
+#include "targets/cuda/attention/score_program.h"
 
 namespace rabbet::cuda::attention {
 namespace {
@@ -13,19 +15,8 @@ namespace {
 using namespace ir::scalar;
 using rabbet::attention::batch_unit;
 
-constexpr std::int64_t largest_head = 256;
 constexpr std::int64_t longest_extent = std::int64_t{1} << 29;
 constexpr std::int64_t most_batch_units = std::int64_t{1} << 31;
-
-bool applies(const ir::Instruction& instruction, MapOp op) {
-  return instruction.as<Apply>() != nullptr && instruction.as<Apply>()->op == op;
-}
-
-double number_of(const ir::Instruction& instruction) {
-  const auto* constant = instruction.as<Constant>();
-  const double* number = constant != nullptr ? std::get_if<double>(&constant->value) : nullptr;
-  return number != nullptr ? *number : std::numeric_limits<double>::quiet_NaN();
-}
 
 // The operand's space is [batch, rows, columns].
 std::optional<ir::Access> access_of(const ir::Operand& operand, const Shape& space) {
@@ -42,7 +33,7 @@ std::optional<ir::Access> access_of(const ir::Operand& operand, const Shape& spa
 }
 
 Refusable<Operand> describe_operand(const ir::Kernel& kernel, const ir::Operand& operand,
-                                    const Shape& space, int k_variable, std::string_view name) {
+                                    const Shape& space, int size_variable, std::string_view name) {
   const Refused unfit = refuse(
       "the {} are not stored with one stride of 1, and the others and the address in multiples of "
       "16 bytes",
@@ -77,86 +68,23 @@ Refusable<Operand> describe_operand(const ir::Kernel& kernel, const ir::Operand&
                   .batches = units,
                   .outer_stride = outer_stride,
                   .batch_stride = batch_unit},
-                 inner == k_variable,
+                 inner == size_variable,
                  start};
 }
 
-// The instruction of the running maximum, if the link yields exp(x - max) and sums only that.
-std::optional<int> find_maximum(const ir::Program& link) {
-  const auto& all = link.instructions;
-  const int weights = all.back().operands[0];
-  if (!applies(all[weights], MapOp::exp) || !applies(all[all[weights].operands[0]], MapOp::sub)) {
-    return std::nullopt;
-  }
-  const std::vector<int>& difference = all[all[weights].operands[0]].operands;
-  const int maximum = difference[1];
-  const bool is_plain = std::ranges::all_of(all, [&](const ir::Instruction& instruction) {
-    const auto* running = instruction.as<Running>();
-    return running != nullptr
-               ? instruction.operands[0] ==
-                     (running->kind == ReduceKind::max ? difference[0] : weights)
-               : instruction.as<Store>() == nullptr && instruction.as<Partner>() == nullptr;
-  });
-  const auto* running = all[maximum].as<Running>();
-  return is_plain && running != nullptr && running->kind == ReduceKind::max ? std::optional(maximum)
-                                                                            : std::nullopt;
-}
-
-// The softmax multiplies every score in any case, so it takes over a last positive factor. That
-// may lie before selections of minus infinity.
-void extract_scores(const ir::Program& link, int scores, Problem& problem) {
-  constexpr double least_scale = 1e-6;
-  problem.scores = ir::with_space_of(link);
-  ir::ProgramCopier copier(link, problem.scores);
-  copier.copy_effects();
-  const auto without_scale = [&](const auto& self, int number) -> int {
-    ir::Instruction step = link.instructions[number];
-    const auto number_at = [&](std::size_t i) {
-      return number_of(link.instructions[step.operands[i]]);
-    };
-    if (applies(step, MapOp::mul) || applies(step, MapOp::div)) {
-      const double factor = applies(step, MapOp::mul) ? number_at(1) : 1 / number_at(1);
-      if (factor >= least_scale && factor <= 1 / least_scale) {
-        problem.scale = factor;
-        return copier.copy(step.operands[0]);
-      }
-    }
-    for (const std::size_t kept : {1U, 2U}) {
-      if (applies(step, MapOp::select) &&
-          number_at(3 - kept) == -std::numeric_limits<double>::infinity()) {
-        for (std::size_t i = 0; i < step.operands.size(); ++i) {
-          step.operands[i] =
-              i == kept ? self(self, step.operands[i]) : copier.copy(step.operands[i]);
-        }
-        return append(problem.scores, std::move(step));
-      }
-    }
-    return copier.copy(number);
+bool is_same_matrix(const Operand& a, const Operand& b) {
+  const auto key = [](const Operand& operand) {
+    const hopper::TmaTensor& tensor = operand.tensor;
+    return std::tie(tensor.buffer, tensor.inner, tensor.outer, tensor.outer_stride,
+                    operand.size_is_inner, operand.start);
   };
-  const int unscaled = without_scale(without_scale, scores);
-  append(problem.scores, {Yield{}, DType::f32, {unscaled}});
+  return key(a) == key(b);
 }
 
 ir::BlockMask visit_all(const ir::Program& link) {
   ir::Program program{link.batch};
   program.instructions = {{Constant{Size(1)}, DType::boolean}, {Yield{}, DType::boolean, {0}}};
   return {link.rows, link.columns, std::move(program)};
-}
-
-std::optional<int> find_switch(const ir::Kernel& kernel, const Problem& problem) {
-  const std::vector<ir::Access>& accesses = problem.scores.accesses;
-  const auto found = std::ranges::find_if(accesses, [&](const ir::Access& access) {
-    return kernel.buffers[access.buffer].dtype == DType::boolean &&
-           !kernel.buffers[access.buffer].by_value && ir::is_static(access.offset) &&
-           access.offset.depends_on(ir::column_variable) &&
-           ir::is_fixed_over_runs(access.offset, ir::column_variable, problem.visits.columns) &&
-           (problem.masks_rows()
-                ? ir::is_fixed_over_runs(access.offset, ir::row_variable, problem.visits.rows)
-                : !access.offset.depends_on(ir::row_variable));
-  });
-  return problem.masks_keys() && found != accesses.end()
-             ? std::optional(static_cast<int>(found - accesses.begin()))
-             : std::nullopt;
 }
 
 // An accumulator may differ from column to column, so what is stored once for a row is then taken
@@ -187,23 +115,79 @@ ir::Program with_totals_as_accumulators(const ir::Program& old, int maximum) {
 std::optional<Refused> check_form(const ir::Kernel& kernel) {
   const ir::Link& link = kernel.links.front();
   const ir::Part& part = kernel.parts.front();
+  const ir::Program& scores = link.part.program;
   const DType dtype = kernel.product.value().dtype;
-  if (kernel.links.size() != 1 || kernel.parts.size() != 1 || link.part.rights.size() != 1 ||
-      part.rights.size() != 1 || link.product.visited_k || part.visited_tiles) {
-    return refuse("attention's kernel runs two products, without siblings");
+  const auto fits = [](const ir::Part& one) {
+    return one.rights.size() == 1 && one.side_products.size() <= 1;
+  };
+  if (kernel.links.size() != 1 || kernel.parts.size() != 1 || !fits(link.part) || !fits(part) ||
+      link.product.visited_k || part.visited_tiles) {
+    return refuse("attention's kernel runs two steps of products, without siblings");
+  }
+  if (scores.grouping || ir::has<Store>(scores) || ir::has<Partner>(scores)) {
+    return refuse("the work between the products is neither pointwise nor an online softmax");
   }
   if ((dtype != DType::bf16 && dtype != DType::f16) || link.product.dtype != dtype) {
     return refuse("the operands are {}, not bf16 or f16", name_of(link.product.dtype));
   }
-  if (link.product.k < 1 || std::max(link.product.k, part.program.columns) > largest_head ||
-      link.product.k.varies() || part.program.columns.varies()) {
-    return refuse("the sizes of keys and values must be fixed, and at most {}", largest_head);
+  if (!ir::is_head_size(link.product.k) || !ir::is_head_size(part.program.columns) ||
+      !std::ranges::all_of(link.part.side_products, ir::is_head_size, &ir::SideProduct::k)) {
+    return refuse("the sizes of keys and values must be fixed, and at most {}", ir::largest_head);
   }
-  const ir::Program& scores = link.part.program;
   if (scores.columns > longest_extent || scores.batch * scores.rows > longest_extent) {
     return refuse("there are more than {} queries or keys", longest_extent);
   }
   return std::nullopt;
+}
+
+// A problem with only its operands filled in.
+Refusable<Problem> describe_operands(const ir::Kernel& kernel) {
+  const ir::Link& link = kernel.links.front();
+  const ir::Program& scores = link.part.program;
+  const ir::Part& part = kernel.parts.front();
+  std::optional<Refused> refusal;
+  const auto describe = [&](const ir::Operand& operand, const Size& rows, const Size& columns,
+                            int size_variable, std::string_view name) {
+    Refusable<Operand> described =
+        describe_operand(kernel, operand, {scores.batch, rows, columns}, size_variable, name);
+    refusal = refusal || described ? refusal : described.refusal();
+    return described ? *described : Operand{};
+  };
+  const auto queries = [&](const ir::Operand& operand, const Size& size) {
+    return describe(operand, scores.rows, size, ir::column_variable, "queries");
+  };
+  const auto keys = [&](const ir::Operand& operand, const Size& size) {
+    return describe(operand, size, scores.columns, ir::row_variable, "keys");
+  };
+  const auto values = [&](const ir::Operand& operand) {
+    return describe(operand, scores.columns, part.program.columns, ir::column_variable, "values");
+  };
+
+  Problem problem{.queries = queries(link.product.left, link.product.k),
+                  .keys = keys(link.part.rights[0], link.product.k)};
+  std::vector<Operand> weighted{values(part.rights[0])};
+  for (const ir::SideProduct& side : part.side_products) {
+    weighted.push_back(values(side.right));
+  }
+  problem.values = weighted.front();
+  for (const ir::SideProduct& side : link.part.side_products) {
+    problem.side_queries = queries(side.left, side.k);
+    problem.values = keys(side.right, side.k);
+  }
+  if (refusal) {
+    return *refusal;
+  }
+  problem.yields = static_cast<int>(weighted.size());
+  for (int yield = 0; yield < problem.yields; ++yield) {
+    if (is_same_matrix(weighted[yield], problem.values)) {
+      continue;
+    }
+    if (!is_same_matrix(weighted[yield], problem.keys)) {
+      return refuse("each block would have to load more than two matrices");
+    }
+    problem.weighs_keys |= 1U << yield;
+  }
+  return problem;
 }
 
 }  // namespace
@@ -212,35 +196,28 @@ Refusable<Problem> describe_problem(const ir::Kernel& kernel) {
   if (auto refusal = check_form(kernel)) {
     return *refusal;
   }
-  const ir::Link& link = kernel.links.front();
-  const ir::Program& program = link.part.program;
-  const ir::Part& part = kernel.parts.front();
-  const std::optional<int> maximum = find_maximum(program);
-  if (!maximum || program.instructions[*maximum].dtype != DType::f32) {
-    return refuse("the weights are not the exponentials of fp32 scores less their maximum");
+  Refusable<Problem> problem = describe_operands(kernel);
+  if (!problem) {
+    return problem;
   }
-  const Size& key_size = link.product.k;
-  const std::array operands{
-      describe_operand(kernel, link.product.left, {program.batch, program.rows, key_size},
-                       ir::column_variable, "queries"),
-      describe_operand(kernel, link.part.rights[0], {program.batch, key_size, program.columns},
-                       ir::row_variable, "keys"),
-      describe_operand(kernel, part.rights[0],
-                       {program.batch, program.columns, part.program.columns}, ir::row_variable,
-                       "values")};
-  for (const Refusable<Operand>& operand : operands) {
-    if (!operand) {
-      return operand.refusal();
+  const ir::Program& link = kernel.links.front().part.program;
+  problem->epilogue = kernel.parts.front().program;
+  problem->has_softmax = ir::has<Running>(link);
+  if (problem->has_softmax) {
+    const std::optional<int> maximum = ir::find_running_maximum(link);
+    if (!maximum || link.instructions[*maximum].dtype != DType::f32 || problem->side_queries ||
+        problem->yields > 1) {
+      return refuse("the weights are not the exponentials of fp32 scores less their maximum");
     }
+    ScaledScores scores = extract_scores(link, link.instructions[*maximum].operands[0]);
+    problem->scores = std::move(scores.program);
+    problem->scale = scores.scale;
+    problem->epilogue = with_totals_as_accumulators(problem->epilogue, *maximum);
+  } else {
+    problem->scores = with_binary_exponentials(link);
   }
-  Problem problem{.queries = *operands[0],
-                  .keys = *operands[1],
-                  .values = *operands[2],
-                  .visits = kernel.product.value().visited_k.value_or(visit_all(program)),
-                  .epilogue = with_totals_as_accumulators(part.program, *maximum),
-                  .key_size = key_size};
-  extract_scores(program, program.instructions[*maximum].operands[0], problem);
-  problem.switch_access = find_switch(kernel, problem);
+  problem->visits = kernel.product.value().visited_k.value_or(visit_all(link));
+  problem->switch_access = ir::find_block_switch(kernel, problem->scores, problem->visits);
   return problem;
 }
 

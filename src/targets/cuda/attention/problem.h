@@ -1,4 +1,4 @@
-// What a chain with an online softmax asks of Hopper's attention kernel, whatever the tiling.
+// What a chain of products asks of Hopper's attention kernel, whatever the tiling.
 #pragma once
 
 #include <cstdint>
@@ -15,17 +15,23 @@ using rabbet::attention::Tiling;
 
 struct Operand {
   hopper::TmaTensor tensor;  // its batches are all the multiples of `batch_unit` in the buffer
-  bool k_major;
-  ir::Index start;  // of a batch's matrix
+  bool size_is_inner;        // whether the head is the contiguous axis
+  ir::Index start;           // of a batch's matrix
+
+  int size() const { return static_cast<int>(size_is_inner ? tensor.inner : tensor.outer); }
 };
 
+// kernels/cuda/attention/config.h says what is multiplied with what.
 struct Problem {
   Operand queries, keys, values;
-  ir::Program scores;    // yields each score, but for `scale`
+  std::optional<Operand> side_queries;
+  bool has_softmax = false;
+  int yields = 1;
+  unsigned weighs_keys = 0;
+  ir::Program scores;    // yields the weights, or each score of the softmax but for `scale`
   double scale = 1;      // positive
   ir::BlockMask visits;  // of one block if the kernel has no block mask
-  ir::Program epilogue;  // reads the running totals as accumulators
-  Size key_size;
+  ir::Program epilogue;  // reads the softmax's running totals as accumulators
   // The access of a boolean that the scores load for whole blocks of the block mask.
   std::optional<int> switch_access;
 

@@ -1,12 +1,13 @@
-// Attention's main loop: one warpgroup takes 64 queries through a tile's blocks of keys.
+// The main loop of an online softmax: one warpgroup takes 64 queries through a tile's blocks of
+// keys.
 //
 // The exponentials take half as long as the products, so they are hidden twice. A block's softmax
 // runs while the weights of the block before it are multiplied with their values. And consumers
 // issue their products in turn, so that one's softmax runs during another's products.
 #pragma once
 
+#include "cuda/attention/products.h"
 #include "cuda/attention/softmax.h"
-#include "cuda/hopper/wgmma.h"
 
 namespace rabbet::attention {
 
@@ -17,10 +18,20 @@ static_assert(turn_barrier + 3 <= epilogue::first_named_barrier);
 // A thread's share of a tile's result, before the epilogue.
 template <class Config>
 struct WeightedSums {
-  static constexpr int count = Config::plan.value_width / 2;
+  static constexpr int count = Config::plan.sum_width() / 2;
 
   float sums[count] = {};
   RunningTotals<Config> totals;
+
+  RABBET_FUNCTION void spread(float (&accumulators)[members * count]) const {
+    constexpr float scale = Config::plan.scale;
+#pragma unroll
+    for (int i = 0; i < count; ++i) {
+      accumulators[i] = sums[i];
+      accumulators[maximum_member * count + i] = totals.maximum[row_of_element(i)] * scale;
+      accumulators[sum_member * count + i] = totals.sum[row_of_element(i)];
+    }
+  }
 
   RABBET_FUNCTION void rescale(const float (&factors)[thread_rows]) {
 #pragma unroll
@@ -31,9 +42,11 @@ struct WeightedSums {
 };
 
 template <class Config, class Arguments>
-class Consumer {
+class SoftmaxConsumer {
  public:
-  RABBET_FUNCTION Consumer(const Arguments& arguments, int warp, epilogue::Faults& faults)
+  using Result = WeightedSums<Config>;
+
+  RABBET_FUNCTION SoftmaxConsumer(const Arguments& arguments, int warp, epilogue::Faults& faults)
       : arguments_(arguments), warp_(warp), faults_(faults) {
     if (warpgroup() == tiling.consumers() - 1) {
       pass_turn();
@@ -45,7 +58,7 @@ class Consumer {
     return rings_.queries.template message<TileMessage>();
   }
 
-  RABBET_FUNCTION void run(TileMessage tile, WeightedSums<Config>& result) {
+  RABBET_FUNCTION void run(TileMessage tile, Result& result) {
     if (tile.blocks == 0) {
       __syncwarp();
       rings_.queries.release();
@@ -90,10 +103,9 @@ class Consumer {
   using Element = typename Config::Element;
   static constexpr Tiling tiling = Config::tiling;
   static constexpr MainLoopPlan plan = Config::plan;
-  static constexpr int block_slices = block_k / hopper::wgmma_k;
   using Scores = float[tiling.keys / 2];
   using Weights = u32[tiling.keys / 4];
-  using Sums = float[plan.value_width / 2];
+  using Sums = float[plan.sum_width() / 2];
 
   RABBET_FUNCTION int warpgroup() const {
     return warp_ / epilogue::warpgroup_warps;
@@ -117,24 +129,11 @@ class Consumer {
     return rings_.keys.template message<BlockMessage>();
   }
 
-  template <int slice = 0>
   RABBET_FUNCTION void issue_scores(Scores& scores) const {
-    const auto queries = hopper::Descriptor<plan.queries.k_major>::at(
-        rings_.queries.address() + warpgroup() * panel_rows * line_bytes);
-    const auto keys = hopper::Descriptor<plan.keys.k_major>::at(rings_.keys.address());
-    if constexpr (slice == 0) {
-      hopper::wgmma_fence();
-    }
-    constexpr int k_block = slice / block_slices;
-    hopper::wgmma<Element, plan.queries.k_major, plan.keys.k_major, (slice > 0)>(
-        hopper::Columns<tiling.keys>{}, scores,
-        queries.bits(k_block * tiling.rows, slice % block_slices),
-        keys.bits(k_block * tiling.keys, slice % block_slices));
-    if constexpr ((slice + 1) * hopper::wgmma_k < plan.key_size) {
-      issue_scores<slice + 1>(scores);
-    } else {
-      hopper::wgmma_commit();
-    }
+    hopper::wgmma_fence();
+    multiply_scores<Element, plan.queries, plan.keys>(scores, rings_.queries.address(), warpgroup(),
+                                                      rings_.keys.address());
+    hopper::wgmma_commit();
   }
 
   // `later` counts the groups of wgmmas that were issued after the scores' own.
@@ -159,7 +158,15 @@ class Consumer {
     if (is_last) {
       rings_.queries.release();
     }
-    compute_scores<Config, is_plain>(scores, arguments_, corner, switched, early, faults_);
+    run_scores<Config, is_plain>(scores, scores, arguments_, corner, switched, early, faults_,
+                                 [&](int run, const auto& site) {
+#pragma unroll
+                                   for (int i = 0; i < 2; ++i) {
+                                     scores[2 * run + i] = site.is_inside(i)
+                                                               ? site.yielded[0].lane[i]
+                                                               : -op::infinity<f32>();
+                                   }
+                                 });
   }
 
   RABBET_FUNCTION static void weigh(Scores& scores, RunningTotals<Config>& totals,
@@ -177,15 +184,9 @@ class Consumer {
   }
 
   RABBET_FUNCTION void issue_sums(Sums& sums, Weights& weights) const {
-    const auto values = hopper::Descriptor<plan.values.k_major>::at(rings_.values.address());
     rings_.values.wait_until_full();
     hopper::wgmma_fence();
-#pragma unroll
-    for (int slice = 0; slice < tiling.keys / hopper::wgmma_k; ++slice) {
-      hopper::wgmma_from_registers<Element, plan.values.k_major>(
-          hopper::Columns<plan.value_width>{}, sums, weights + 4 * slice,
-          values.bits(slice / block_slices * plan.value_width, slice % block_slices));
-    }
+    add_weighted<Element, plan.values>(sums, weights, rings_.values.address());
     hopper::wgmma_commit();
   }
 

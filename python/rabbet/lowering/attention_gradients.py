@@ -1,0 +1,139 @@
+"""Attention's backward pass as five products, which the planner makes two kernels."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+
+from rabbet._native import DType
+from rabbet.lowering.attention import Scores, causal_mask, has_aligned_lines, masked
+from rabbet.lowering.expr import Expr
+from rabbet.lowering.operation import Operation, lowers
+from rabbet.lowering.trained_attention import ATTENTION_BACKWARD, TRAINED_ATTENTION
+from rabbet.sizes import Size
+
+
+def _dense(op: Operation, x: Expr) -> Expr:
+    strides: list[Size] = [1]
+    for extent in reversed(x.shape[1:]):
+        strides.insert(0, strides[0] * extent)
+    return x.new(op.graph.store(x.value, strides))
+
+
+class Gradients:
+    """Those of one attention. Every value that it takes or gives has four axes.
+
+    Each operand is flattened to a batch of matrices once, so that the kernels can tell which of
+    their products read the same memory.
+    """
+
+    def __init__(
+        self, op: Operation, operands: Sequence[Expr], gradient: Expr, traced: torch.Tensor | None
+    ) -> None:
+        """`traced` is the result's `gradient` as a fake tensor."""
+        self._op = op
+        self._operands = operands
+        self._leading = operands[0].shape[:2]
+        self._gradient = gradient
+        if traced is None or not has_aligned_lines(traced):
+            gradient = _dense(op, gradient)
+        self._query, self._key, self._value, self._of_result = (
+            self._matrices(x) for x in (*operands, gradient)
+        )
+
+    def products(self) -> Expr:
+        return self._multiply(self._query, self._transposed(self._key), DType.f32)
+
+    def of_scores(self, weights: Expr, result: Expr, of_log_sum_exp: Expr | None = None) -> Expr:
+        """The mean of the weights' gradient under the weights needs only the result."""
+        mean = (self._gradient.widen() * result).sum([3])
+        if of_log_sum_exp is not None:
+            mean = mean - of_log_sum_exp.unsqueeze(3)
+        of_weights = self._multiply(self._of_result, self._transposed(self._value), DType.f32)
+        return weights * (of_weights - _dense(self._op, mean))
+
+    def of_operands(self, weights: Expr, of_scores: Expr, scale: float | Expr) -> list[Expr]:
+        dtype = self._query.dtype
+        weights, of_scores = (self._matrices(x.to(dtype)) for x in (weights, of_scores))
+        # Until they are scaled and summed, gradients may be too large for fp16.
+        wide = DType.f32 if dtype == DType.f16 else None
+        found = (
+            self._multiply(of_scores, self._key, wide) * scale,
+            self._multiply(self._transposed(of_scores), self._query, wide) * scale,
+            self._multiply(self._transposed(weights), self._of_result, None),
+        )
+        return [self._for_operand(x, y) for x, y in zip(found, self._operands, strict=True)]
+
+    def _matrices(self, x: Expr) -> Expr:
+        batch, heads = self._leading
+        _, own_heads, *matrix = x.shape
+        repeated = x.unsqueeze(2).expand([batch, own_heads, heads // own_heads, *matrix])
+        return repeated.reshape([-1, *matrix])
+
+    def _for_operand(self, gradient: Expr, operand: Expr) -> Expr:
+        """Sums over the queries' heads, and the samples, that share the operand."""
+        _, heads, *matrix = operand.shape
+        grouped = gradient.reshape([self._leading[0], heads, -1, *matrix])
+        return summed_to(grouped, operand.unsqueeze(2).shape).squeeze(2)
+
+    def _transposed(self, matrices: Expr) -> Expr:
+        return matrices.new(self._op.graph.transpose(matrices.value, -2, -1))
+
+    def _multiply(self, left: Expr, right: Expr, dtype: DType | None) -> Expr:
+        product = left.new(self._op.graph.matmul(left.value, right.value, dtype))
+        return product.reshape([*self._leading, *product.shape[1:]])
+
+
+def summed_to(x: Expr, shape: Sequence[Size]) -> Expr:
+    """The gradient of a value of this shape that was broadcast to that of `x`."""
+    ranked = [*[1] * (x.rank - len(shape)), *shape]
+    is_unit = [(isinstance(n, int) and n == 1) for n in (*ranked, *x.shape)]
+    axes = [axis for axis in range(x.rank) if is_unit[axis] and not is_unit[x.rank + axis]]
+    return (x.widen().sum(axes) if axes else x).reshape(shape)
+
+
+def finite_centre(centre: Expr) -> Expr:
+    """The weights of a row that is hidden altogether are 0 under any finite centre."""
+    return centre.unless(centre.eq(-math.inf), 0)
+
+
+@lowers(TRAINED_ATTENTION)
+def lower_trained_attention(
+    op: Operation,
+    query: Expr,
+    key: Expr,
+    value: Expr,
+    mask: Expr | None,
+    is_causal: bool,
+    scale: float,
+    _order: list[int],
+) -> list[Expr]:
+    scores = Scores(op, query, key, scale)
+    if (mask := causal_mask(op, query, key) if is_causal else mask) is not None:
+        scores.hide(mask)
+    has_one_centre = len(op.results) == 2
+    centres = [scores.log_sum_exp()] if has_one_centre else [scores.maximum(), scores.log_sum()]
+    return [scores.attend(value), *map(finite_centre, centres)]
+
+
+@lowers(ATTENTION_BACKWARD)
+def lower_attention_backward(
+    op: Operation,
+    gradient: Expr,
+    operands: Sequence[Expr],
+    mask: Expr | None,
+    results: Sequence[Expr],
+    is_causal: bool,
+    scale: float,
+    is_mask_trained: bool,
+) -> list[Expr]:
+    gradients = Gradients(op, operands, gradient, op.node.all_input_nodes[0].meta["val"])
+    scores = gradients.products() * scale
+    if (mask := causal_mask(op, *operands[:2]) if is_causal else mask) is not None:
+        scores = masked(scores, mask)
+    for centre in results[1:]:
+        scores = scores - centre.unsqueeze(3)
+    weights = scores.exp()
+    of_scores = gradients.of_scores(weights, results[0])
+    found = gradients.of_operands(weights, of_scores, scale)
+    return [*found, summed_to(of_scores, mask.shape)] if is_mask_trained and mask else found
