@@ -54,6 +54,9 @@ struct Group {
   bool has_recomputed_weights = false;  // in its one link, as in attention's backward pass
 
   bool has_product() const { return !parts.front().products.empty(); }
+  bool is_one_product() const {
+    return parts.size() == 1 && parts.front().products.size() == 1 && links.empty();
+  }
   // Whether it is loops that `bundle_loops` has put together. None of them reads another.
   bool is_bundle() const { return !has_product() && parts.size() > 1; }
   // The tasks of the parts' accumulators.

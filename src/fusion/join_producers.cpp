@@ -7,6 +7,7 @@
 #include "fusion/lower_group.h"
 #include "fusion/weights_chain.h"
 #include "ir/program_copier.h"
+#include "ir/summed_products.h"
 #include "support/contains.h"
 
 namespace rabbet::fusion {
@@ -58,6 +59,13 @@ std::optional<Refused> check_exponential(const ir::Kernel& kernel) {
   return std::nullopt;
 }
 
+std::optional<Refused> check_sum(const ir::Kernel& kernel) {
+  if (!ir::with_summed_accumulator(kernel)) {
+    return refuse("the products are not just added up");
+  }
+  return std::nullopt;
+}
+
 std::optional<Refused> any_kernel(const ir::Kernel& /*kernel*/) {
   return std::nullopt;
 }
@@ -92,6 +100,9 @@ class ProducerJoiner {
         join_softmax(group);
         join_recomputed_weights(group);
       }
+    }
+    for (std::size_t group = 0; group < groups_.size(); ++group) {
+      join_terms(group);
     }
     for (std::size_t group = 0; group < groups_.size(); ++group) {
       if (reads_views(group)) {
@@ -219,6 +230,41 @@ class ProducerJoiner {
     moved.merge(chain->weighing);
     moved.erase(reader);
     merge(reader, moved, std::move(chain->group), check_exponential);
+  }
+
+  // Products that are only added to the reader's become its side products.
+  void join_terms(std::size_t reader) {
+    Group sum = groups_[reader];
+    if (!contains(forms_, ir::Form::side_products) || !sum.is_one_product()) {
+      return;
+    }
+    std::set<std::size_t> terms;
+    for (const int member : groups_[reader].tasks()) {
+      for (const int source : tasks_.tasks[member].reads) {
+        if (terms.size() < ir::most_side_products && member != sum.products().front() &&
+            is_term(source, reader) && terms.insert(group_of_[source]).second) {
+          sum.parts.front().join(groups_[group_of_[source]].parts.front());
+        }
+      }
+    }
+    if (!terms.empty()) {
+      merge(reader, terms, std::move(sum), check_sum);
+    }
+  }
+
+  bool is_term(int task, std::size_t reader) const {
+    if (tasks_.computes<ir::Contract>(task) == nullptr || group_of_[task] == reader) {
+      return false;
+    }
+    const Group& own = groups_[group_of_[task]];
+    const GroupPart& sum = groups_[reader].parts.front();
+    const ir::Type& left = tasks_.graph->type(tasks_.operand_value(task, Side::left));
+    const DType dtype = tasks_.graph->dtype(tasks_.operand_value(sum.products[0], Side::left));
+    return own.is_one_product() && own.tasks().size() == 1 && left.dtype == dtype &&
+           ir::can_be_summed(left) && !tasks_.are_siblings(task, sum.products[0]) &&
+           tasks_.graph->shape(tasks_.tasks[task].value) ==
+               Shape{sum.batch, sum.rows, sum.columns} &&
+           serve_only({group_of_[task]}, reader);
   }
 
   bool are_temporary(const std::vector<int>& tasks) const {

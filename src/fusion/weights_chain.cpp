@@ -14,10 +14,6 @@ Shape space_of(const GroupPart& part) {
   return {part.batch, part.rows, part.columns};
 }
 
-bool is_one_product(const Group& group) {
-  return group.parts.size() == 1 && group.parts.front().products.size() == 1 && group.links.empty();
-}
-
 class ChainFinder {
  public:
   ChainFinder(const TaskGraph& tasks, const std::vector<std::vector<int>>& readers,
@@ -25,7 +21,7 @@ class ChainFinder {
       : tasks_(tasks), readers_(readers), groups_(groups), group_of_(group_of) {}
 
   std::optional<WeightsChain> find(std::size_t reader) && {
-    if (!is_one_product(groups_[reader])) {
+    if (!groups_[reader].is_one_product()) {
       return std::nullopt;
     }
     const int product = groups_[reader].products().front();
@@ -45,7 +41,7 @@ class ChainFinder {
 
  private:
   bool gives_scores(int task) const {
-    if (tasks_.tasks[task].kind == Task::Kind::call || !is_one_product(groups_[group_of_[task]])) {
+    if (tasks_.tasks[task].kind == Task::Kind::call || !groups_[group_of_[task]].is_one_product()) {
       return false;
     }
     const GroupPart& part = groups_[group_of_[task]].parts.front();
@@ -55,7 +51,7 @@ class ChainFinder {
   }
 
   bool weighs_by(int task, int weights) const {
-    return is_one_product(groups_[group_of_[task]]) &&
+    return groups_[group_of_[task]].is_one_product() &&
            tasks_.graph->type(tasks_.operand_value(task, Side::left)) == weights_ &&
            !contains(tasks_.operand_writers(task, Side::right), weights);
   }

@@ -8,6 +8,7 @@
 #include "passes/editor.h"
 #include "passes/node_order.h"
 #include "passes/shared_operand.h"
+#include "passes/sums_of_products.h"
 #include "support/interrupt.h"
 
 namespace rabbet::passes {
@@ -63,11 +64,14 @@ Units units_of(const ir::Graph& graph) {
   return units;
 }
 
-// Scores stay out of memory only if their product stands alone.
-std::vector<bool> attention_scores(const ir::Graph& graph) {
-  std::vector<bool> found;
-  for (const AttentionRole role : attention_products(graph)) {
-    found.push_back(role == AttentionRole::scores || role == AttentionRole::recomputed);
+// Scores and the terms of a sum stay out of memory only if their product stands alone.
+std::vector<bool> lone_products(const ir::Graph& graph, bool sums_products) {
+  std::vector<bool> found =
+      sums_products ? ProductTerms(graph).summed() : std::vector<bool>(graph.node_count());
+  const std::vector<AttentionRole> roles = attention_products(graph);
+  for (NodeId id = 0; id < graph.node_count(); ++id) {
+    found[id] =
+        found[id] || roles[id] == AttentionRole::scores || roles[id] == AttentionRole::recomputed;
   }
   return found;
 }
@@ -87,12 +91,12 @@ std::vector<int> transfers_before(const ir::Graph& graph) {
 
 class Grouper {
  public:
-  Grouper(const ir::Graph& graph, int limit)
+  Grouper(const ir::Graph& graph, int limit, bool sums_products)
       : units_(units_of(graph)),
         dependencies_(units_.predecessors),
         limit_(limit),
         transfers_(transfers_before(graph)),
-        grouped_(attention_scores(graph)) {}
+        grouped_(lone_products(graph, sums_products)) {}
 
   // Forms groups of two or more from those of the set that are in no earlier group.
   std::vector<Siblings> group(const Siblings& set) {
@@ -172,7 +176,7 @@ void merge(Editor& editor, const Siblings& group) {
 
 }  // namespace
 
-ir::Graph group_siblings(ir::Graph graph, int limit) {
+ir::Graph group_siblings(ir::Graph graph, int limit, bool sums_products) {
   if (limit < 2) {
     return graph;
   }
@@ -185,7 +189,7 @@ ir::Graph group_siblings(ir::Graph graph, int limit) {
                        [](const Sibling& sibling) { return !sibling.transposed; });
   });
   if (!sets.empty()) {
-    Grouper grouper(graph, limit);
+    Grouper grouper(graph, limit, sums_products);
     for (const Siblings& set : sets) {
       for (const Siblings& group : grouper.group(set)) {
         merge(editor, group);

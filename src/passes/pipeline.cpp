@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "passes/group_siblings.h"
+#include "passes/move_factors.h"
 #include "passes/pick_by_reduction.h"
 #include "passes/simplify.h"
 #include "passes/simplify_attention.h"
@@ -36,6 +37,14 @@ ir::Graph summarize_usable_masks(ir::Graph graph, const PassOptions& options) {
              : std::move(graph);
 }
 
+ir::Graph move_usable_factors(ir::Graph graph, const PassOptions& options) {
+  return options.side_products ? move_factors(std::move(graph)) : std::move(graph);
+}
+
+ir::Graph group_all_siblings(ir::Graph graph, const PassOptions& options) {
+  return group_siblings(std::move(graph), options.sibling_limit, options.side_products);
+}
+
 ir::Graph transpose_usable_scores(ir::Graph graph, const PassOptions& options) {
   return options.side_products ? transpose_scores(std::move(graph)) : std::move(graph);
 }
@@ -49,7 +58,8 @@ std::span<const Pass> pipeline() {
       {"simplify_attention", simplify_usable_attention},
       {"pick_by_reduction", run_alone<pick_by_reduction>},
       {"split_packed_products", run_with_limit<split_packed_products>},
-      {"group_siblings", run_with_limit<group_siblings>},
+      {"move_factors", move_usable_factors},
+      {"group_siblings", group_all_siblings},
       {"summarize_masks", summarize_usable_masks},
       {"transpose_scores", transpose_usable_scores},
   };

@@ -12,7 +12,7 @@ struct PassOptions {
   int sibling_limit = 4;
   bool block_masks = false;       // whether kernels may skip what a mask hides
   bool wide_block_masks = false;  // and may do so in products of more than 16 bits too
-  bool side_products = false;     // whether kernels run the chains of attention's backward pass
+  bool side_products = false;  // whether kernels add up products, and run attention's backward pass
 };
 
 // Move the graph in: a pass with nothing to do hands it back untouched.

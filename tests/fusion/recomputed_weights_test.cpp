@@ -20,8 +20,9 @@ enum class Mask { none, causal, padding };
 
 struct Backward {
   int queries = 5, keys = 7;
-  int key_size = 2, value_size = 2;
+  int key_size = 8, value_size = 8;
   Mask mask = Mask::none;
+  int samples = 2;                       // and heads of each
   bool keys_as_autograd_has_it = false;  // (q.T @ gradient).T
   bool returns_score_gradient = false;
   DType dtype = DType::bf16;
@@ -29,25 +30,27 @@ struct Backward {
   ir::Graph graph() const {
     ir::Graph graph;
     ir::Builder b(graph);
+    const int batch = samples * samples;
     // The heads of a sample lie side by side, so no strides describe them as one batch.
     const auto heads = [&](const char* name, int length, int size) {
-      const ValueId tokens = b.input(name, dtype, {2, length, 2, 8 * size});
-      return b.reshape(b.permute(tokens, {0, 2, 1, 3}), {4, length, 8 * size});
+      const ValueId tokens = b.input(name, dtype, {samples, length, samples, size});
+      return b.reshape(b.permute(tokens, {0, 2, 1, 3}), {batch, length, size});
     };
     const ValueId q = heads("q", queries, key_size);
     const ValueId k = heads("k", keys, key_size);
     const ValueId v = heads("v", keys, value_size);
     const ValueId gradient = heads("gradient", queries, value_size);
-    ValueId scores = b.matmul(q, b.transpose(k), DType::f32);
+    ValueId scores =
+        b.mul(b.matmul(q, b.transpose(k), DType::f32), b.constant(DType::f32, 0.125 / key_size));
     if (mask != Mask::none) {
       const ValueId last =
           mask == Mask::causal ? b.unsqueeze(b.iota(queries), 1) : b.input("last", DType::i64, {1});
       scores = b.select(b.map(MapOp::le, {b.iota(keys), last}), scores,
                         b.constant(DType::f32, -std::numeric_limits<double>::infinity()));
     }
-    const ValueId centre = b.input("centre", DType::f32, {4, queries, 1});
+    const ValueId centre = b.input("centre", DType::f32, {batch, queries, 1});
     const ValueId weights = b.map(MapOp::exp, {b.sub(scores, centre)});
-    const ValueId mean = b.input("mean", DType::f32, {4, queries, 1});
+    const ValueId mean = b.input("mean", DType::f32, {batch, queries, 1});
     const ValueId of_weights = b.matmul(gradient, b.transpose(v), DType::f32);
     const ValueId of_scores = b.convert(b.mul(weights, b.sub(of_weights, mean)), dtype);
     graph.outputs = {b.matmul(of_scores, k),
@@ -92,7 +95,8 @@ TEST(RecomputedWeights, MayBeARightOperand) {
 }
 
 TEST(RecomputedWeights, AreComputedForEachOfTwoResultsThatCannotShareAKernel) {
-  for (const Backward& backward : {Backward{.value_size = 1}, {.key_size = 17, .value_size = 17}}) {
+  for (const Backward& backward :
+       {Backward{.value_size = 16}, {.key_size = 136, .value_size = 136, .samples = 1}}) {
     EXPECT_THAT(backward.chains(), ElementsAre(std::pair(1, 1), std::pair(2, 1), std::pair(2, 1)));
   }
 }
@@ -103,7 +107,7 @@ TEST(RecomputedWeights, AreStoredOnlyWhereSomethingElseReadsThem) {
 
 TEST(RecomputedWeights, PassOverWhatAMaskHides) {
   for (const Backward& backward :
-       {Backward{130, 135, 1, 1, Mask::causal}, Backward{3, 260, 1, 1, Mask::padding}}) {
+       {Backward{129, 130, 2, 2, Mask::causal, 1}, Backward{3, 260, 2, 2, Mask::padding, 1}}) {
     int masked = 0;
     for (const ir::Kernel& kernel : backward.kernels()) {
       masked += kernel.product && kernel.product->visited_k ? 1 : 0;

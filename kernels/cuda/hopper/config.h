@@ -7,6 +7,7 @@
 //     static constexpr Tiling tiling = {.schedule = KernelSchedule::pingpong, .rows = 128, ...};
 //     static constexpr MainLoopPlan main_loop = {.stages = 4, ...};
 //     static constexpr int maps = 3;  // TMA tensor maps, of which the left operand's is first
+//     static constexpr int side_k_blocks[] = {12, 0};  // of each side product, and then a 0
 //     struct Part0 {
 //       static constexpr RightOperands rights = {.first_map = 1, ...};
 //     };
@@ -85,9 +86,10 @@ struct MainLoopPlan {
   bool multicasts_left, multicasts_right;
   bool left_k_major, right_k_major;  // whether K is the contiguous axis
   bool left_batched;                 // false if one matrix serves every batch
+  int first_side_map;  // each side product has two tensor maps, the left operand's first
 
   RABBET_FIELDS(stages, mbarriers, multicasts_left, multicasts_right, left_k_major, right_k_major,
-                left_batched)
+                left_batched, first_side_map)
 };
 
 struct RightOperands {

@@ -1,6 +1,7 @@
 // The main loop for two stored operands: TMA loads both into shared memory, where wgmma reads them.
 //
 // A stage holds one K block of the left operand's tile, then the same of each joined right operand.
+// A sum of products is one long K: the blocks of the side products, then those of the first.
 #pragma once
 
 #include "cuda/hopper/pipeline.h"
@@ -23,12 +24,13 @@ class TmaProducer {
     for (int k_block = range.first; k_block < range.first + range.count; ++k_block) {
       wait_until_empty();
       Ring::full(at_.stage).arrive_expecting(Ring::stage_bytes);
-      load_left(tile, k_block);
+      const Term term = term_of(k_block, rights.first_map);
+      load_left(term.left_map, tile, term.k_block);
 #pragma unroll
       for (int member = 0; member < Part::plan.members; ++member) {
         const int batch = (rights.batched_members >> member & 1) != 0 ? tile.batch : 0;
-        load_right<Part::plan.width>(rights.first_map + member, member,
-                                     {batch, tile.row, tile.column}, k_block);
+        load_right<Part::plan.width>(term.right_map + member, member,
+                                     {batch, tile.row, tile.column}, term.k_block);
       }
       at_.advance();
     }
@@ -59,17 +61,34 @@ class TmaProducer {
     unsigned short ctas;  // a bit for each rank
   };
 
+  // The product that a K block belongs to, and the block's number there.
+  struct Term {
+    int left_map, right_map, k_block;
+  };
+
+  template <int side = 0>
+  RABBET_FUNCTION static Term term_of(int k_block, int right_map) {
+    constexpr int count = Config::side_k_blocks[side];
+    constexpr int map = plan.first_side_map + 2 * side;
+    if constexpr (count == 0) {
+      return {0, right_map, k_block};
+    } else {
+      return k_block < count ? Term{map, map + 1, k_block}
+                             : term_of<side + 1>(k_block - count, right_map);
+    }
+  }
+
   RABBET_FUNCTION void wait_until_empty() const {
     Ring::empty(at_.stage).wait(at_.parity ^ 1);
   }
 
-  RABBET_FUNCTION void load_left(Tile tile, int k_block) const {
+  RABBET_FUNCTION void load_left(int map, Tile tile, int k_block) const {
     constexpr int slices = plan.multicasts_left ? tiling.cluster_columns : 1;
     constexpr unsigned first_row = ((1 << Grid::size) - 1) / ((1 << tiling.cluster_rows) - 1);
     const Multicast multicast{Grid::column(),
                               static_cast<unsigned short>(first_row << Grid::row())};
     load_operand<tiling.rows, plan.left_k_major, slices>(
-        0, 0, tile.row, plan.left_batched ? tile.batch : 0, k_block, multicast);
+        map, 0, tile.row, plan.left_batched ? tile.batch : 0, k_block, multicast);
   }
 
   template <int width>

@@ -64,6 +64,9 @@ Refusable<FewRowsProblem> few_rows_problem(const ir::Kernel& kernel) {
     return refuse("{} rows are more than the {} of a few-rows product", SizeTrace::peek(rows),
                   most_rows);
   }
+  if (!kernel.parts.front().side_products.empty()) {
+    return refuse("a few-rows product has one left operand");
+  }
   if (product.dtype != DType::bf16 && product.dtype != DType::f16) {
     return refuse("a few-rows product takes bf16 or f16, not {}", name_of(product.dtype));
   }

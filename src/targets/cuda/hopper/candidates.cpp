@@ -2,6 +2,8 @@
 
 #include <optional>
 
+#include "ir/summed_products.h"
+#include "support/contains.h"
 #include "targets/cuda/hopper/estimate.h"
 #include "targets/cuda/hopper/generate.h"
 
@@ -9,6 +11,19 @@ namespace rabbet::cuda {
 namespace {
 
 using namespace hopper;
+
+Refusable<target::KernelPtr> with_one_accumulator(const target::KernelPtr& kernel) {
+  if (!contains(ir::forms_of(*kernel), ir::Form::side_products)) {
+    return kernel;
+  }
+  std::optional<ir::Program> program = ir::with_summed_accumulator(*kernel);
+  if (!program) {
+    return refuse("its products of different left operands are not just added up");
+  }
+  auto summed = std::make_shared<ir::Kernel>(*kernel);
+  summed->parts.front().program = *std::move(program);
+  return target::KernelPtr(std::move(summed));
+}
 
 target::Candidate candidate_for(const target::KernelPtr& kernel, const Demands& demands,
                                 const Tiling& tiling, const Gpu& gpu) {
@@ -25,15 +40,18 @@ target::Candidate candidate_for(const target::KernelPtr& kernel, const Demands& 
 
 }  // namespace
 
-std::vector<target::Candidate> hopper_candidates(const target::KernelPtr& kernel, const Gpu& gpu) {
+std::vector<target::Candidate> hopper_candidates(const target::KernelPtr& given, const Gpu& gpu) {
+  const Refusable<target::KernelPtr> summed = with_one_accumulator(given);
   const Refusable<Demands> demands =
-      gpu.is_hopper() ? find_demands(*kernel)
-                      : refuse("the product's kernel needs sm_90a, not {}", gpu.architecture());
+      !gpu.is_hopper() ? refuse("the product's kernel needs sm_90a, not {}", gpu.architecture())
+      : summed         ? find_demands(**summed)
+                       : summed.refusal();
   if (!demands) {
     return {{.name = "hopper",
              .kind = target::StepKind::own_product,
              .rejected = demands.refusal().reason}};
   }
+  const target::KernelPtr& kernel = *summed;
   std::vector<target::Candidate> candidates;
   for (const Tiling& tiling : catalogue()) {
     candidates.push_back(

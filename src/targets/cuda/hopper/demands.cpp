@@ -218,6 +218,28 @@ int count_loading_sweeps(const ir::Program& program, const std::vector<AccessDem
   return static_cast<int>(loading.size());
 }
 
+std::optional<Refused> add_sides(const ir::Kernel& kernel, Demands& demands) {
+  const ir::Part& part = kernel.parts.front();
+  const auto is_like = [](const std::optional<TmaTensor>& tensor, const TmaTensor& first) {
+    return tensor && tensor->batches == first.batches;
+  };
+  for (const ir::SideProduct& side : part.side_products) {
+    const ir::Matrix& left = side.left.matrix();
+    const ir::Matrix& right = side.right.matrix();
+    const auto lefts = as_operand(kernel, left, {side.k, left.column_stride},
+                                  {part.program.rows, left.row_stride}, demands.left_k_major);
+    const auto rights =
+        as_operand(kernel, right, {side.k, right.row_stride},
+                   {part.program.columns, right.column_stride}, demands.right_k_major);
+    if (!is_like(lefts, demands.left) || !is_like(rights, demands.parts.front().rights.front())) {
+      return refuse("the operands of products that are added up do not lie alike");
+    }
+    demands.sides.push_back(
+        {lefts.value(), rights.value(), static_cast<int>(ceil_div(side.k, block_k).value())});
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 Refusable<PartDemand> part_demand(const ir::Kernel& kernel, const ir::Part& part, bool k_major,
@@ -278,7 +300,7 @@ Refusable<Demands> find_demands(const ir::Kernel& kernel) {
   }
   int spare_maps = most_maps - 1;
   for (const ir::Part& part : kernel.parts) {
-    spare_maps -= static_cast<int>(part.rights.size());
+    spare_maps -= static_cast<int>(part.rights.size() + 2 * part.side_products.size());
   }
   if (spare_maps < 0) {
     return refuse("one launch takes at most {} right operands", most_maps - 1);
@@ -291,6 +313,9 @@ Refusable<Demands> find_demands(const ir::Kernel& kernel) {
       return demand.refusal();
     }
     demands.parts.push_back(std::move(*demand));
+  }
+  if (auto refusal = add_sides(kernel, demands)) {
+    return *refusal;
   }
   return demands;
 }

@@ -54,17 +54,25 @@ struct PartDemand {
   int chunked_load_bytes() const;
 };
 
+// A product whose result is added to the first one's. Its operands lie as that one's do.
+struct SideDemand {
+  TmaTensor left, right;
+  int k_blocks;
+};
+
 struct Demands {
   TmaTensor left;
   bool left_k_major, right_k_major;
   std::vector<PartDemand> parts;
+  std::vector<SideDemand> sides;
 };
 
 // Describes one part. Each of its TMA stores takes one of the `spare_maps`.
 Refusable<PartDemand> part_demand(const ir::Kernel& kernel, const ir::Part& part, bool k_major,
                                   int& spare_maps);
 
-// Describes the kernel, or refuses one that no tiling could run.
+// Describes the kernel, or refuses one that no tiling could run. Its program must read the sum of
+// its side products as part of its accumulator (ir/summed_products.h).
 Refusable<Demands> find_demands(const ir::Kernel& kernel);
 
 }  // namespace rabbet::cuda::hopper

@@ -16,7 +16,11 @@ std::string config_text(const Plan& plan) {
   for (const PartPlan& part : plan.parts) {
     parts.push_back({part, part.routes, config_constant("RightOperands rights", part.rights)});
   }
-  return config_constant("Tiling tiling", plan.tiling) +
+  std::string sides = "  static constexpr int side_k_blocks[] = {";
+  for (const int count : plan.side_k_blocks) {
+    sides += fmt::format("{}, ", count);
+  }
+  return config_constant("Tiling tiling", plan.tiling) + sides + "0};\n" +
          config_constant("MainLoopPlan main_loop", plan.main_loop) +
          config_constant("int maps", plan.maps.size()) + epilogue_config(plan.memory, parts);
 }

@@ -191,6 +191,16 @@ void add_maps(const Demands& demands, Plan& plan) {
       }
     }
   }
+  plan.main_loop.first_side_map = static_cast<int>(plan.maps.size());
+  for (const SideDemand& side : demands.sides) {
+    for (const int first : {0, 1}) {
+      TensorMapPlan map = plan.maps[first];
+      map.tensor = first == 0 ? side.left : side.right;
+      plan.maps.push_back(map);
+    }
+    plan.side_k_blocks.push_back(side.k_blocks);
+    plan.k_blocks += side.k_blocks;
+  }
 }
 
 // Ranks plans that differ in their rings: a greater tuple is better.
