@@ -37,6 +37,7 @@ class MovableValueFinder {
     for (const auto& step : cut_.steps) {
       if (const auto* group = std::get_if<Group>(&step)) {
         std::ranges::for_each(group->parts, [&](const GroupPart& part) { search(part); });
+        consider_for_epilogue(*group);
       }
     }
     return std::move(found_);
@@ -70,6 +71,34 @@ class MovableValueFinder {
       if (follows_statistic) {
         consider(task, moves[task] = std::move(move));
       }
+    }
+  }
+
+  // A loop that computes one value for one epilogue, where several members read it. An epilogue
+  // takes in only what follows its product.
+  void consider_for_epilogue(const Group& loop) {
+    const std::vector<int> members = loop.tasks();
+    const int task = members.front();
+    if (members.size() != 1 || tasks_.computes<ir::Map>(task) == nullptr || !is_temporary(task)) {
+      return;
+    }
+    const std::set<const Group*> readers = other_readers(task);
+    const std::vector<ir::ValueId>& sources = tasks_.tasks[task].sources;
+    if (readers.size() != 1 || *readers.begin() == nullptr || !(*readers.begin())->has_product()) {
+      return;
+    }
+    const Size elements = element_count(graph_.shape(tasks_.tasks[task].value));
+    const auto has_as_many = [&](const GroupPart& part) {
+      return part.batch * part.rows * part.columns == elements;
+    };
+    const auto is_pointwise = [&](int reader) { return !tasks_.evaluated_by(reader).empty(); };
+    const auto can_be_loaded = [&](ir::ValueId source) { return stays_available(source); };
+    if ((*readers.begin())->links.empty() &&
+        std::ranges::all_of((*readers.begin())->parts, has_as_many) &&
+        std::ranges::all_of(cut_.readers[task], is_pointwise) &&
+        std::ranges::all_of(sources, can_be_loaded) &&
+        saves_bytes(task, {{task}, {sources.begin(), sources.end()}})) {
+      found_.insert(tasks_.tasks[task].value);
     }
   }
 

@@ -2,6 +2,8 @@
 //
 // Groups grow greedily, so a norm's group also normalises, and stores that for the next loop. If it
 // stores only its operand and its statistics, it often needs one pass fewer, or fewer bytes.
+//
+// Likewise for a pointwise value that only one product's epilogue reads, as in a gate's gradient.
 #pragma once
 
 #include <set>

@@ -76,8 +76,7 @@ class FactorMover {
       const ValueId result = ir::base_of(graph_, scaled->value);
       ir::Node product = graph_.producer(result);
       if (product.as<ir::Contract>() != nullptr && product.results.size() == 1 &&
-          graph_.dtype(product.operands[0]) == DType::bf16 &&
-          graph_.producer(ir::base_of(graph_, product.operands[0])).as<ir::Contract>() != nullptr) {
+          graph_.dtype(product.operands[0]) == DType::bf16 && is_product(product.operands[0])) {
         product.operands[0] = times(product.operands[0], scaled->factor);
         const ValueId moved = editor_.add(product.operation, product.operands);
         editor_.replace(value, viewed_like(scaled->value, result, moved));
@@ -111,6 +110,12 @@ class FactorMover {
     }
     const ir::Node node = graph_.producer(view);
     return editor_.add(node.operation, {viewed_like(node.operands[0], base, other)});
+  }
+
+  bool is_product(ValueId value) const {
+    const ir::Node& node = graph_.producer(ir::base_of(graph_, value));
+    return node.as<ir::Contract>() != nullptr ||
+           (node.as<ir::Store>() != nullptr && is_product(node.operands[0]));
   }
 
   bool reaches_product(ValueId value) const {

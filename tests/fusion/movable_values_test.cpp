@@ -39,6 +39,13 @@ TEST_F(MovableValues, ANormBeforeAnotherIsComputedInThatOnesKernel) {
   EXPECT_EQ(large_scratch_values(build.logsumexp(centred(), {0})), 0);
 }
 
+TEST_F(MovableValues, WhatAnEpilogueReadsTwiceIsComputedThere) {
+  const ValueId gate = build.map(MapOp::tanh, {x});
+  const ValueId y =
+      build.matmul(build.input("a", DType::f32, {4, 2}), build.input("b", DType::f32, {2, length}));
+  EXPECT_EQ(large_scratch_values(build.concat({build.mul(y, gate), build.add(y, gate)}, 0)), 0);
+}
+
 TEST_F(MovableValues, WhatOverlappingWindowsReadIsStored) {
   const ValueId y = centred();
   const auto tap = [&](int start) { return build.slice(y, 1, start, length - 2); };

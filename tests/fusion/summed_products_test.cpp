@@ -59,6 +59,9 @@ TEST(SummedProducts, TakeInAScaledLowRankTerm) {
   EXPECT_THAT(
       terms_of("h = contract x, a\n q = contract h, v\n s = mul q, c\n t = add p, s\n output t"),
       ElementsAre(1, 2));
+  EXPECT_THAT(terms_of("g = contract x, a\n h = store g\n q = contract h, v\n s = mul q, c\n"
+                       "t = add p, s\n output t, h"),
+              ElementsAre(1, 2));
 }
 
 TEST(SummedProducts, AScaledOperandTakesNoPass) {
