@@ -28,6 +28,7 @@ from rabbet.fused_dropout import fuse_dropout
 from rabbet.inlining import inline_regions
 from rabbet.lowering import Declined
 from rabbet.options import ParsedOptions, device_type_of, is_for_gpu, options_on, parse_options
+from rabbet.padded_saves import pad_saved_rows
 from rabbet.recorder import BoxedFunction
 from rabbet.repairs import REPAIRS, WritesThroughWindows, keeping_first_sources, order_list_updates
 from rabbet.replay import Replays
@@ -164,7 +165,10 @@ def trace(
         if parsed.fuses_random:
             fuse_dropout(joint)
         prepare_attention_gradients(joint.graph, parsed)
-        return partition(joint, *args, num_fwd_outputs=num_fwd_outputs, **kwargs)
+        passes = partition(joint, *args, num_fwd_outputs=num_fwd_outputs, **kwargs)
+        if is_for_gpu(options_on(device_of(joint.graph), parsed)):
+            pad_saved_rows(passes[0], passes[1], first_saved)
+        return passes
 
     def forward(gm: torch.fx.GraphModule, example_inputs: Sequence[Any]) -> Any:
         is_updated[:] = _input_updates()

@@ -10,6 +10,7 @@
 #include "passes/simplify_attention.h"
 #include "passes/split_packed_products.h"
 #include "passes/store_outputs.h"
+#include "passes/sum_one_hot_rows.h"
 #include "passes/summarize_masks.h"
 #include "passes/transpose_scores.h"
 #include "support/fail.h"
@@ -57,6 +58,7 @@ std::span<const Pass> pipeline() {
       {"simplify", run_alone<simplify>},
       {"simplify_attention", simplify_usable_attention},
       {"pick_by_reduction", run_alone<pick_by_reduction>},
+      {"sum_one_hot_rows", run_alone<sum_one_hot_rows>},
       {"split_packed_products", run_with_limit<split_packed_products>},
       {"move_factors", move_usable_factors},
       {"group_siblings", group_all_siblings},
