@@ -9,6 +9,7 @@
 #include "fusion/lower_group.h"
 #include "fusion/overwrites.h"
 #include "fusion/partition.h"
+#include "fusion/split_k.h"
 #include "support/contains.h"
 #include "support/fail.h"
 
@@ -81,14 +82,15 @@ std::optional<Refused> check_forms(const std::vector<ir::Form>& needed,
 
 Refusable<Split> split_region(const Region& region, const SplitRule& rule,
                               const LibraryAccepts& accepts) {
-  if (rule.block <= 0) {
+  if (rule.block <= 0 && rule.k_pieces == 1) {
     return split_graph(region.graph, region, rule, accepts);
   }
-  const Refusable<ir::Graph> blocked = block_reductions(region.graph, rule.block);
-  if (!blocked) {
-    return blocked.refusal();
+  const Refusable<ir::Graph> rewritten = rule.block > 0 ? block_reductions(region.graph, rule.block)
+                                                        : split_k(region.graph, rule.k_pieces);
+  if (!rewritten) {
+    return rewritten.refusal();
   }
-  return split_graph(*blocked, region, rule, accepts);
+  return split_graph(*rewritten, region, rule, accepts);
 }
 
 }  // namespace rabbet::fusion

@@ -31,6 +31,8 @@ struct SplitRule {
   // If positive, reductions wider than this leave one partial result for each block of this many
   // elements, and a second kernel finishes them.
   std::int64_t block = 0;
+  // If more than 1, the product's K is cut into this many pieces (split_k.h). Not with a `block`.
+  std::int64_t k_pieces = 1;
 };
 
 // Names the first of the `needed` forms that is not among those that a target `runs`.
@@ -55,8 +57,8 @@ struct Split {
   std::vector<Size> temporary_bytes;
 };
 
-// Refuses only a `block` that does not apply to the region. If `accepts` is set, a product's kernel
-// grows only into kernels that it accepts.
+// Refuses only a `block` or `k_pieces` that does not apply to the region. If `accepts` is set, a
+// product's kernel grows only into kernels that it accepts.
 Refusable<Split> split_region(const Region& region, const SplitRule& rule,
                               const LibraryAccepts& accepts = {});
 

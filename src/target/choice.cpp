@@ -147,8 +147,9 @@ class ChoiceLister {
     }
   }
 
-  // Adds the family as it is, and with its wide reductions in blocks. Returns whether any is legal.
-  // `family` is a choice with no steps, which holds what all choices of the family share.
+  // Adds the family as it is, with its wide reductions in blocks, and with split-K. Returns whether
+  // any is legal. `family` is a choice with no steps, which holds what all choices of the family
+  // share.
   bool add_family(const Choice& family) {
     const Split whole = *split_for(target_, family.kind, region_, family.rule);
     if (!outlines_.insert(outline(whole, family.kind)).second) {
@@ -180,8 +181,26 @@ class ChoiceLister {
         any_legal |= add_choices(blocked, *split);
       }
     }
+    if (any_legal && family.kind == StepKind::own_product && family.fusion_rank == 0) {
+      add_split_k(family, whole);
+    }
     last_refusal_ = refusal;
     return any_legal;
+  }
+
+  void add_split_k(const Choice& family, const Split& whole) {
+    const ir::Kernel& kernel = whole.kernels.front().kernel;
+    if (whole.kernels.size() != 1 || !ir::forms_of(kernel).empty()) {
+      return;
+    }
+    for (const std::int64_t pieces : target_.k_pieces(kernel)) {
+      Choice choice = family;
+      choice.family = choice.name += fmt::format("_split{}", pieces);
+      choice.rule.k_pieces = pieces;
+      if (const Refusable<Split> split = split_for(target_, family.kind, region_, choice.rule)) {
+        add_choices(choice, *split);
+      }
+    }
   }
 
   // The kernel's candidates: the legal ones by estimate, then the rejected.

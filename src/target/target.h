@@ -109,6 +109,9 @@ class Target {
   // tile extents for a product, and for a loop kernel whatever fills the device. Often none.
   virtual std::vector<std::int64_t> partial_blocks(const ir::Kernel& kernel) const = 0;
 
+  // Numbers of equal pieces of K that would fill the device better than its own product does.
+  virtual std::vector<std::int64_t> k_pieces(const ir::Kernel& /*kernel*/) const { return {}; }
+
   // Compiles in parallel through the cache. One source's failure is a refusal that holds the
   // compiler's message; a missing compiler throws Error. `poll` is called now and then on this
   // thread, and may throw to stop the work.

@@ -32,6 +32,7 @@ Split split_as_far_as_possible(const Region& region, SplitRule rule) {
     return *split;
   }
   rule.block = 0;
+  rule.k_pieces = 1;
   return *split_region(region, rule, accepts);
 }
 
@@ -152,6 +153,7 @@ std::string disagreement(const ir::Graph& graph, const std::vector<Tensor>& inpu
       {"blocks of 4", {Epilogue::reductions, false, Operands::strided, forms, 4}},
       {"apart", {Epilogue::reductions, true, Operands::strided, {ir::Form::operand_program}}},
       {"pointwise, blocks of 3", {Epilogue::pointwise, false, Operands::strided, {}, 3}},
+      {"K in 2 pieces", {.k_pieces = 2}},
       {"bias", {Epilogue::bias, true, Operands::dense}},
       {"plain", {Epilogue::none, true, Operands::dense}},
       {"aligned", {Epilogue::none, true, Operands::aligned}},

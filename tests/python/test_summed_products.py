@@ -1,11 +1,11 @@
-"""Products that are added up share one kernel on Hopper."""
+"""Products that are added up share one kernel on Hopper, and a long one is cut into such a sum."""
 
 import pytest
 import torch
 import torch.nn.functional as F
 
 from comparison import assert_as_accurate, compiled, kinds, report_of
-from test_own_attention import needs_hopper
+from test_own_attention import HAS_HOPPER, needs_hopper
 
 
 def low_rank(x, w, a, b, bias):
@@ -51,3 +51,20 @@ def test_the_sum_is_as_accurate_as_eagers(function):
     for tune in ("off", "fast"):
         result = compiled(function, **options | {"tune": tune})(*args)
         assert_as_accurate(result, function(*args), function(*(x.double() for x in args)))
+
+
+def weight_gradient(dy, x, old):
+    return old + dy.T @ x
+
+
+def test_a_long_k_is_split_in_a_fixed_order(device):
+    shapes = (8400, 136), (8400, 200), (136, 200)
+    args = [torch.randn(shape, device=device).bfloat16() for shape in shapes]
+    options = {"choices": "template", "target": "cuda:sm_90a"}
+    (region,) = report_of(weight_gradient, *args, **options)["regions"]
+    assert next(c["name"] for c in region["choices"] if c["chosen"]).startswith("fused_split")
+    if device == "cuda" and HAS_HOPPER:
+        run = compiled(weight_gradient, choices="template")
+        exact = weight_gradient(*(x.double() for x in args))
+        assert_as_accurate(run(*args), weight_gradient(*args), exact)
+        assert torch.equal(run(*args), run(*args))

@@ -118,6 +118,9 @@ def layer_norm_backward(
     outer, inner = _split_axes(x, shape)
     dy = gradient.widen()
     normal = (x.widen() - mean) * rstd
+    # These come first, so that they join the product that gives `dy`. The sums along the rows then
+    # need no second pass over it.
+    of_parameters = [(dy * normal).sum(outer, keep=False), dy.sum(outer, keep=False)]
     scaled = dy if weight is None else dy * weight
     level, slope, centred = scaled.mean(inner), (scaled * normal).mean(inner), normal
     if x.dtype == DType.f32:
@@ -125,7 +128,7 @@ def layer_norm_backward(
         drift = normal.mean(inner)
         slope, centred = slope - drift * level, normal - drift
     dx = (scaled - level - centred * slope) * rstd
-    return [dx, (dy * normal).sum(outer, keep=False), dy.sum(outer, keep=False)]
+    return [dx, *of_parameters]
 
 
 @lowers(aten._fused_rms_norm.default)
@@ -151,6 +154,7 @@ def rms_norm_backward(
     outer, inner = _split_axes(x, shape)
     dy = gradient.widen()
     normal = x.widen() * rstd
+    of_weight = (dy * normal).sum(outer, keep=False)  # first, as in a layer norm
     scaled = dy if weight is None else dy * weight
     dx = (scaled - normal * (scaled * normal).mean(inner)) * rstd
-    return [dx, (dy * normal).sum(outer, keep=False)]
+    return [dx, of_weight]

@@ -143,6 +143,10 @@ class CudaTarget final : public target::Target {
     return blocks;
   }
 
+  std::vector<std::int64_t> k_pieces(const ir::Kernel& kernel) const override {
+    return hopper_k_pieces(kernel, gpu_);
+  }
+
   std::vector<Refusable<std::shared_ptr<target::Binary>>> compile(
       std::span<const target::Source> sources, runtime::KernelCache& cache,
       const std::function<void()>& poll) const override {

@@ -1,5 +1,6 @@
 #include "targets/cuda/hopper/candidates.h"
 
+#include <algorithm>
 #include <optional>
 
 #include "ir/summed_products.h"
@@ -75,6 +76,33 @@ std::vector<std::int64_t> hopper_partial_blocks(const ir::Kernel& kernel, const 
     }
   }
   return {};
+}
+
+std::vector<std::int64_t> hopper_k_pieces(const ir::Kernel& kernel, const Gpu& gpu) {
+  constexpr std::int64_t shortest_piece = 1024;
+  constexpr std::int64_t aligned_elements = 8;
+  const ir::Program& first = kernel.parts.front().program;
+  const Size& k = kernel.product.value().k;
+  std::vector<std::int64_t> counts;
+  // The few-rows kernel has a split-K of its own.
+  if (!gpu.is_hopper() || first.batch != 1 || first.rows <= panel_rows) {
+    return counts;
+  }
+  for (const int columns : {192, 256}) {
+    Size tiles = 0;
+    for (const ir::Part& part : kernel.parts) {
+      const Size all_columns = part.program.columns * std::ssize(part.rights);
+      tiles = tiles + ceil_div(first.rows, 2 * panel_rows) * ceil_div(all_columns, columns);
+    }
+    std::int64_t count = std::min(gpu.multiprocessors / tiles.value(), k.value() / shortest_piece);
+    while (count > 1 && !divides(count * aligned_elements, k)) {
+      --count;
+    }
+    if (count > 1 && !contains(counts, count)) {
+      counts.push_back(count);
+    }
+  }
+  return counts;
 }
 
 }  // namespace rabbet::cuda

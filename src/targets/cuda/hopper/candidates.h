@@ -15,4 +15,7 @@ std::vector<target::Candidate> hopper_candidates(const target::KernelPtr& kernel
 // The sizes to cut a reduction into where its groups fit no tile. See Target::partial_blocks.
 std::vector<std::int64_t> hopper_partial_blocks(const ir::Kernel& kernel, const Gpu& gpu);
 
+// The splits of K that fill one wave with large tiles, for a product that has too few of those.
+std::vector<std::int64_t> hopper_k_pieces(const ir::Kernel& kernel, const Gpu& gpu);
+
 }  // namespace rabbet::cuda
