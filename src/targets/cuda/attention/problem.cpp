@@ -75,7 +75,7 @@ Refusable<Operand> describe_operand(const ir::Kernel& kernel, const ir::Operand&
 bool is_same_matrix(const Operand& a, const Operand& b) {
   const auto key = [](const Operand& operand) {
     const hopper::TmaTensor& tensor = operand.tensor;
-    return std::tie(tensor.buffer, tensor.inner, tensor.outer, tensor.outer_stride,
+    return std::tie(tensor.buffer, tensor.inner.size, tensor.outer.size, tensor.outer_stride.size,
                     operand.size_is_inner, operand.start);
   };
   return key(a) == key(b);

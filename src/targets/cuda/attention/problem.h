@@ -18,7 +18,9 @@ struct Operand {
   bool size_is_inner;        // whether the head is the contiguous axis
   ir::Index start;           // of a batch's matrix
 
-  int size() const { return static_cast<int>(size_is_inner ? tensor.inner : tensor.outer); }
+  int size() const {
+    return static_cast<int>((size_is_inner ? tensor.inner : tensor.outer).size.value());
+  }
 };
 
 // kernels/cuda/attention/config.h says what is multiplied with what.

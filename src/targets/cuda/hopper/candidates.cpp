@@ -5,6 +5,7 @@
 
 #include "ir/summed_products.h"
 #include "support/contains.h"
+#include "support/size_trace.h"
 #include "targets/cuda/hopper/estimate.h"
 #include "targets/cuda/hopper/generate.h"
 
@@ -84,8 +85,8 @@ std::vector<std::int64_t> hopper_k_pieces(const ir::Kernel& kernel, const Gpu& g
   const ir::Program& first = kernel.parts.front().program;
   const Size& k = kernel.product.value().k;
   std::vector<std::int64_t> counts;
-  // The few-rows kernel has a split-K of its own.
-  if (!gpu.is_hopper() || first.batch != 1 || first.rows <= panel_rows) {
+  // The few-rows kernel has a split-K of its own. A K that varies may have no equal pieces.
+  if (!gpu.is_hopper() || first.batch != 1 || first.rows <= panel_rows || k.varies()) {
     return counts;
   }
   for (const int columns : {192, 256}) {
@@ -94,7 +95,8 @@ std::vector<std::int64_t> hopper_k_pieces(const ir::Kernel& kernel, const Gpu& g
       const Size all_columns = part.program.columns * std::ssize(part.rights);
       tiles = tiles + ceil_div(first.rows, 2 * panel_rows) * ceil_div(all_columns, columns);
     }
-    std::int64_t count = std::min(gpu.multiprocessors / tiles.value(), k.value() / shortest_piece);
+    std::int64_t count =
+        std::min(gpu.multiprocessors / SizeTrace::peek(tiles), k.value() / shortest_piece);
     while (count > 1 && !divides(count * aligned_elements, k)) {
       --count;
     }

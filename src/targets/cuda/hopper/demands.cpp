@@ -221,7 +221,7 @@ int count_loading_sweeps(const ir::Program& program, const std::vector<AccessDem
 std::optional<Refused> add_sides(const ir::Kernel& kernel, Demands& demands) {
   const ir::Part& part = kernel.parts.front();
   const auto is_like = [](const std::optional<TmaTensor>& tensor, const TmaTensor& first) {
-    return tensor && tensor->batches == first.batches;
+    return tensor && tensor->batches.size == first.batches.size;
   };
   for (const ir::SideProduct& side : part.side_products) {
     const ir::Matrix& left = side.left.matrix();

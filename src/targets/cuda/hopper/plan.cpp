@@ -199,7 +199,7 @@ void add_maps(const Demands& demands, Plan& plan) {
       plan.maps.push_back(map);
     }
     plan.side_k_blocks.push_back(side.k_blocks);
-    plan.k_blocks += side.k_blocks;
+    plan.k_blocks = plan.k_blocks + side.k_blocks;
   }
 }
 

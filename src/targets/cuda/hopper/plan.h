@@ -31,7 +31,7 @@ struct Plan {
   MainLoopPlan main_loop;
   epilogue::Memory memory;
   int shared_bytes;  // of the stages and the epilogue together
-  Size k_blocks;  // of all the products that are added up
+  Size k_blocks;     // of all the products that are added up
   std::vector<int> side_k_blocks;
   std::vector<PartPlan> parts;
   std::vector<TensorMapPlan> maps;
