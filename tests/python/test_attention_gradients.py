@@ -202,6 +202,13 @@ def test_the_lowerings_are_right_on_the_cpu(name):
 
 @needs_hopper
 @pytest.mark.parametrize("name", CASES)
+def test_ragged_gradients_untuned(name):
+    function, args = CASES[name]("cuda")
+    assert_near_float64(compiled(function, strict=True, choices="template"), function, args)
+
+
+@needs_hopper
+@pytest.mark.parametrize("name", ["plain", "causal_unequal", "padded", "flex_documents"])
 def test_every_tiling_agrees_with_the_reference_and_float64(name):
     function, args = CASES[name]("cuda")
     options = {"tune": "full", "choices": "template"}
