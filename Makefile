@@ -88,8 +88,8 @@ test-sycl-ocloc: sycl configure
 memcheck: setup
 	PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --error-exitcode 1 \
 	  $(PYTHON) -m pytest tests/python/test_cases.py tests/python/test_own_attention.py \
-	  tests/python/test_flex_attention.py \
-	  -k 'ragged_attention or cuda and (tile_case and template or answers_are_eagers)'
+	  tests/python/test_flex_attention.py tests/python/test_attention_gradients.py \
+	  -k 'ragged_attention or ragged_gradients or cuda and (tile_case and template or answers_are_eagers)'
 
 lint: setup configure
 	git ls-files -z '*.h' '*.cuh' '*.cpp' '*.cu' | \
