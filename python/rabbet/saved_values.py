@@ -13,6 +13,7 @@ from torch._functorch._aot_autograd.descriptors import InputMutationAOTOutput
 from torch._functorch.partitioners import NodeInfo, must_recompute
 from torch.fx import Graph, Node
 from torch.multiprocessing.reductions import StorageWeakRef
+from torch.utils.checkpoint import CheckpointPolicy
 
 aten = torch.ops.aten
 
@@ -187,6 +188,12 @@ class Cut:
             reads = _storage(node) not in stale and stale & set(map(_storage, node.all_input_nodes))
             if reads and self._is_recomputed(node):
                 self.saved.update(dict.fromkeys(_tensors_of(node)))
+
+
+def recompute(node: Node) -> None:
+    """Tells the partitioner not to save the node's value, unless a checkpoint says otherwise."""
+    node.meta.setdefault("recompute", CheckpointPolicy.MUST_RECOMPUTE)
+    node.meta.setdefault("ac_graph_id", 0)
 
 
 def with_required_values(graph: Graph, info: NodeInfo, saved: list[Node]) -> list[Node]:

@@ -15,7 +15,7 @@ from torch.utils.checkpoint import CheckpointPolicy
 from rabbet._native import Options
 from rabbet.options import is_for_gpu
 from rabbet.remade_values import Remaker
-from rabbet.saved_values import with_required_values
+from rabbet.saved_values import recompute, with_required_values
 
 aten = torch.ops.aten
 
@@ -86,6 +86,16 @@ def _without_outer_results(saved: list[Node]) -> list[Node]:
     return list(dict.fromkeys(kept))
 
 
+def _prefer_saving_logits(joint: torch.fx.Graph) -> None:
+    """16-bit log-probabilities are as large as their logits, but would take a pass of their own."""
+    for node in joint.find_nodes(op="call_function", target=aten._to_copy.default):
+        is_rounded = node.meta["val"].element_size() == 2
+        is_returned = any(user.op == "output" for user in node.users)
+        is_log_softmax = node.meta.get("original_aten") is aten._log_softmax.default
+        if is_log_softmax and is_rounded and not is_returned:
+            recompute(node)
+
+
 def own_allocation_bytes(options: Options) -> int:
     """An arena is sized for its graph's fullest step, but is also there when the most is saved. So
     large values stay out of it, except on the CPU, where new memory costs page faults."""
@@ -94,6 +104,7 @@ def own_allocation_bytes(options: Options) -> int:
 
 def partition(joint: torch.fx.GraphModule, *args: Any, **kwargs: Any) -> Any:
     """PyTorch's min-cut partition, less what is remade for free and with what must be saved."""
+    _prefer_saving_logits(joint.graph)
     choose_cheapest = partitioners.choose_saved_values_set
     remaker: Remaker | None = None
 

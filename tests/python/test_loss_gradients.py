@@ -61,7 +61,9 @@ def test_the_logits_gradient_is_pointwise(function):
     assert not any("sum" in step["name"] for step in loops)
 
 
-@pytest.mark.parametrize(("function", "dynamic"), [(plain, None), (smoothed_and_capped, False)])
+@pytest.mark.parametrize(
+    ("function", "dynamic"), [(plain, None), (narrow, False), (smoothed_and_capped, False)]
+)
 def test_padded_logits_give_eagers_gradients(function, dynamic, device):
     with mock.patch.object(backend, "is_for_gpu", return_value=True):
         run = compiled(function, dynamic=dynamic)

@@ -16,6 +16,7 @@ from torch.fx.node import map_arg
 from torch.utils.checkpoint import CheckpointPolicy
 
 from rabbet.attention.operands import traced
+from rabbet.saved_values import recompute
 
 aten = torch.ops.aten
 
@@ -142,12 +143,6 @@ class _Writer:
         self._old.replace_all_uses_with(result)
         self._old.graph.erase_node(self._old)
         return result
-
-
-def recompute(node: Node) -> None:
-    """Tells the partitioner not to save the node's value, unless a checkpoint says otherwise."""
-    node.meta.setdefault("recompute", CheckpointPolicy.MUST_RECOMPUTE)
-    node.meta.setdefault("ac_graph_id", 0)
 
 
 def _rewrite(attention: _Attention) -> None:

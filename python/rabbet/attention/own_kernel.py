@@ -17,13 +17,14 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from rabbet._native import Options
 from rabbet.attention.axes import result_batch, with_four_axes
-from rabbet.attention.by_hand import recompute, recompute_weights
+from rabbet.attention.by_hand import recompute_weights
 from rabbet.attention.encoder_layer import ENCODER_LAYER, write_out_encoder_layer
 from rabbet.attention.multi_head import head_size_without_dropout, multi_head_attention_with
 from rabbet.attention.operands import before_repeat, traced
 from rabbet.inlining import module_of
 from rabbet.lowering.attention import ALIGNED_ELEMENTS, OWN_ATTENTION, attention, has_aligned_lines
 from rabbet.lowering.trained_attention import TRAINED_ATTENTION, trained_attention
+from rabbet.saved_values import recompute
 
 Tensor = torch.Tensor
 

@@ -174,17 +174,3 @@ def flex_attention_backward(
     if any(node.op == "call_function" for node in cast(GraphModule, joint).graph.nodes):
         of_scores = of_scores.where(masks[0], 0)
     return [*gradients.of_operands(weights, of_scores, scale), of_captures]
-
-
-@lowers(torch.ops.flex_lib.zeros_and_scatter.default)
-def zeros_and_scatter(op: Operation, _shape: object, indices: Sequence[Expr], source: Expr) -> Expr:
-    """The gradient of a captured tensor, which is summed in fp32."""
-
-    def function(source: Tensor, *indices: Tensor) -> Tensor:
-        zeros = source.new_zeros(op.results[0].shape, dtype=torch.float32)
-        return zeros.index_put(indices, source.float(), True) if indices else source.float().sum()
-
-    nodes: Any = op.node.args
-    traced = [node.meta["val"] for node in (nodes[2], *nodes[1])]
-    total: Expr = lower_function(op, function, traced, [source, *indices])
-    return total

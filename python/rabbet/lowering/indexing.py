@@ -5,6 +5,7 @@ import math
 from collections.abc import Sequence
 
 import torch
+import torch._dynamo._trace_wrapped_higher_order_op  # It defines `flex_lib`.
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from rabbet._native import DType, ReduceKind, Value
@@ -242,6 +243,18 @@ def index_put(
         return places.write(op, x, source)
     # Tracing gives the unsafe one for the gradient of `interpolate`, whose kernels do not sort.
     return places.add(op, x, source, eager_is_ordered=op.node.target is aten.index_put.default)
+
+
+@lowers(torch.ops.flex_lib.zeros_and_scatter.default)
+def gradient_of_capture(
+    op: Operation, _shape: object, indices: Sequence[Expr], source: Expr
+) -> Expr:
+    """Of a tensor that FlexAttention's score function indexes. Inductor adds atomically too."""
+    if not indices:
+        return source.widen().sum(list(range(source.rank)), keep=False)
+    zeros = op.wide(0).expand(op.shape)
+    alone = dataclasses.replace(op, within=())
+    return _subscripted(zeros, indices).add(alone, zeros, source, eager_is_ordered=False)
 
 
 @lowers(aten.put.default)
