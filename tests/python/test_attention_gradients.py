@@ -200,6 +200,10 @@ def test_the_lowerings_are_right_on_the_cpu(name):
         assert_near_float64(compiled(function, strict=True), function, args)
 
 
+def test_a_captured_table_gets_its_gradient_in_a_kernel():
+    assert not left_to_host(report_of_both_passes(*flex_learned_table("cpu"), target="cuda:sm_90a"))
+
+
 @needs_hopper
 @pytest.mark.parametrize("name", CASES)
 def test_ragged_gradients_untuned(name):

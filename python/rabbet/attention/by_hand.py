@@ -131,7 +131,7 @@ class _Writer:
         with self._old.graph.inserting_before(self._old):
             node = self._old.graph.call_function(operation, args, kwargs)
         meta = {key: value for key, value in self._old.meta.items() if key != "tensor_meta"}
-        with traced(self._old).fake_mode:
+        with self._old.meta["val"].fake_mode:
             node.meta = meta | {"val": operation(*map_arg(args, traced), **kwargs)}
         return node
 

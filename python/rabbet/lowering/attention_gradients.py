@@ -7,7 +7,7 @@ import torch
 
 from rabbet._native import DType
 from rabbet.lowering.attention import Scores, causal_mask, has_aligned_lines, masked
-from rabbet.lowering.expr import Expr
+from rabbet.lowering.expr import Declined, Expr
 from rabbet.lowering.operation import Operation, lowers
 from rabbet.lowering.trained_attention import ATTENTION_BACKWARD, TRAINED_ATTENTION
 from rabbet.sizes import Size
@@ -67,6 +67,8 @@ class Gradients:
     def _matrices(self, x: Expr) -> Expr:
         batch, heads = self._leading
         _, own_heads, *matrix = x.shape
+        if not (isinstance(heads, int) and isinstance(own_heads, int)):
+            raise Declined("the number of heads changes from call to call")
         repeated = x.unsqueeze(2).expand([batch, own_heads, heads // own_heads, *matrix])
         return repeated.reshape([-1, *matrix])
 
