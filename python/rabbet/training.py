@@ -13,6 +13,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils.checkpoint import CheckpointPolicy
 
 from rabbet._native import Options
+from rabbet.lowering import root_of
 from rabbet.options import is_for_gpu
 from rabbet.remade_values import Remaker
 from rabbet.saved_values import recompute, with_required_values
@@ -91,9 +92,12 @@ def _prefer_saving_logits(joint: torch.fx.Graph) -> None:
     for node in joint.find_nodes(op="call_function", target=aten._to_copy.default):
         is_rounded = node.meta["val"].element_size() == 2
         is_returned = any(user.op == "output" for user in node.users)
-        is_log_softmax = node.meta.get("original_aten") is aten._log_softmax.default
-        if is_log_softmax and is_rounded and not is_returned:
+        origin = getattr(node.meta.get("original_aten"), "overloadpacket", None)
+        if origin is aten._log_softmax and is_rounded and not is_returned:
             recompute(node)
+            for view in joint.find_nodes(op="call_function", target=aten.alias.default):
+                if root_of(view) is node:
+                    recompute(view)
 
 
 def own_allocation_bytes(options: Options) -> int:
