@@ -100,7 +100,8 @@ class TermFinder {
   const ir::Graph& graph_;
 };
 
-ValueId closed_sum(Editor& editor, const Terms& terms, const ir::Type& sum) {
+ValueId closed_sum(Editor& editor, const Terms& terms, ValueId reduced) {
+  const ir::Type sum = editor.graph().type(reduced);
   const DType wide = compute_type(sum.dtype);
   const int axis = static_cast<int>(sum.shape.size()) - 1;
   const auto first_of = [&](ValueId rows) {
@@ -133,9 +134,8 @@ ir::Graph sum_one_hot_rows(ir::Graph graph) {
         reduce->axes == std::vector{static_cast<int>(graph.shape(value).size()) - 1} &&
         is_float(graph.dtype(value)) && finder.collect(node.operands[0], terms) &&
         !terms.single.empty()) {
-      const ir::Type sum = graph.type(value);
       editor.take_origin_of(value);
-      editor.replace(value, closed_sum(editor, terms, sum));
+      editor.replace(value, closed_sum(editor, terms, value));
     }
   }
   if (graph.value_count() > count) {
