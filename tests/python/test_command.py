@@ -46,7 +46,8 @@ def test_a_graph_with_attention_and_a_cache_replays_from_one_file(dynamic, dumpe
     (graph,) = dumped_graphs()
 
     replayed = rabbet_json("explain", graph)
-    assert replayed["steps"] == report["steps"]
+    # Only a process that has PyTorch can time a host call.
+    assert replayed["steps"] == [step | {"microseconds": None} for step in report["steps"]]
     assert replayed["sources"] == report["sources"]
 
     tensors = rabbet_json("run", graph, "--check")["tensors"]
