@@ -8,6 +8,7 @@ import sympy
 import torch
 from torch.export import AdditionalInputs, Dim, ExportedProgram, ShapesCollection
 from torch.export.graph_signature import InputKind, OutputKind
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils import _pytree as pytree
 
 from rabbet._native import DType, Error, Graph
@@ -55,9 +56,11 @@ class Example:
         ):  # they know tensors by id
             dynamic_shapes = dynamic_shapes.dynamic_shapes(self.model, self.args, self.kwargs)
         own = self.with_shapes({})
-        return torch.export.export(
-            self.model, own.args, own.kwargs, dynamic_shapes=dynamic_shapes, strict=False
-        )
+        # PyTorch's other kernels pad masks, with guards on their length that no range meets.
+        with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.MATH]):
+            return torch.export.export(
+                self.model, own.args, own.kwargs, dynamic_shapes=dynamic_shapes, strict=False
+            )
 
     def __str__(self) -> str:
         tensors = ((name, x) for name, x in self.leaves().items() if isinstance(x, Tensor))
