@@ -257,6 +257,21 @@ void walk_back(const TaskGraph& tasks, ir::ValueId value, const ir::Coordinates&
   }
 }
 
+// Whether the task takes only statistics from the part's product, and elements from another. It is
+// better off in the other's kernel, which need not store them.
+bool follows_another_product(const TaskGraph& tasks, const GroupPart& part, int task) {
+  bool reads_another = false;
+  for (const int read : tasks.tasks[task].reads) {
+    const auto member = std::ranges::find(part.members, read, &Member::task);
+    if (member == part.members.end()) {
+      reads_another = reads_another || tasks.computes<ir::Contract>(read) != nullptr;
+    } else if (!member->per_group) {
+      return false;
+    }
+  }
+  return reads_another && !part.products.empty();
+}
+
 }  // namespace
 
 GroupPart seed_part(const TaskGraph& tasks, int task) {
@@ -312,6 +327,9 @@ std::optional<Refused> place_member(const TaskGraph& tasks, GroupPart& part, int
   }
   if (trace.fit == Tracer::Fit::none || (per_group && (reduces || kind == Task::Kind::scatter))) {
     return refuse("it does not go over the same elements");
+  }
+  if (!per_group && follows_another_product(tasks, part, task)) {
+    return refuse("it goes over the elements of another product");
   }
   if (ir::index_length(trace.at) > longest_fused_index) {
     return refuse("the chain of views before it is too long for one index");

@@ -189,6 +189,9 @@ def test_every_product_can_be_in_an_attention_kernel(name):
         "flex_documents",
         "learned_bias",
         "flex_learned_table",
+        "table_lookup",
+        "summed",
+        "checkpointed",
     ],
 )
 def test_the_lowerings_are_right_on_the_cpu(name):

@@ -16,6 +16,7 @@ from torch.fx.node import map_arg
 from torch.utils.checkpoint import CheckpointPolicy
 
 from rabbet.attention.operands import traced
+from rabbet.lowering.attention import has_aligned_lines
 from rabbet.saved_values import recompute
 
 aten = torch.ops.aten
@@ -83,6 +84,11 @@ def _work_on_scores(scores: Node) -> set[Node]:
     return found
 
 
+def _misaligned_copy(keys: Node) -> list[Node]:
+    """`matmul` may copy its keys transposed. At an odd length no kernel could read a saved copy."""
+    return [] if has_aligned_lines(traced(keys)) else list(_back_to_source(keys))[:-1]
+
+
 @dataclasses.dataclass(frozen=True)
 class _Attention:
     softmax: Node
@@ -109,15 +115,15 @@ def _match(backward: Node, has_kernel: HasKernel) -> _Attention | None:
     if len(products) != 1 or any("recompute" in node.meta for node in (softmax, *work)):
         return None
     values = _operand(transposed)
-    sizes = traced(_operand(products[0], -1)).size(1), traced(values).size(2)
+    keys = _operand(products[0], -1)
+    sizes = traced(keys).size(1), traced(values).size(2)
     for result in values.users:
         if result.target is aten.bmm.default and result.args[1] is values:
             *weights, source = _back_to_source(_operand(result))
             is_fixed = all(isinstance(size, int) for size in sizes)
             if source is softmax and is_fixed and has_kernel(traced(result), sizes):
-                return _Attention(
-                    softmax, backward, result, _operand(of_weights), {*work, *weights}
-                )
+                recomputed = {*work, *weights, *_misaligned_copy(keys)}
+                return _Attention(softmax, backward, result, _operand(of_weights), recomputed)
     return None
 
 

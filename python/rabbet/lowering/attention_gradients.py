@@ -2,14 +2,18 @@
 
 import math
 from collections.abc import Sequence
+from typing import cast
 
 import torch
+from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from rabbet._native import DType
 from rabbet.lowering.attention import Scores, causal_mask, has_aligned_lines, masked
 from rabbet.lowering.expr import Declined, Expr
 from rabbet.lowering.operation import Operation, lowers
 from rabbet.lowering.trained_attention import ATTENTION_BACKWARD, TRAINED_ATTENTION
+from rabbet.lowering.views import root_of
 from rabbet.sizes import Size
 
 
@@ -20,6 +24,22 @@ def _dense(op: Operation, x: Expr) -> Expr:
     return x.new(op.graph.store(x.value, strides))
 
 
+def _is_broadcast(x: torch.Tensor) -> bool:
+    return x.dim() == 0 or any(statically_known_true(step == 0) for step in x.stride())
+
+
+def _is_readable_in_place(node: Node) -> bool:
+    """Pointwise work on a broadcast, such as the gradient of a sum, is traced as dense but is
+    planned as a broadcast."""
+    source = root_of(node)
+    tags = getattr(source.target, "tags", ())
+    if torch.Tag.pointwise in tags or source.target is torch.ops.aten._to_copy.default:
+        operands = [x.meta.get("val") for x in source.all_input_nodes]
+        if all(_is_broadcast(x) for x in operands if isinstance(x, torch.Tensor)):
+            return False
+    return has_aligned_lines(node.meta["val"])
+
+
 class Gradients:
     """Those of one attention. Every value that it takes or gives has four axes.
 
@@ -28,14 +48,14 @@ class Gradients:
     """
 
     def __init__(
-        self, op: Operation, operands: Sequence[Expr], gradient: Expr, traced: torch.Tensor | None
+        self, op: Operation, operands: Sequence[Expr], gradient: Expr, node: Node | None
     ) -> None:
-        """`traced` is the result's `gradient` as a fake tensor."""
+        """`node` gives the result's `gradient` in the traced graph."""
         self._op = op
         self._operands = operands
         self._leading = operands[0].shape[:2]
         self._gradient = gradient
-        if traced is None or not has_aligned_lines(traced):
+        if node is None or not _is_readable_in_place(node):
             gradient = _dense(op, gradient)
         self._query, self._key, self._value, self._of_result = (
             self._matrices(x) for x in (*operands, gradient)
@@ -129,12 +149,14 @@ def lower_attention_backward(
     scale: float,
     is_mask_trained: bool,
 ) -> list[Expr]:
-    gradients = Gradients(op, operands, gradient, op.node.all_input_nodes[0].meta["val"])
+    gradients = Gradients(op, operands, gradient, op.node.all_input_nodes[0])
     scores = gradients.products() * scale
     if (mask := causal_mask(op, *operands[:2]) if is_causal else mask) is not None:
         scores = masked(scores, mask)
-    for centre in results[1:]:
-        scores = scores - centre.unsqueeze(3)
+    for centre, node in zip(results[1:], cast(list[Node], op.node.args[3])[1:], strict=True):
+        # Under a checkpoint this graph computes it, and would join the two passes through it.
+        is_saved = root_of(node).op == "placeholder"
+        scores = scores - (centre if is_saved else _dense(op, centre)).unsqueeze(3)
     weights = scores.exp()
     of_scores = gradients.of_scores(weights, results[0])
     found = gradients.of_operands(weights, of_scores, scale)

@@ -159,9 +159,8 @@ def flex_attention_backward(
     *_options_and_captures: object,
 ) -> list[Any]:
     _check_operands(query, key)
-    traced = None if of_result is None else cast(Node, op.node.args[5]).meta["val"]
     of_result = of_result or result.like(0).expand(result.shape)
-    gradients = Gradients(op, (query, key, value), of_result, traced)
+    gradients = Gradients(op, (query, key, value), of_result, cast(Node | None, op.node.args[5]))
     scores = gradients.products() * scale
     masks = _masks(op, block_mask, scores)
     changed = functools.reduce(masked, masks, _changed_scores(op, change, scores))
