@@ -113,6 +113,22 @@ def checkpointed(device):
     return f, operands(device, 300, 300)
 
 
+def flex_checkpointed(device):
+    blocks = create_block_mask(lambda b, h, i, j: i >= j, None, None, 400, 400, device)
+    shown = torch.ones(400, 400, dtype=torch.bool, device=device).tril()
+
+    def attend(*qkv):
+        return flex_attention(*qkv, block_mask=blocks, enable_gqa=True)
+
+    def f(*qkv):
+        return torch.utils.checkpoint.checkpoint(attend, *qkv, use_reentrant=False)
+
+    def reference(*qkv):
+        return dense(*qkv, lambda scores: scores.where(shown, -math.inf))[0]
+
+    return with_reference(f, reference), operands(device, 400, 400, key_heads=2)
+
+
 def like_the_forward(name):
     def make(device):
         function, args = forward.case(name, device)
@@ -140,6 +156,7 @@ UNSTORED = {name: like_the_forward(name) for name in SHARED.split()} | {
         summed,
         self_attention,
         checkpointed,
+        flex_checkpointed,
     )
 }
 CASES = UNSTORED | {make.__name__: make for make in (learned_bias, flex_learned_table)}
@@ -192,6 +209,7 @@ def test_every_product_can_be_in_an_attention_kernel(name):
         "table_lookup",
         "summed",
         "checkpointed",
+        "flex_checkpointed",
     ],
 )
 def test_the_lowerings_are_right_on_the_cpu(name):

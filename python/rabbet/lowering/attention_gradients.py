@@ -114,6 +114,11 @@ def summed_to(x: Expr, shape: Sequence[Size]) -> Expr:
     return (x.widen().sum(axes) if axes else x).reshape(shape)
 
 
+def as_saved(op: Operation, centre: Expr, node: Node) -> Expr:
+    """Under a checkpoint this graph computes the centre. Storing it keeps the two passes apart."""
+    return centre if root_of(node).op == "placeholder" else _dense(op, centre)
+
+
 def finite_centre(centre: Expr) -> Expr:
     """The weights of a row that is hidden altogether are 0 under any finite centre."""
     return centre.unless(centre.eq(-math.inf), 0)
@@ -154,9 +159,7 @@ def lower_attention_backward(
     if (mask := causal_mask(op, *operands[:2]) if is_causal else mask) is not None:
         scores = masked(scores, mask)
     for centre, node in zip(results[1:], cast(list[Node], op.node.args[3])[1:], strict=True):
-        # Under a checkpoint this graph computes it, and would join the two passes through it.
-        is_saved = root_of(node).op == "placeholder"
-        scores = scores - (centre if is_saved else _dense(op, centre)).unsqueeze(3)
+        scores = scores - as_saved(op, centre, node).unsqueeze(3)
     weights = scores.exp()
     of_scores = gradients.of_scores(weights, results[0])
     found = gradients.of_operands(weights, of_scores, scale)

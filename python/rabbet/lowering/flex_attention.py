@@ -12,7 +12,7 @@ from torch.nn.attention.flex_attention import _vmap_for_bhqkv
 
 from rabbet._native import DType, MapOp, ReduceKind
 from rabbet.lowering.attention import Scores, masked
-from rabbet.lowering.attention_gradients import Gradients, finite_centre
+from rabbet.lowering.attention_gradients import Gradients, as_saved, finite_centre
 from rabbet.lowering.decomposition import lower_function
 from rabbet.lowering.expr import Declined, Expr
 from rabbet.lowering.operation import Operation, lowers
@@ -164,6 +164,7 @@ def flex_attention_backward(
     scores = gradients.products() * scale
     masks = _masks(op, block_mask, scores)
     changed = functools.reduce(masked, masks, _changed_scores(op, change, scores))
+    log_sum_exp = as_saved(op, log_sum_exp, cast(Node, op.node.args[4]))
     weights = (changed - (finite_centre(log_sum_exp) * math.log(2)).unsqueeze(3)).exp()
     of_changed = gradients.of_scores(
         weights, result, of_log_sum_exp and of_log_sum_exp / math.log(2)
