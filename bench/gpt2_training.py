@@ -10,13 +10,12 @@ the same weights and on the same batches, and its losses are compared with eager
 
 import argparse
 import copy
-import itertools
 import pathlib
-from collections.abc import Callable
 
 import torch
 import transformers as hf
 
+from peak_memory import peak_bytes
 from race import size
 from wall_time import DEVICE, seconds
 
@@ -78,27 +77,13 @@ def make_model(options: argparse.Namespace, dropout: float) -> hf.GPT2LMHeadMode
     return model
 
 
-def peak_bytes(run: Callable[[], object]) -> int:
-    """The most that a call has allocated at one time."""
-    if DEVICE == "cuda":
-        torch.cuda.reset_peak_memory_stats()
-        before = torch.cuda.memory_allocated()
-        run()
-        return torch.cuda.max_memory_allocated() - before
-    with torch.profiler.profile(profile_memory=True) as profile:
-        run()
-    events = [x for x in profile.profiler.kineto_results.events() if x.name() == "[memory]"]
-    events.sort(key=lambda event: event.start_ns())
-    return max(itertools.accumulate(event.nbytes() for event in events))
-
-
 def race_steps(options: argparse.Namespace) -> None:
     original = make_model(options, dropout=0.1)
     tokens = torch.randint(options.vocabulary, (options.batch, options.length), device=DEVICE)
     trainers = {racer: Trainer(racer, original) for racer in options.racers}
     steps = {racer: lambda x=trainer: x.step(tokens) for racer, trainer in trainers.items()}
     for racer, time in seconds(steps, repeats=5, rounds=options.rounds).items():
-        peak = trainers[racer].resident_bytes() + peak_bytes(steps[racer])
+        peak = trainers[racer].resident_bytes() + peak_bytes(steps[racer], DEVICE)
         print(f"{racer:14} {1e3 * time:8.2f} ms a step, peak {peak / 1e6:9.1f} MB", flush=True)
 
 

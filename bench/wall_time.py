@@ -17,6 +17,7 @@ import torch
 import transformers as hf
 
 import models
+from peak_memory import peak_bytes
 from race import Turns, build
 from workloads import Maker
 
@@ -117,10 +118,7 @@ def generate(racers: list[str]) -> Results:
 def memory(racers: list[str]) -> Results:
     def peak(run: Callable[[], object]) -> float:
         run()
-        torch.cuda.reset_peak_memory_stats()
-        before = torch.cuda.memory_allocated()
-        run()
-        return (torch.cuda.max_memory_allocated() - before) / 1e6
+        return peak_bytes(run, DEVICE) / 1e6
 
     for name, (_, make) in models.WORKLOADS.items() if DEVICE == "cuda" else ():
         torch.compiler.reset()

@@ -2,7 +2,6 @@
 
 import copy
 import gc
-import itertools
 import weakref
 
 import pytest
@@ -14,6 +13,7 @@ from torch.utils.checkpoint import checkpoint
 
 import small_models
 from comparison import assert_as_accurate, compiled, report_of
+from peak_memory import peak_bytes
 from rabbet import backend
 
 
@@ -300,19 +300,6 @@ def test_backward_lets_go_of_saved_tensors_as_it_passes_them(device):
     assert len(SAVED) == 2
     result.sum().backward()
     assert not x.grad.any()
-
-
-def peak_bytes(run, device):
-    if device == "cuda":
-        torch.cuda.reset_peak_memory_stats()
-        before = torch.cuda.memory_allocated()
-        run()
-        return torch.cuda.max_memory_allocated() - before
-    with torch.profiler.profile(profile_memory=True) as profile:
-        run()
-    events = [x for x in profile.profiler.kineto_results.events() if x.name() == "[memory]"]
-    events.sort(key=lambda event: event.start_ns())
-    return max(itertools.accumulate(event.nbytes() for event in events))
 
 
 @pytest.mark.parametrize("choices", ["template", "library"])
