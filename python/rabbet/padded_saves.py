@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node
 
-from rabbet.lowering import root_of
+from rabbet.lowering import has_pointwise_tag, root_of
 
 aten = torch.ops.aten
 
@@ -35,7 +35,7 @@ def _reads_only_elements(placeholder: Node) -> bool:
 
     return all(
         user.target is aten._to_copy.default
-        or torch.Tag.pointwise in getattr(user.target, "tags", ())
+        or has_pointwise_tag(user)
         or (keeps_rows(user) and _reads_only_elements(user))
         for user in placeholder.users
     )

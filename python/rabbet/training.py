@@ -13,7 +13,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils.checkpoint import CheckpointPolicy
 
 from rabbet._native import Options
-from rabbet.lowering import root_of
+from rabbet.lowering import has_pointwise_tag, root_of
 from rabbet.options import is_for_gpu
 from rabbet.remade_values import Remaker
 from rabbet.saved_values import recompute, with_required_values
@@ -68,7 +68,7 @@ def _is_outer_result(node: Node) -> bool:
     result = node.meta.get("val")
     operands: list[Any] = [x.meta.get("val") for x in node.all_input_nodes]
     return (
-        torch.Tag.pointwise in getattr(node.target, "tags", ())
+        has_pointwise_tag(node)
         and node.meta.get("recompute") != CheckpointPolicy.MUST_SAVE
         and all(x.op == "placeholder" for x in node.all_input_nodes)
         and isinstance(result, torch.Tensor)

@@ -16,6 +16,7 @@ from torch.fx.node import map_arg
 from torch.utils.checkpoint import CheckpointPolicy
 
 from rabbet.attention.operands import traced
+from rabbet.lowering import has_pointwise_tag
 from rabbet.lowering.attention import has_aligned_lines
 from rabbet.saved_values import recompute
 
@@ -62,8 +63,7 @@ def _source(node: Node) -> Node:
 
 
 def _is_pointwise(node: Node) -> bool:
-    is_tagged = torch.Tag.pointwise in getattr(node.target, "tags", ())
-    return is_tagged or node.target in (
+    return has_pointwise_tag(node) or node.target in (
         *_KEEP_VALUES,
         aten.masked_fill.Scalar,
         aten.masked_fill.Tensor,

@@ -30,7 +30,17 @@ from rabbet.lowering import (  # noqa: F401  (each adds to the table)
 )
 from rabbet.lowering.decomposition import lower, may_lower
 from rabbet.lowering.expr import Declined, Expr
-from rabbet.lowering.operation import LOWERINGS, Operation
+from rabbet.lowering.operation import LOWERINGS, Operation, has_pointwise_tag
 from rabbet.lowering.views import is_view, root_of
 
-__all__ = ["LOWERINGS", "Declined", "Expr", "Operation", "is_view", "lower", "may_lower", "root_of"]
+__all__ = [
+    "LOWERINGS",
+    "Declined",
+    "Expr",
+    "Operation",
+    "has_pointwise_tag",
+    "is_view",
+    "lower",
+    "may_lower",
+    "root_of",
+]

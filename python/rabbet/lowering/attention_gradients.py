@@ -11,7 +11,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from rabbet._native import DType
 from rabbet.lowering.attention import Scores, causal_mask, has_aligned_lines, masked
 from rabbet.lowering.expr import Declined, Expr
-from rabbet.lowering.operation import Operation, lowers
+from rabbet.lowering.operation import Operation, has_pointwise_tag, lowers
 from rabbet.lowering.trained_attention import ATTENTION_BACKWARD, TRAINED_ATTENTION
 from rabbet.lowering.views import root_of
 from rabbet.sizes import Size
@@ -32,8 +32,7 @@ def _is_readable_in_place(node: Node) -> bool:
     """Pointwise work on a broadcast, such as the gradient of a sum, is traced as dense but is
     planned as a broadcast."""
     source = root_of(node)
-    tags = getattr(source.target, "tags", ())
-    if torch.Tag.pointwise in tags or source.target is torch.ops.aten._to_copy.default:
+    if has_pointwise_tag(source) or source.target is torch.ops.aten._to_copy.default:
         operands = [x.meta.get("val") for x in source.all_input_nodes]
         if all(_is_broadcast(x) for x in operands if isinstance(x, torch.Tensor)):
             return False

@@ -10,7 +10,7 @@ from rabbet._native import DType, MapOp
 from rabbet.dtypes import TORCH_DTYPES, compute_type, is_float
 from rabbet.host_call import keeps_operands
 from rabbet.lowering.expr import Declined, Expr, Operand
-from rabbet.lowering.operation import Operation, lowers
+from rabbet.lowering.operation import Operation, has_pointwise_tag, lowers
 from rabbet.lowering.views import is_view, root_of
 
 aten = torch.ops.aten
@@ -123,10 +123,9 @@ def _needs_memory(view: Node) -> bool:
 def _may_hold_other_data(operand: Node) -> bool:
     """Kernels widen an f16 or an fp8 as they load it, which keeps no more of a NaN than that it is
     one. That matters where the bits were never a number, so only arithmetic's results are safe."""
-    source = root_of(operand).target
-    is_arithmetic = (
-        torch.Tag.pointwise in getattr(source, "tags", ()) and source is not aten.clone.default
-    )
+    root = root_of(operand)
+    source = root.target
+    is_arithmetic = has_pointwise_tag(root) and source is not aten.clone.default
     is_cast = source in (aten._to_copy.default, torch.ops.prims.convert_element_type.default)
     return not (
         is_arithmetic

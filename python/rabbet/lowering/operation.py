@@ -24,6 +24,10 @@ LOWERINGS: dict[object, Lowering] = {}
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
+def has_pointwise_tag(node: Node) -> bool:
+    return torch.Tag.pointwise in getattr(node.target, "tags", ())
+
+
 def lowers(*targets: object) -> Callable[[_Function], _Function]:
     def register(function: _Function) -> _Function:
         LOWERINGS.update(dict.fromkeys(targets, function))

@@ -12,7 +12,7 @@ from torch.fx.node import map_arg
 from rabbet._native import DType, MapOp
 from rabbet.dtypes import DTYPES, TORCH_DTYPES, is_float
 from rabbet.lowering.expr import Declined, Expr, Operand
-from rabbet.lowering.operation import Operation, lowers
+from rabbet.lowering.operation import Operation, has_pointwise_tag, lowers
 
 aten = torch.ops.aten
 prims = torch.ops.prims
@@ -27,7 +27,7 @@ def _function(kind: MapOp, op: Operation, first: Operand, *rest: Operand) -> Exp
     term of a sum the same error."""
     count = op.results[0].numel()
     is_broadcast = any(
-        torch.Tag.pointwise in getattr(user.target, "tags", ())
+        has_pointwise_tag(user)
         and isinstance(result := user.meta.get("val"), torch.Tensor)
         and statically_known_true(result.numel() > count)
         for user in op.node.users
