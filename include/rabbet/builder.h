@@ -112,10 +112,15 @@ class BasicBuilder {
   // and NaN counts as the largest. The axis may have 4096 elements, or 2048 of 64 bits.
   V argsort(V x, int axis, bool descending = false);
 
-  // Products. The result has the operands' dtype unless another is given.
+  // Products. The result has the operands' dtype unless another is given, but fp8 gives f32, and
+  // i8 gives exact sums in i32.
   V contract(V left, V right, std::optional<DType> result = {});  // [B, M, K] by [B, K, N]
   V matmul(V left, V right, std::optional<DType> result = {});    // any ranks, as in NumPy
   V linear(V x, V weight, std::optional<V> bias = {});            // weight is [N, K]
+  // `contract` for fp8, with an f32 result. Matrix units may keep only about 14 bits of the sum of
+  // each 128 elements of K, and with `fast_accumulation` of all K. `scales` are none, or two that
+  // multiply each of those sums: f32 [B, M, ceil(K / 128)] and f32 [B, ceil(K / 128), N].
+  V contract_fp8(V left, V right, bool fast_accumulation, Values scales = {});
 
   // Axis a of `base` is read at the result's coordinate on axis follows[a], or, where that is -1,
   // at the next of `indices`. Those are i64 and are broadcast together, which gives the result's

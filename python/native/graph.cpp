@@ -80,6 +80,7 @@ void bind_primitives(nb::class_<Graph>& graph) {
       .def("scan", &Graph::scan)
       .def("argsort", &Graph::argsort)
       .def("matmul", &Graph::matmul)
+      .def("contract_fp8", &Graph::contract_fp8)
       .def("gather", &Graph::gather)
       .def("scatter", &Graph::scatter)
       .def("scatter_reduce", &Graph::scatter_reduce)

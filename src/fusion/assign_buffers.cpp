@@ -147,8 +147,10 @@ class BufferAssigner {
   void place_product_operands() {
     for (ir::NodeId id = 0; id < graph_.node_count(); ++id) {
       if (graph_.node(id).as<ir::Contract>() != nullptr) {
-        for (const ir::ValueId operand : graph_.node(id).operands) {
-          product_operands_[id].push_back(placer_.for_product(operand, rules_.operands));
+        const ir::Node& product = graph_.node(id);
+        for (std::size_t i = 0; i <= product.results.size(); ++i) {
+          product_operands_[id].push_back(placer_.for_product(
+              product.operands[i], i == 0 ? Side::left : Side::right, rules_.operands));
         }
       }
     }

@@ -159,6 +159,7 @@ LoweredGroup number_buffers(const TaskGraph& tasks, ir::Kernel kernel) {
       renumber_operand(side.left);
       renumber_operand(side.right);
     }
+    std::ranges::for_each(part.right_scales, renumber_program);
     renumber_program(part.program);
   };
   for (ir::Link& link : kernel.links) {
@@ -169,6 +170,9 @@ LoweredGroup number_buffers(const TaskGraph& tasks, ir::Kernel kernel) {
     renumber_operand(kernel.product->left);
     if (kernel.product->visited_k) {
       renumber_program(kernel.product->visited_k->program);
+    }
+    if (kernel.product->left_scales) {
+      renumber_program(*kernel.product->left_scales);
     }
   }
   std::ranges::for_each(kernel.parts, renumber_part);
@@ -259,13 +263,28 @@ class GroupLowerer {
 
   // The product that follows the links that have been added so far.
   Refusable<ir::Product> lower_product(int task) const {
+    const ir::Type& type = tasks_.graph->type(tasks_.operand_value(task, Side::left));
+    if (byte_size(type.dtype) == 1 && !group_.links.empty()) {
+      return refuse("a product of 8 bits is no part of a chain");
+    }
     Refusable<ir::Operand> left =
         kernel_.links.empty() ? operand(task, Side::left) : ir::Operand{ir::Chained{}};
     if (!left) {
       return left.refusal();
     }
-    const ir::Type& type = tasks_.graph->type(tasks_.operand_value(task, Side::left));
-    return ir::Product{std::move(*left), type.dtype, type.shape[2]};
+    const ir::Contract& contract = *tasks_.computes<ir::Contract>(task);
+    ir::Product product{.left = std::move(*left),
+                        .dtype = type.dtype,
+                        .k = type.shape[2],
+                        .fast_accumulation = contract.fast_accumulation};
+    if (contract.scaled) {
+      Refusable<ir::Program> scales = lower_operand(tasks_.evaluated_by(task).front(), context_);
+      if (!scales) {
+        return scales.refusal();
+      }
+      product.left_scales = std::move(*scales);
+    }
+    return product;
   }
 
   Refusable<ir::Operand> operand(int product, Side side) const {
@@ -299,6 +318,14 @@ class GroupLowerer {
       Refusable<ir::Operand> right = operand(product, Side::right);
       if (!right) {
         return right.refusal();
+      }
+      if (tasks_.computes<ir::Contract>(product)->scaled) {
+        Refusable<ir::Program> scales =
+            lower_operand(tasks_.evaluated_by(product).back(), context_);
+        if (!scales) {
+          return scales.refusal();
+        }
+        lowered.right_scales.push_back(std::move(*scales));
       }
       if (tasks_.are_siblings(product, part.products.front())) {
         lowered.rights.push_back(std::move(*right));

@@ -12,16 +12,20 @@ bool has_strides(const ir::Layout& layout, const Strides& strides) {
   return ir::same_places(layout, {layout.shape, strides, layout.offset});
 }
 
-// Matrix units take 16-bit operands at full speed only if each row starts on 16 bytes.
+// Matrix units take 16-bit operands at full speed only if each row starts on 16 bytes. They take
+// 8-bit operands only so, and only if K is the contiguous axis.
+constexpr int line_alignment = 16;
 constexpr std::int64_t row_multiple = 8;
 constexpr std::int64_t shortest_padded_row = 64;
 
 // Row-major, with a gap after each row if that aligns the next.
 ir::Layout aligned_rows(const ir::Type& type) {
   Shape room = type.shape;
-  if (byte_size(type.dtype) == 2 && room.size() > 1 && room.back() >= shortest_padded_row &&
-      !divides(row_multiple, room.back())) {
-    room.back() = ceil_div(room.back(), row_multiple) * row_multiple;
+  const int bytes = byte_size(type.dtype);
+  const std::int64_t multiple = line_alignment / bytes;
+  if (room.size() > 1 && (bytes == 1 || (bytes == 2 && room.back() >= shortest_padded_row)) &&
+      !divides(multiple, room.back())) {
+    room.back() = ceil_div(room.back(), multiple) * multiple;
   }
   return {type.shape, contiguous_strides(room), 0};
 }
@@ -30,6 +34,16 @@ ir::Layout aligned_rows(const ir::Type& type) {
 ir::Layout aligned_columns(const ir::Type& type) {
   const Shape transposed{type.shape[0], type.shape[2], type.shape[1]};
   return *ir::apply_view(aligned_rows({type.dtype, transposed}), {ir::Permute{{0, 2, 1}}});
+}
+
+// Whether the lines of an 8-bit operand run along K, and lie a multiple of 16 bytes apart.
+bool is_k_major(const ir::Layout& layout, Side side) {
+  const auto is_aligned = [&](int axis) {
+    return layout.shape[axis] == 1 || divides(line_alignment, layout.strides[axis]);
+  };
+  const bool is_left = side == Side::left;
+  return layout.strides[is_left ? 2 : 1] == 1 && is_aligned(0) && is_aligned(is_left ? 1 : 2) &&
+         divides(line_alignment, layout.offset);
 }
 
 // For a product's operand that is a reshape of `before`. If that only joins batches, the matrices
@@ -135,7 +149,7 @@ std::optional<PlacedOperand> OperandPlacer::aligned_copy(ir::ValueId value) {
   return store(value, layout, "a product is faster on lines that start on 16 bytes");
 }
 
-PlacedOperand OperandPlacer::for_product(ir::ValueId value, Operands operands) {
+PlacedOperand OperandPlacer::for_product(ir::ValueId value, Side side, Operands operands) {
   if (auto copy = operands == Operands::aligned ? aligned_copy(value) : std::nullopt) {
     return *copy;
   }
@@ -145,8 +159,14 @@ PlacedOperand OperandPlacer::for_product(ir::ValueId value, Operands operands) {
   const ir::ValueId source = source_of(value);
   const bool needs_dense =
       operands != Operands::strided || !tasks_.providers[source] || ir::is_on_host(graph, source);
+  const auto& provider = tasks_.providers[source];
+  const bool needs_k_major =
+      byte_size(graph.dtype(value)) == 1 && (operands == Operands::aligned || !provider);
+  const bool is_misaligned = needs_k_major && provider &&
+                             tasks_.buffers[provider->placement.buffer].alignment < line_alignment;
   const auto fits = [&](const ir::Layout& layout) {
-    return !needs_dense || is_dense_matrix(layout);
+    return (!needs_dense || is_dense_matrix(layout)) &&
+           (!needs_k_major || (is_k_major(layout, side) && !is_misaligned));
   };
   // Padding the source's lines aligns the matrix only if they are its rows or its columns.
   const Shape& matrix = graph.shape(value);
@@ -157,6 +177,11 @@ PlacedOperand OperandPlacer::for_product(ir::ValueId value, Operands operands) {
       keeps_rows ? aligned_rows(graph.type(source)) : ir::contiguous_layout(shape);
   if (auto placed = place_as_view(value, fits, start, true)) {
     return *placed;
+  }
+  if (needs_k_major) {
+    const ir::Type& type = graph.type(value);
+    return store(value, side == Side::left ? aligned_rows(type) : aligned_columns(type),
+                 "a product of 8 bits needs lines that run along K and start on 16 bytes");
   }
   return store(value, aligned_rows(graph.type(value)),
                "the library takes only matrices with a unit stride and no overlap");

@@ -22,7 +22,7 @@ class OperandPlacer {
  public:
   OperandPlacer(TaskGraph& tasks, ValueWriter& writer) : tasks_(tasks), writer_(writer) {}
 
-  PlacedOperand for_product(ir::ValueId value, Operands operands);
+  PlacedOperand for_product(ir::ValueId value, Side side, Operands operands);
   PlacedOperand for_call(ir::ValueId value, const Strides& strides, const std::string& name);
 
   // The place of a value that must be a view of a provided one.

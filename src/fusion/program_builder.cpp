@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "ir/products.h"
 #include "support/overloaded.h"
 
 namespace rabbet::fusion {
@@ -156,7 +157,7 @@ void ProgramBuilder::yield(int value, DType dtype) {
 }
 
 int ProgramBuilder::accumulator(int member, DType dtype) {
-  return append({Accumulator{member}, compute_type(dtype)});
+  return append({Accumulator{member}, ir::accumulator_type(dtype)});
 }
 
 int ProgramBuilder::partner(int operand, std::int64_t distance) {

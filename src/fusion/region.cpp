@@ -8,6 +8,7 @@
 #include "fusion/lower_group.h"
 #include "fusion/partition.h"
 #include "ir/inference.h"
+#include "ir/products.h"
 #include "ir/view_chain.h"
 #include "support/interrupt.h"
 
@@ -147,13 +148,19 @@ class RegionExtractor {
   }
 
   void copy_siblings(const std::vector<int>& products) {
-    ir::Contract contract;
-    std::vector<ir::ValueId> operands{copy_operand(products[0], Side::left)};
+    const ir::Node& node = tasks_.node_of(products[0]);
+    const ir::ValueId left = copy_operand(products[0], Side::left);
+    std::vector<ir::Node> members;
     for (const int product : products) {
-      operands.push_back(copy_operand(product, Side::right));
-      contract.dtypes.push_back(graph_.dtype(tasks_.tasks[product].value));
+      ir::Node member = ir::member_of(node, tasks_.tasks[product].value - node.results.front());
+      member.operands = {left, copy_operand(product, Side::right)};
+      for (const ir::ValueId scales : tasks_.evaluated_by(product)) {
+        member.operands.push_back(copy(scales));
+      }
+      members.push_back(std::move(member));
     }
-    const ir::NodeId id = region().add(contract, operands, tasks_.node_of(products[0]).origin);
+    const ir::Node joined = ir::join_members(members);
+    const ir::NodeId id = region().add(joined.operation, joined.operands, node.origin);
     for (std::size_t i = 0; i < products.size(); ++i) {
       copies_[tasks_.tasks[products[i]].value] = region().node(id).results[i];
     }

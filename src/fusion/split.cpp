@@ -10,6 +10,7 @@
 #include "fusion/overwrites.h"
 #include "fusion/partition.h"
 #include "fusion/split_k.h"
+#include "ir/widen_products.h"
 #include "support/contains.h"
 #include "support/fail.h"
 
@@ -82,11 +83,13 @@ std::optional<Refused> check_forms(const std::vector<ir::Form>& needed,
 
 Refusable<Split> split_region(const Region& region, const SplitRule& rule,
                               const LibraryAccepts& accepts) {
+  const ir::Graph widened = rule.widened ? ir::widen_products(region.graph) : ir::Graph();
+  const ir::Graph& graph = rule.widened ? widened : region.graph;
   if (rule.block <= 0 && rule.k_pieces == 1) {
-    return split_graph(region.graph, region, rule, accepts);
+    return split_graph(graph, region, rule, accepts);
   }
-  const Refusable<ir::Graph> rewritten = rule.block > 0 ? block_reductions(region.graph, rule.block)
-                                                        : split_k(region.graph, rule.k_pieces);
+  const Refusable<ir::Graph> rewritten =
+      rule.block > 0 ? block_reductions(graph, rule.block) : split_k(graph, rule.k_pieces);
   if (!rewritten) {
     return rewritten.refusal();
   }

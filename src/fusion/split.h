@@ -19,7 +19,7 @@ enum class Epilogue { none, bias, pointwise, reductions };
 enum class Operands {
   strided,
   dense,    // as a BLAS takes them
-  aligned,  // dense, and with long 16-bit lines starting on 16 bytes
+  aligned,  // dense, with long 16-bit lines starting on 16 bytes, and 8-bit ones too, along K
 };
 
 struct SplitRule {
@@ -33,6 +33,8 @@ struct SplitRule {
   std::int64_t block = 0;
   // If more than 1, the product's K is cut into this many pieces (split_k.h). Not with a `block`.
   std::int64_t k_pieces = 1;
+  // Whether products of 8 bits are multiplied in wider floats (ir/widen_products.h).
+  bool widened = false;
 };
 
 // Names the first of the `needed` forms that is not among those that a target `runs`.

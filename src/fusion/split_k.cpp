@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <vector>
 
-#include "ir/builder.h"
+#include "ir/products.h"
+#include "ir/replace_products.h"
 
 namespace rabbet::fusion {
 namespace {
@@ -19,15 +20,16 @@ std::vector<ValueId> multiply_in_pieces(ir::Builder& build, const ir::Node& prod
                                         std::int64_t pieces) {
   const Shape left = build.shape(product.operands[0]);
   const Size piece = left[2] / pieces;
-  const DType wide = compute_type(build.dtype(product.operands[0]));
+  const DType wide = ir::accumulator_type(build.dtype(product.operands[0]));
   std::vector<ValueId> operands{
       build.permute(build.reshape(product.operands[0], {left[1], pieces, piece}), {1, 0, 2})};
   for (auto right = product.operands.begin() + 1; right != product.operands.end(); ++right) {
     operands.push_back(build.reshape(*right, {pieces, piece, build.extent(*right, 2)}));
   }
   const std::vector<DType>& dtypes = product.as<ir::Contract>()->dtypes;
-  const ir::NodeId partial =
-      build.graph().add(ir::Contract{std::vector(dtypes.size(), wide)}, operands, product.origin);
+  ir::Contract in_pieces = *product.as<ir::Contract>();
+  std::ranges::fill(in_pieces.dtypes, wide);
+  const ir::NodeId partial = build.graph().add(in_pieces, operands, product.origin);
   std::vector<ValueId> results = build.graph().node(partial).results;
   for (std::size_t i = 0; i < results.size(); ++i) {
     results[i] = build.convert(build.sum(results[i], {0}, true), dtypes[i]);
@@ -41,29 +43,17 @@ Refusable<ir::Graph> split_k(const ir::Graph& graph, std::int64_t pieces) {
   if (std::ranges::count_if(graph.nodes(), is_product) != 1) {
     return refuse("K is split only in a region with one product");
   }
-  const Shape& left = graph.shape(std::ranges::find_if(graph.nodes(), is_product)->operands[0]);
+  const ir::Node& product = *std::ranges::find_if(graph.nodes(), is_product);
+  if (product.as<ir::Contract>()->scaled) {
+    return refuse("a product with scales for blocks of K is not split");
+  }
+  const Shape& left = graph.shape(product.operands[0]);
   if (left[0] != 1 || !divides(pieces, left[2])) {
     return refuse("the product has a batch, or its K has no {} equal pieces", pieces);
   }
-  ir::Graph rewritten;
-  std::vector<ValueId> copies;
-  for (ir::Node node : graph.nodes()) {
-    for (ValueId& operand : node.operands) {
-      operand = copies[operand];
-    }
-    ir::Builder build(rewritten, node.origin);
-    const std::vector<ValueId> results =
-        is_product(node) ? multiply_in_pieces(build, node, pieces)
-                         : std::vector{build.node(node.operation, node.operands)};
-    copies.insert(copies.end(), results.begin(), results.end());
-  }
-  for (const ValueId output : graph.outputs) {
-    rewritten.outputs.push_back(copies[output]);
-  }
-  for (const auto& [input, value] : graph.updates) {
-    rewritten.updates.push_back({copies[input], copies[value]});
-  }
-  return rewritten;
+  return ir::replace_products(graph, [pieces](ir::Builder& build, const ir::Node& node) {
+    return multiply_in_pieces(build, node, pieces);
+  });
 }
 
 }  // namespace rabbet::fusion

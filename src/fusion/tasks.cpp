@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "ir/inference.h"
+#include "ir/products.h"
 
 namespace rabbet::fusion {
 namespace {
@@ -82,7 +83,9 @@ std::vector<ir::ValueId> TaskGraph::evaluated_by(int task) const {
   const ir::Node& node = node_of(task);
   switch (tasks[task].kind) {
     case Task::Kind::compute:
-      return node.as<ir::Contract>() != nullptr ? std::vector<ir::ValueId>() : node.operands;
+      return node.as<ir::Contract>() != nullptr
+                 ? ir::scales_of(node, tasks[task].value - node.results.front())
+                 : node.operands;
     case Task::Kind::copy:
       return {tasks[task].value};
     case Task::Kind::scatter:

@@ -72,7 +72,8 @@ struct TaskGraph {
     return tasks[task].kind == Task::Kind::compute ? node_of(task).as<Operation>() : nullptr;
   }
 
-  // The values that a task evaluates element by element. None for a product or a call.
+  // The values that a task evaluates element by element. Of a product, only any scales: the left
+  // operand's, then the right one's. None for a call.
   std::vector<ir::ValueId> evaluated_by(int task) const;
 
   // For the task of a product: the operand's value, its place, and the tasks that put it there.

@@ -9,6 +9,7 @@
 #include <numeric>
 
 #include "interpreter/scalars.h"
+#include "ir/products.h"
 #include "ir/scalar_operations.h"
 
 namespace rabbet::interpreter {
@@ -217,16 +218,37 @@ void evaluate_product(const Tensor& left, const Tensor& right, Tensor& result) {
   const std::int64_t rows = left.shape[1];
   const std::int64_t k_extent = left.shape[2];
   const std::int64_t columns = right.shape[2];
-  for (std::int64_t row = 0; row < left.shape[0] * rows; ++row) {
-    double* sums = result.floats.data() + row * columns;
-    for (std::int64_t k = 0; k < k_extent; ++k) {
-      const double factor = left.floats[row * k_extent + k];
-      const double* terms = right.floats.data() + (row / rows * k_extent + k) * columns;
-      for (std::int64_t column = 0; column < columns; ++column) {
-        sums[column] += factor * terms[column];
+  const auto multiply = [&](auto elements) {
+    for (std::int64_t row = 0; row < left.shape[0] * rows; ++row) {
+      auto* sums = (result.*elements).data() + row * columns;
+      for (std::int64_t k = 0; k < k_extent; ++k) {
+        const auto factor = (left.*elements)[row * k_extent + k];
+        const auto* terms = (right.*elements).data() + (row / rows * k_extent + k) * columns;
+        for (std::int64_t column = 0; column < columns; ++column) {
+          sums[column] += factor * terms[column];
+        }
       }
     }
+  };
+  if (is_float(left.dtype)) {
+    multiply(&Tensor::floats);
+  } else {
+    multiply(&Tensor::integers);
   }
+  for (std::int64_t& sum : result.integers) {
+    sum = static_cast<std::int32_t>(sum);
+  }
+}
+
+Tensor scaled_by_blocks(Tensor operand, const Tensor& scales, int axis) {
+  const std::int64_t k_extent = operand.shape[axis];
+  const std::int64_t inner = axis == 1 ? operand.shape[2] : 1;
+  for (std::int64_t i = 0; i < operand.count(); ++i) {
+    const std::int64_t outer = i / inner / k_extent;
+    const std::int64_t block = i / inner % k_extent / ir::scale_block;
+    operand.floats[i] *= scales.floats[(outer * scales.shape[axis] + block) * inner + i % inner];
+  }
+  return operand;
 }
 
 }  // namespace rabbet::interpreter

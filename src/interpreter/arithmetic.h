@@ -20,4 +20,7 @@ void evaluate_product(const Tensor& left, const Tensor& right, Tensor& result);
 void combine_element(MapOp op, Tensor& target, std::int64_t to, const Tensor& source,
                      std::int64_t from);
 
+// An operand of a product, whose K is at `axis`, with each block multiplied by its scale.
+Tensor scaled_by_blocks(Tensor operand, const Tensor& scales, int axis);
+
 }  // namespace rabbet::interpreter

@@ -5,6 +5,7 @@
 #include "interpreter/arithmetic.h"
 #include "interpreter/scalars.h"
 #include "ir/inference.h"
+#include "ir/products.h"
 #include "ir/scalar_operations.h"
 #include "support/fail.h"
 
@@ -95,9 +96,15 @@ class NodeEvaluator {
 
   void operator()(const ir::Argsort& sort) const { evaluate_argsort(sort, operand(0), result()); }
 
-  void operator()(const ir::Contract& /*contract*/) const {
+  void operator()(const ir::Contract& contract) const {
     for (std::size_t i = 0; i < node_.results.size(); ++i) {
-      evaluate_product(operand(0), operand(i + 1), result(i));
+      if (contract.scaled) {
+        const std::vector<ir::ValueId> scales = ir::scales_of(node_, i);
+        evaluate_product(scaled_by_blocks(operand(0), values_[scales.front()], 2),
+                         scaled_by_blocks(operand(i + 1), values_[scales.back()], 1), result(i));
+      } else {
+        evaluate_product(operand(0), operand(i + 1), result(i));
+      }
     }
   }
 

@@ -127,10 +127,17 @@ inline std::int64_t longest_sort(DType dtype) {
   return byte_size(dtype) == 8 ? 2048 : 4096;
 }
 
-// left [B, M, K] times each right operand [B, K, N_i] gives result i, [B, M, N_i]. The operands
-// share one float dtype of 16 bits or more. Other index maps are views around this form.
+// left [B, M, K] times each right operand [B, K, N_i] gives result i, [B, M, N_i]. Other index maps
+// are views around this form. The operands share one float dtype, or are i8 with exact i32 results.
+// Only an fp8 left operand may meet right operands of the other fp8 dtype.
 struct Contract {
   std::vector<DType> dtypes;  // of the results
+  // Matrix units keep about 14 bits of a sum of fp8 terms. That is allowed within each block of K
+  // (ir/products.h), and with this over all of K.
+  bool fast_accumulation = false;
+  // For fp8: each block's sum is multiplied by two f32 scales. Those follow the right operands:
+  // [B, M, blocks] for the left operand, then [B, blocks, N_i] for each right one.
+  bool scaled = false;
 };
 
 // In `follows`: this axis of the base takes the next index operand.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "ir/products.h"
 #include "ir/scalar_operations.h"
 #include "support/fail.h"
 
@@ -159,20 +160,38 @@ class Inference {
 
   Types operator()(const Contract& contract) const {
     expect_at_least(2);
-    expect_one_dtype(0, operands_.size());
-    if (!is_float(type(0).dtype) || byte_size(type(0).dtype) < 2) {
-      fail("the operands must be f16, bf16, f32 or f64, but are {}", name_of(type(0).dtype));
+    const DType left = type(0).dtype;
+    if (contract.scaled && (operands_.size() < 4 || operands_.size() % 2 != 0)) {
+      fail("each of two or more matrices needs its scales, but there are {} operands",
+           operands_.size());
     }
-    if (contract.dtypes.size() != operands_.size() - 1) {
-      fail("there are {} right operands but {} result dtypes", operands_.size() - 1,
+    const std::size_t matrices = operands_.size() / (contract.scaled ? 2 : 1);
+    expect_one_dtype(is_fp8(left) && is_fp8(type(1).dtype) ? 1 : 0, matrices);
+    if (!is_float(left) && left != DType::i8) {
+      fail("the operands must be floats or i8, but are {}", name_of(left));
+    }
+    if ((contract.scaled || contract.fast_accumulation) && !is_fp8(left)) {
+      fail("scales and fast accumulation are for fp8, but the operands are {}", name_of(left));
+    }
+    if (contract.dtypes.size() != matrices - 1) {
+      fail("there are {} right operands but {} result dtypes", matrices - 1,
            contract.dtypes.size());
     }
     Types results;
     for (const DType dtype : contract.dtypes) {
-      if (!is_float(dtype)) {
-        fail("a result must be a float, but is {}", name_of(dtype));
+      if (is_float(left) ? !is_float(dtype) : dtype != DType::i32) {
+        fail("a result must be {}, but is {}", is_float(left) ? "a float" : "i32", name_of(dtype));
       }
       results.push_back({dtype, product_shape(type(0).shape, type(results.size() + 1).shape)});
+    }
+    for (std::size_t i = 0; contract.scaled && i < matrices; ++i) {
+      Type wanted{DType::f32, type(i).shape};
+      Size& k = wanted.shape[i == 0 ? 2 : 1];
+      k = ceil_div(k, scale_block);
+      if (const Type& scales = type(matrices + i); scales != wanted) {
+        fail("the scales of operand {} must be f32{}, but are {}{}", i, to_string(wanted.shape),
+             name_of(scales.dtype), to_string(scales.shape));
+      }
     }
     return results;
   }

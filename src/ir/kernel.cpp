@@ -50,6 +50,14 @@ std::vector<ProgramType*> collect_programs(KernelType& kernel) {
     add_operands(part);
     add_mask(part.visited_tiles);
   }
+  if (kernel.product && kernel.product->left_scales) {
+    programs.push_back(&*kernel.product->left_scales);
+  }
+  for (auto& part : kernel.parts) {
+    for (auto& scales : part.right_scales) {
+      programs.push_back(&scales);
+    }
+  }
   return programs;
 }
 
@@ -136,6 +144,13 @@ std::vector<const Operand*> operands_of(const Kernel& kernel) {
   }
   std::ranges::for_each(kernel.parts, add_rights);
   return operands;
+}
+
+DType right_dtype(const Kernel& kernel) {
+  const Operand& right = kernel.parts.front().rights.front();
+  const auto* program = right.as<Program>();
+  return program != nullptr ? program->instructions.back().dtype
+                            : kernel.buffers[right.matrix().buffer].dtype;
 }
 
 std::vector<Matrix> right_matrices(const Part& part) {

@@ -210,12 +210,19 @@ struct BlockMask {
 // One matrix product (GEMM), apart from its right operands, which belong to the parts.
 struct Product {
   Operand left;
-  DType dtype;  // that both operands are multiplied in; accumulators have its compute type
+  // That both operands are multiplied in, but fp8 right operands may all have the other fp8 dtype.
+  // The accumulators have its `accumulator_type` (ir/products.h).
+  DType dtype;
   Size k;
   // Over the left operand's [batch, rows, K]: the blocks of K that each row's sums take in. The
   // other terms are left out, whatever the operands hold there, and so are a link's points there:
   // they store nothing, raise no fault and count in no running total.
   std::optional<BlockMask> visited_k;
+  // As in a graph's Contract. The scales are operand programs that yield f32: this one over
+  // [batch, rows, blocks of K], and the parts' over [batch, blocks of K, columns]. A product of
+  // 8 bits is in no chain and has no side products.
+  bool fast_accumulation = false;
+  std::optional<Program> left_scales;
 };
 
 // A product that meets a part's others in its program, but has a left operand of its own. It has
@@ -234,6 +241,7 @@ struct Part {
   // for a link, and not with reduction groups or partners.
   std::optional<BlockMask> visited_tiles;
   std::vector<SideProduct> side_products;
+  std::vector<Program> right_scales;  // one for each right operand, if the product has scales
 };
 
 // A product of a chain other than the last. Its program runs over the kernel's batch and rows and
@@ -279,13 +287,17 @@ std::vector<Form> forms_of(const Kernel& kernel);
 // The form's name as a message gives it, such as "a chain of products".
 std::string_view name_of(Form form);
 
-// Every program of the kernel. Those of `kernel.parts` come first, in their order.
+// Every program of the kernel. Those of `kernel.parts` come first, in their order. The scales come
+// last: the left operand's, then those of each part.
 std::vector<const Program*> programs_of(const Kernel& kernel);
 std::vector<Program*> programs_of(Kernel& kernel);
 
 // Every operand of the kernel: for each product from first to last, its left, its rights, and those
 // of its side products.
 std::vector<const Operand*> operands_of(const Kernel& kernel);
+
+// The dtype of the right operands of the kernel's last product.
+DType right_dtype(const Kernel& kernel);
 
 // The right operands of a part whose operands are all stored.
 std::vector<Matrix> right_matrices(const Part& part);

@@ -86,14 +86,21 @@ class KernelPrinter {
   }
 
   void product(std::size_t level, const Product& product) {
-    line(level, fmt::format("product {} K={}", name_of(product.dtype), size_text(product.k)));
+    line(level, fmt::format("product {} K={}{}", name_of(product.dtype), size_text(product.k),
+                            product.fast_accumulation ? " fast_accumulation" : ""));
     operand(level + 1, "left", product.left);
+    if (product.left_scales) {
+      program(level + 1, "left scales = ", *product.left_scales);
+    }
     mask(level + 1, "visited_k", product.visited_k);
   }
 
   void part(std::size_t level, const Part& part) {
     for (std::size_t number = 0; number < part.rights.size(); ++number) {
       operand(level, fmt::format("right {}", number), part.rights[number]);
+    }
+    for (std::size_t number = 0; number < part.right_scales.size(); ++number) {
+      program(level, fmt::format("right scales {} = ", number), part.right_scales[number]);
     }
     for (const SideProduct& side : part.side_products) {
       line(level, fmt::format("side product K={}", size_text(side.k)));

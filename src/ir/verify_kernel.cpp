@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "ir/loop_parts.h"
+#include "ir/products.h"
 #include "ir/size_text.h"
 #include "ir/verify_program.h"
 #include "support/fail.h"
@@ -189,6 +190,23 @@ class KernelVerifier {
     }
   }
 
+  void check_scales(const Product& product, const Part& part, const std::string& place) const {
+    if (part.right_scales.size() != (product.left_scales ? part.rights.size() : 0)) {
+      reject(place, "either all operands have scales, or none");
+    }
+    if (!product.left_scales) {
+      return;
+    }
+    const Program& program = part.program;
+    const Size blocks = ceil_div(product.k, scale_block);
+    check_operand({*product.left_scales}, {program.batch, program.rows, blocks}, DType::f32,
+                  "left scales");
+    for (const Program& scales : part.right_scales) {
+      check_operand({scales}, {program.batch, blocks, program.columns}, DType::f32,
+                    place + ", right scales");
+    }
+  }
+
   void check_part_of_product(const Product& product, const Part& part, ProgramRole role) const {
     const Program& last = kernel_.parts.front().program;
     const Size& columns = part.program.columns;
@@ -197,10 +215,16 @@ class KernelVerifier {
       reject(role.place, "it has no right operand");
     }
     role.accumulators = static_cast<int>(part.rights.size() + part.side_products.size());
-    role.accumulator_dtype = compute_type(product.dtype);
+    role.accumulator_dtype = accumulator_type(product.dtype);
     check_part(part, role);
+    if (byte_size(product.dtype) == 1 && (!kernel_.links.empty() || !part.side_products.empty())) {
+      reject(role.place, "a product of 8 bits is in no chain and has no side products");
+    }
+    check_scales(product, part, role.place);
+    const bool may_mix = is_fp8(product.dtype) && is_fp8(right_dtype(kernel_));
     for (std::size_t number = 0; number < part.rights.size(); ++number) {
-      check_operand(part.rights[number], {last.batch, product.k, columns}, product.dtype,
+      check_operand(part.rights[number], {last.batch, product.k, columns},
+                    may_mix ? right_dtype(kernel_) : product.dtype,
                     fmt::format("{}, right operand {}", role.place, number));
     }
     for (const SideProduct& side : part.side_products) {

@@ -1,6 +1,7 @@
 // Rules for extents of 0 and 1, so that no kernel has to know of them.
 #include <algorithm>
 
+#include "ir/products.h"
 #include "ir/view_chain.h"
 #include "passes/rules.h"
 
@@ -89,12 +90,12 @@ Rewritten product_with_k_zero(Editor& editor, ValueId value) {
 
 Rewritten product_with_k_one(Editor& editor, ValueId value) {
   const ir::Graph& graph = editor.graph();
-  if (!has_k(graph, value, 1)) {
+  if (!has_k(graph, value, 1) || graph.producer(value).as<ir::Contract>()->scaled) {
     return std::nullopt;
   }
   const ir::Type result = graph.type(value);
   std::vector<ValueId> factors = graph.producer(value).operands;
-  const DType accumulator = compute_type(graph.dtype(factors[0]));
+  const DType accumulator = ir::accumulator_type(graph.dtype(factors[0]));
   for (ValueId& factor : factors) {
     factor = editor.expand(editor.map(MapOp::convert, accumulator, {factor}), result.shape);
   }

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "ir/dependencies.h"
+#include "ir/products.h"
 #include "passes/attention_products.h"
 #include "passes/editor.h"
 #include "passes/node_order.h"
@@ -154,15 +155,16 @@ void merge(Editor& editor, const Siblings& group) {
       std::min_element(group.begin(), group.end(), [](const Sibling& a, const Sibling& b) {
         return a.views_of_result.size() < b.views_of_result.size();
       });
-  ir::Contract contract;
-  std::vector<ValueId> operands{plainest->shared};
+  std::vector<ir::Node> members;
   for (const Sibling& sibling : group) {
-    contract.dtypes.push_back(graph.dtype(old_result(sibling)));
-    operands.push_back(sibling.own);
+    ir::Node& member = members.emplace_back(graph.node(sibling.product));
+    member.operands[0] = plainest->shared;
+    member.operands[1] = sibling.own;
   }
+  ir::Node joined = ir::join_members(members);
   editor.take_origin_of(old_result(group.front()));
   const std::vector<ValueId> results =
-      editor.add_verbatim(std::move(contract), std::move(operands));
+      editor.add_verbatim(std::move(joined.operation), std::move(joined.operands));
 
   for (std::size_t i = 0; i < group.size(); ++i) {
     editor.take_origin_of(old_result(group[i]));

@@ -53,7 +53,9 @@ struct KeyWriter {
   void operator()(const ir::Reduce& reduce) { write(reduce.kind, reduce.axes, reduce.block); }
   void operator()(const ir::Scan& scan) { write(scan.kind, scan.axis, scan.block); }
   void operator()(const ir::Argsort& sort) { write(sort.axis, sort.descending); }
-  void operator()(const ir::Contract& contract) { write(contract.dtypes); }
+  void operator()(const ir::Contract& contract) {
+    write(contract.dtypes, contract.fast_accumulation, contract.scaled);
+  }
   void operator()(const ir::Gather& gather) { write(gather.follows); }
   void operator()(const ir::Scatter& scatter) {
     write(scatter.follows, scatter.accumulate, scatter.kind);

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "ir/block_masks.h"
+#include "ir/products.h"
 
 namespace rabbet::passes {
 namespace {
@@ -122,7 +123,8 @@ RecomputedWeights::RecomputedWeights(const ir::Graph& graph) : gives_scores_(gra
   const LineageTracer tracer(graph);
   for (ir::NodeId id = 0; id < graph.node_count(); ++id) {
     const ir::Node& node = graph.node(id);
-    if (node.as<ir::Contract>() == nullptr || node.results.size() != 1) {
+    if (node.as<ir::Contract>() == nullptr || node.results.size() != 1 ||
+        ir::is_eight_bit_product(graph, node)) {
       continue;
     }
     for (const bool is_right : {false, true}) {

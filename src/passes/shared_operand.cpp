@@ -9,6 +9,7 @@
 #include "ir/index.h"
 #include "ir/index_growth.h"
 #include "ir/layout.h"
+#include "ir/products.h"
 #include "ir/view_chain.h"
 
 namespace rabbet::passes {
@@ -173,20 +174,33 @@ struct Operand {
   bool is_right;
 };
 
-// The operands of all products with one result, by source and by shape.
+// What siblings have in common: the shared operand's source and shape, their own operands' dtype,
+// the accumulation, and any scales of the shared operand.
+using Kinship = std::tuple<ValueId, Size, Size, Size, DType, bool, std::optional<ValueId>>;
+
+// The operands of all products with one result, by kinship. Scales tie an operand's rows and K to
+// their order, so products with scales share only one and the same left operand.
 std::vector<std::vector<Operand>> sort_operands(const ir::Graph& graph) {
-  std::map<std::tuple<ValueId, Size, Size, Size>, std::size_t> numbers;
+  std::map<Kinship, std::size_t> numbers;
   std::vector<std::vector<Operand>> sorted;
   for (ir::NodeId id = 0; id < graph.node_count(); ++id) {
     const ir::Node& node = graph.node(id);
     if (!node.as<ir::Contract>() || node.results.size() != 1) {
       continue;
     }
+    const ir::Contract& contract = *node.as<ir::Contract>();
+    const std::optional<ValueId> scales =
+        contract.scaled ? std::optional(ir::scales_of(node, 0).front()) : std::nullopt;
     for (const bool is_right : {false, true}) {
+      if (is_right && scales) {
+        continue;
+      }
       const ValueId operand = node.operands[is_right ? 1 : 0];
       const Shape& shape = graph.shape(operand);
       const auto [entry, is_new] = numbers.try_emplace(
-          {source_of(graph, operand), shape[0], shape[is_right ? 2 : 1], shape[is_right ? 1 : 2]},
+          {scales ? operand : source_of(graph, operand), shape[0], shape[is_right ? 2 : 1],
+           shape[is_right ? 1 : 2], graph.dtype(node.operands[is_right ? 0 : 1]),
+           contract.fast_accumulation, scales},
           sorted.size());
       if (is_new) {
         sorted.emplace_back();

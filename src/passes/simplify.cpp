@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "ir/inference.h"
+#include "ir/products.h"
 #include "ir/view_chain.h"
 #include "passes/attention_products.h"
 #include "passes/editor.h"
@@ -142,9 +143,8 @@ class Simplifier {
   void take_apart(NodeId id) {
     const ir::Node product = graph_.node(id);
     for (std::size_t i = 0; i < product.results.size(); ++i) {
-      const ValueId result = product.results[i];
-      replace(result, editor_.add(ir::Contract{{graph_.dtype(result)}},
-                                  {product.operands[0], product.operands[i + 1]}));
+      const ir::Node member = ir::member_of(product, i);
+      replace(product.results[i], editor_.add(member.operation, member.operands));
     }
   }
 

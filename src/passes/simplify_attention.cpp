@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "ir/products.h"
 #include "ir/scalar_operations.h"
 #include "ir/view_chain.h"
 #include "passes/attention_products.h"
@@ -155,7 +156,8 @@ Rewritten test_total_for_nan(Editor& editor, ValueId value) {
 // The left operand of a product, before it is reshaped.
 Found left_operand(const ir::Graph& graph, ValueId product) {
   if (graph.producer(product).as<ir::Contract>() == nullptr ||
-      graph.producer(product).results.size() != 1) {
+      graph.producer(product).results.size() != 1 ||
+      ir::is_eight_bit_product(graph, graph.producer(product))) {
     return std::nullopt;
   }
   const ValueId left = operand_of(graph, product);

@@ -126,9 +126,12 @@ ValueId compute_piece(Editor& editor, const std::vector<ValueId>& chain, const i
   };
 
   editor.take_origin_of(chain.front());
-  const ir::Node product = graph.producer(chain.front());
-  ValueId part =
-      editor.add(product.operation, {product.operands[0], columns_of(product.operands[1])});
+  ir::Node product = graph.producer(chain.front());
+  product.operands[1] = columns_of(product.operands[1]);
+  if (product.as<ir::Contract>()->scaled) {
+    product.operands.back() = columns_of(product.operands.back());
+  }
+  ValueId part = editor.add(product.operation, product.operands);
   for (std::size_t i = 1; i < chain.size(); ++i) {
     editor.take_origin_of(chain[i]);
     ir::Node node = graph.producer(chain[i]);

@@ -189,9 +189,10 @@ Rewritten slice_of_concat(Editor& editor, ValueId value) {
 Rewritten product_with_one_right_matrix(Editor& editor, ValueId value) {
   const ir::Graph& graph = editor.graph();
   const ir::Node& node = graph.producer(value);
-  if (!node.as<ir::Contract>()) {
+  if (!node.as<ir::Contract>() || node.as<ir::Contract>()->scaled) {
     return std::nullopt;
   }
+  const ir::Operation product = node.operation;
   const ValueId left = node.operands[0];
   const ValueId right = node.operands[1];
   const ir::Node& expansion = graph.producer(right);
@@ -206,7 +207,7 @@ Rewritten product_with_one_right_matrix(Editor& editor, ValueId value) {
     return std::nullopt;
   }
   const ValueId matrix = editor.slice(right, 0, 0, 1);
-  return editor.reshape(editor.add(ir::Contract{{result.dtype}}, {rows, matrix}), result.shape);
+  return editor.reshape(editor.add(product, {rows, matrix}), result.shape);
 }
 
 }  // namespace rabbet::passes

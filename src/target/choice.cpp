@@ -5,6 +5,7 @@
 #include <set>
 
 #include "fusion/split.h"
+#include "ir/products.h"
 #include "support/contains.h"
 #include "support/fail.h"
 #include "target/families.h"
@@ -99,14 +100,22 @@ class ChoiceLister {
         has_product_ = true;
         has_siblings_ |= node.results.size() > 1;
       }
+      if (ir::is_eight_bit_product(region.graph, node)) {
+        eight_bit_dtype_ = region.graph.dtype(node.operands[0]);
+      }
     }
   }
 
   RegionChoices list() && {
-    for (const Family& family : families()) {
-      if (is_offered(family)) {
-        offer(family);
+    if (!eight_bit_dtype_ || target_.multiplies_in(*eight_bit_dtype_)) {
+      for (const Family& family : families()) {
+        if (is_offered(family)) {
+          offer(family, false);
+        }
       }
+    }
+    if (eight_bit_dtype_) {
+      offer_widened();
     }
     std::vector<Choice>& choices = result_.choices;
     std::stable_sort(choices.begin(), choices.end(), [](const Choice& a, const Choice& b) {
@@ -126,14 +135,27 @@ class ChoiceLister {
            (!family.needs.fallback || legal_families_[family.kind] == 0);
   }
 
+  // Offers our own families, or the library's, if none of that kind multiplies in 8 bits.
+  void offer_widened() {
+    std::map<StepKind, int> in_eight_bits = legal_families_;
+    outlines_.clear();
+    for (const Family& family : families()) {
+      if (in_eight_bits[family.kind] == 0 && is_offered(family)) {
+        offer(family, true);
+      }
+    }
+  }
+
   // The first of our own families fuses the whole region, so its failure is a refusal to report.
-  void offer(const Family& family) {
+  void offer(const Family& family, bool widened) {
     const bool is_first = result_.choices.empty();
     SplitRule rule = family.rule;
     std::erase_if(rule.forms, [&](ir::Form form) { return !target_.runs(form); });
-    const bool any_legal = add_family({.name = std::string(family.name),
+    rule.widened = widened;
+    const std::string name = fmt::format("{}{}", family.name, widened ? "_widened" : "");
+    const bool any_legal = add_family({.name = name,
                                        .kind = family.kind,
-                                       .family = std::string(family.name),
+                                       .family = name,
                                        .fusion_rank = legal_families_[family.kind],
                                        .rule = rule});
     legal_families_[family.kind] += any_legal ? 1 : 0;
@@ -273,6 +295,7 @@ class ChoiceLister {
   const Target& target_;
   bool has_product_ = false;
   bool has_siblings_ = false;
+  std::optional<DType> eight_bit_dtype_;
   bool has_forms_ = false;  // in the families added so far
   std::map<StepKind, int> legal_families_;
   std::set<std::string> outlines_;

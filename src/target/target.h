@@ -93,6 +93,9 @@ class Target {
   virtual bool runs(ir::Form /*form*/) const { return false; }
   // Whether an online softmax that it runs may lie between products of more than 16 bits.
   virtual bool runs_wide_softmax() const { return false; }
+  // Whether its kernels or its library may multiply in this 8-bit dtype. If not, they are given no
+  // such product, and if they refuse one, it runs in wider floats too (`SplitRule::widened`).
+  virtual bool multiplies_in(DType /*dtype*/) const { return false; }
 
   // The catalogue of our own kernels as it applies to this one, rejected entries included, in any
   // order. A loop kernel always has a candidate that is not rejected.

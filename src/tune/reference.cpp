@@ -5,7 +5,9 @@
 #include <optional>
 
 #include "ir/builder.h"
+#include "ir/products.h"
 #include "ir/view_chain.h"
+#include "ir/widen_products.h"
 #include "support/fail.h"
 #include "support/overloaded.h"
 #include "tune/intervals.h"
@@ -39,6 +41,13 @@ double product_error(DType operands, std::int64_t k, bool allow_tf32) {
   return byte_size(operands) == 2 ? 4 * summing : summing;
 }
 
+// Matrix units cut each fp8 term and sum to 13 bits after the largest one's first.
+double fp8_product_error(const ir::Contract& contract, std::int64_t k) {
+  const auto run = static_cast<double>(
+      contract.fast_accumulation && !contract.scaled ? k : std::min(k, ir::scale_block));
+  return 0x1p-13 * (8 * std::sqrt(run) + run / 32);
+}
+
 // Another order of summing or multiplying `count` terms is as if each were off by this much.
 double reordering_error(DType dtype, double count) {
   // In steps, so that neighbouring sizes share a kernel.
@@ -62,7 +71,7 @@ class ReferenceWriter {
     for (const ir::Node& node : region_.nodes()) {
       if (node.as<ir::Contract>()) {
         for (std::size_t member = 0; member < node.results.size(); ++member) {
-          bounds_.push_back(product(node, member));
+          bounds_.push_back(product(ir::member_of(node, member)));
         }
       } else {
         bounds_.push_back(bounds_of(node));
@@ -175,8 +184,7 @@ class ReferenceWriter {
     std::optional<ValueId> radius;
   };
 
-  Ball ball_around(ValueId value) {
-    const Interval bounds = bounds_[value];
+  Ball ball_around(Interval bounds) {
     if (bounds.exact()) {
       return {write_.widened(bounds.low)};
     }
@@ -203,19 +211,50 @@ class ReferenceWriter {
     return intervals_.loosened_by(intervals_.loosened({result, result}, error), radius);
   }
 
-  Interval product(const ir::Node& node, std::size_t member) {
-    const ValueId left = node.operands.front();
-    const ValueId right = node.operands[member + 1];
+  // The left (0) or right (1) operand of a product with one result. One of 8 bits becomes f32, and
+  // takes in its scales.
+  Interval factor(const ir::Node& product, int side) {
+    const Interval bounds = bounds_[product.operands[side]];
+    if (!ir::is_eight_bit_product(region_, product)) {
+      return bounds;
+    }
+    const Interval wide = at_both_ends(ir::Map{MapOp::cast, DType::f32}, {bounds});
+    if (!product.as<ir::Contract>()->scaled) {
+      return wide;
+    }
+    ir::Builder build(graph_);
+    const Interval scales = bounds_[ir::scales_of(product, 0)[side]];
+    const ValueId low = ir::spread_scales(build, scales.low, wide.low, 2 - side);
+    const ValueId high =
+        scales.exact() ? low : ir::spread_scales(build, scales.high, wide.low, 2 - side);
+    return intervals_.apply({MapOp::mul, DType::f32}, std::vector<Interval>{wide, {low, high}});
+  }
+
+  Interval product(ir::Node node) {
+    const ValueId left = node.operands[0];
+    const ValueId right = node.operands[1];
+    const ir::Contract& contract = *node.as<ir::Contract>();
     const DType dtype = region_.dtype(left);
-    const double error = product_error(dtype, region_.shape(left).back().value(), allow_tf32_);
+    if (dtype == DType::i8 && bounds_[left].exact() && bounds_[right].exact()) {
+      ir::Builder build(graph_);
+      node.operands = {bounds_[left].low, bounds_[right].low};
+      node.origin = ir::no_origin;
+      const ValueId result = ir::multiply_widened(build, node, DType::f32).front();
+      return {result, result};
+    }
+    const std::int64_t k = region_.shape(left).back().value();
+    const double error = product_error(byte_size(dtype) == 1 ? DType::f32 : dtype, k, allow_tf32_) +
+                         (ir::is_fp8(dtype) ? fp8_product_error(contract, k) : 0);
+    const Interval lefts = factor(node, 0);
+    const Interval rights = factor(node, 1);
     Interval interval{};
-    if (is_read_in_place(left) && is_read_in_place(right)) {
-      const ValueId result = multiply(bounds_[left].low, bounds_[right].low);
+    if (!contract.scaled && is_read_in_place(left) && is_read_in_place(right)) {
+      const ValueId result = multiply(lefts.low, rights.low);
       interval = intervals_.loosened({result, result}, error, error);
     } else {
-      interval = product_of_computed(ball_around(left), ball_around(right), error);
+      interval = product_of_computed(ball_around(lefts), ball_around(rights), error);
     }
-    const DType stored = region_.dtype(node.results[member]);
+    const DType stored = contract.dtypes.front();
     const ValueId low = write_.cast(interval.low, compute_type(stored));
     return intervals_.maybe_rounded({low, write_.cast(interval.high, compute_type(stored))},
                                     stored);

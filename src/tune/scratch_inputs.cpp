@@ -38,6 +38,9 @@ std::int64_t indexed_extent(const ir::Graph& graph, const ir::Node& node,
 // What a node asks of its operand, given what is asked of its result.
 InputRange demand(const ir::Graph& graph, const ir::Node& node, int operand, InputRange range) {
   if (node.as<ir::Contract>()) {
+    if (operand > std::ssize(node.results)) {
+      return {};  // scales near 1 keep the result near 1
+    }
     const auto k = static_cast<double>(graph.shape(node.operands.front()).back().value());
     return {.amplitude = std::sqrt(3 / std::sqrt(k))};
   }

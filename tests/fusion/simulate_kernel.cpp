@@ -9,6 +9,7 @@
 
 #include "interpreter/arithmetic.h"
 #include "interpreter/scalars.h"
+#include "ir/products.h"
 #include "ir/scalar_operations.h"
 #include "ir/verify_kernel.h"
 #include "support/fail.h"
@@ -269,7 +270,12 @@ class ProgramSimulator {
             },
             [&](const Load& how) { load(how, instruction, point, result); },
             [&](const Accumulator& accumulator) {
-              result.floats[point] = surroundings_.accumulators[accumulator.member][point];
+              const double sum = surroundings_.accumulators[accumulator.member][point];
+              if (is_float(result.dtype)) {
+                result.floats[point] = sum;
+              } else {
+                result.integers[point] = static_cast<std::int64_t>(sum);
+              }
             },
             [&](const Carried& carried) {
               result.floats[point] =
@@ -335,8 +341,9 @@ class KernelSimulator {
     const ir::Program& program = part.program;
     const Space space{program.batch.value(), program.rows.value(), program.columns.value()};
     Surroundings surroundings{.visited = visited_points(mask, space), .carried = chained_.totals};
-    for (const ir::Operand& right : part.rights) {
-      surroundings.accumulators.push_back(multiply(*product, right, space, 0));
+    for (std::size_t i = 0; i < part.rights.size(); ++i) {
+      const ir::Program* scales = part.right_scales.empty() ? nullptr : &part.right_scales[i];
+      surroundings.accumulators.push_back(multiply(*product, part.rights[i], space, 0, scales));
     }
     std::size_t yield = 0;
     for (const ir::SideProduct& side : part.side_products) {
@@ -348,15 +355,22 @@ class KernelSimulator {
 
   // A chained left operand is the link's `yield`th.
   std::vector<double> multiply(const ir::Product& product, const ir::Operand& right_operand,
-                               const Space& space, std::size_t yield) {
+                               const Space& space, std::size_t yield,
+                               const ir::Program* right_scales = nullptr) {
     const std::int64_t k = product.k.value();
     const Space left_space{space.batch, space.rows, k};
-    const std::vector<double> left = product.left.as<ir::Chained>() != nullptr
-                                         ? chained_.values.at(yield).floats
-                                         : elements(product.left, product.dtype, left_space);
+    std::vector<double> left = product.left.as<ir::Chained>() != nullptr
+                                   ? chained_.values.at(yield).floats
+                                   : elements(product.left, product.dtype, left_space);
     expect(std::ssize(left) == left_space.points(), "a link yields the whole left operand");
-    const std::vector<double> right =
-        elements(right_operand, product.dtype, {space.batch, k, space.columns});
+    const Space right_space{space.batch, k, space.columns};
+    std::vector<double> right = elements(
+        right_operand, ir::is_fp8(product.dtype) ? ir::right_dtype(launch_.kernel) : product.dtype,
+        right_space);
+    if (product.left_scales) {
+      left = scaled(std::move(left), left_space, *product.left_scales, 2);
+      right = scaled(std::move(right), right_space, *right_scales, 1);
+    }
     const std::vector<bool> visited = visited_points(product.visited_k, left_space);
     std::vector<double> sums(space.points());
     for (std::int64_t point = 0; point < space.points(); ++point) {
@@ -371,12 +385,22 @@ class KernelSimulator {
     return sums;
   }
 
+  std::vector<double> scaled(std::vector<double> operand, const Space& space,
+                             const ir::Program& program, int axis) {
+    Tensor scales = ProgramSimulator(program, {}, launch_).run().values.front();
+    scales.shape = interpreter::values_of({program.batch, program.rows, program.columns});
+    const Tensor matrix{DType::f32, {space.batch, space.rows, space.columns}, std::move(operand)};
+    return interpreter::scaled_by_blocks(matrix, scales, axis).floats;
+  }
+
   std::vector<double> elements(const ir::Operand& operand, DType dtype, const Space& space) {
     if (const auto* program = operand.as<ir::Program>()) {
       expect(program->batch == space.batch && program->rows == space.rows &&
                  program->columns == space.columns && program->instructions.back().dtype == dtype,
              "an operand program has its operand's space and its product's dtype");
-      return ProgramSimulator(*program, {}, launch_).run().values.front().floats;
+      const Tensor values = ProgramSimulator(*program, {}, launch_).run().values.front();
+      return is_float(dtype) ? values.floats
+                             : std::vector<double>(values.integers.begin(), values.integers.end());
     }
     const ir::Matrix& matrix = operand.matrix();
     expect(launch_.kernel.buffers[matrix.buffer].dtype == dtype,
@@ -389,7 +413,7 @@ class KernelSimulator {
                                   matrix.column_stride.value() * column;
       const Place from = launch_.place(matrix.buffer, offset, true);
       launch_.reads[from].insert({nullptr, 0});
-      values.push_back(from.first->values.floats[from.second]);
+      values.push_back(from.first->values.as_double(from.second));
     }
     return values;
   }

@@ -151,8 +151,7 @@ TEST(Text, OperandsThatDoNotFitAreNamed) {
       {"y = contract x, w",
        "4:5: contract: the left operand has K = 64 ([1, 8, 64]) but the right has K = 32 ([1, 32, "
        "16])"},
-      {"y = contract i, i",
-       "4:5: contract: the operands must be f16, bf16, f32 or f64, but are i64"},
+      {"y = contract i, i", "4:5: contract: the operands must be floats or i8, but are i64"},
       {"y = add x, w", "4:5: add: the operands have different shapes, [1, 8, 64] and [1, 32, 16]"},
       {"y = add x, i",
        "4:5: add: the operands have different dtypes, f32[1, 8, 64] and i64[1, 8, 64]"},

@@ -17,7 +17,6 @@ _NAMES = {
     "convolution runs in the vendor's library": "convolution* _convolution* conv_tbc",
     "recurrent layers run in the vendor's library": "mkldnn_rnn_* _cudnn_rnn* _thnn_fused_*",
     "Fourier transforms run in the vendor's library": "_fft_*",
-    "products of fp8 run in the vendor's library": "_scaled_mm*",
     "an assertion gives no result, so a plan would leave it out": "_assert_async",
     "its index among equal elements differs from device to device": "mode",
     "it takes as many steps as each element needs, and a kernel's steps are fixed": """

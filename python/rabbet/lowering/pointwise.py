@@ -122,8 +122,24 @@ def div(op: Operation, a: Operand, b: Operand, rounding_mode: str | None = None)
     if rounding_mode == "floor":
         return floor_divide(op, a, b)
     if rounding_mode == "trunc" and is_float(op.dtype):
-        return (op.wide(a) / b).cast(op.dtype).map(MapOp.trunc)  # eager rounds the quotient
-    return op.typed(a) / b
+        # Eager rounds the quotient.
+        return _quotient(op, op.wide(a), b).cast(op.dtype).map(MapOp.trunc)
+    return _quotient(op, op.typed(a), b)
+
+
+def _quotient(op: Operation, a: Expr, b: Operand) -> Expr:
+    """On a GPU, eager multiplies by the reciprocal of a divisor that the CPU holds.
+
+    That is often one bit off. Where the quotient is a scale for quantizing, the bit decides which
+    way each tie rounds, and values of few bits have many ties.
+    """
+    divisor = op.node.args[1]
+    traced = divisor.meta["val"] if isinstance(divisor, torch.fx.Node) else divisor
+    is_cpu_scalar = not isinstance(traced, torch.Tensor) or op.tensors.on_host(traced)
+    is_eagers_own = op.for_gpu and not op.within and not op.tensors.on_host(op.results[0])
+    if not (is_eagers_own and is_cpu_scalar and is_float(a.dtype)):
+        return a / b
+    return a * (1 / b if isinstance(b, int | float) and b != 0 else 1 / op.wide(b))
 
 
 @lowers(aten.floor_divide.default, aten.floor_divide.Scalar)

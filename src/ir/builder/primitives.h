@@ -7,6 +7,7 @@
 #include "ir/builder/arguments.h"
 #include "ir/builder/handles.h"
 #include "ir/inference.h"
+#include "ir/products.h"
 #include "ir/scalar_operations.h"
 
 namespace rabbet {
@@ -237,7 +238,19 @@ V BasicBuilder<V>::argsort(V x, int axis, bool descending) {
 
 template <class V>
 V BasicBuilder<V>::contract(V left, V right, std::optional<DType> result) {
-  return ir::append(*this, ir::Contract{{result.value_or(dtype(left))}}, {left, right});
+  const DType usual = ir::default_product_type(dtype(left));
+  return ir::append(*this, ir::Contract{{result.value_or(usual)}}, {left, right});
+}
+
+template <class V>
+V BasicBuilder<V>::contract_fp8(V left, V right, bool fast_accumulation, Values scales) {
+  if (!ir::is_fp8(dtype(left))) {
+    fail("contract_fp8: the left operand is {}", name_of(dtype(left)));
+  }
+  Values operands{left, right};
+  operands.insert(operands.end(), scales.begin(), scales.end());
+  return ir::append(*this, ir::Contract{{DType::f32}, fast_accumulation, !scales.empty()},
+                    operands);
 }
 
 template <class V>

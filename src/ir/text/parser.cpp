@@ -5,6 +5,7 @@
 
 #include "ir/builder.h"
 #include "ir/inference.h"
+#include "ir/products.h"
 #include "ir/scalar_operations.h"
 #include "ir/text.h"
 #include "ir/text/size_reader.h"
@@ -250,8 +251,14 @@ class Parser {
       return concat;
     }
     if (name == "contract") {
-      Contract contract{std::vector(operands.size() - 1, graph_.dtype(operands.front()))};
-      attributes({{"dtypes", &contract.dtypes}});
+      Contract contract;
+      attributes({{"dtypes", &contract.dtypes},
+                  {"fast_accumulation", &contract.fast_accumulation},
+                  {"scaled", &contract.scaled}});
+      if (contract.dtypes.empty() && operands.size() > 1) {
+        contract.dtypes.assign(operands.size() / (contract.scaled ? 2 : 1) - 1,
+                               default_product_type(graph_.dtype(operands.front())));
+      }
       return contract;
     }
     if (name == "gather") {

@@ -3,6 +3,7 @@
 #include <unordered_set>
 
 #include "ir/inference.h"
+#include "ir/products.h"
 #include "ir/scalar_operations.h"
 #include "ir/text.h"
 #include "ir/text/lexer.h"
@@ -292,10 +293,11 @@ class Printer {
   }
 
   void attributes(const Contract& contract, const Node& node) {
-    const DType operands = graph_.dtype(node.operands.front());
-    if (std::ranges::count(contract.dtypes, operands) != std::ssize(contract.dtypes)) {
+    const DType usual = default_product_type(graph_.dtype(node.operands.front()));
+    if (std::ranges::count(contract.dtypes, usual) != std::ssize(contract.dtypes)) {
       write(" dtypes=", contract.dtypes);
     }
+    write(contract.fast_accumulation ? " fast_accumulation" : "", contract.scaled ? " scaled" : "");
   }
 
   void attributes(const Gather& gather, const Node& /*node*/) {
