@@ -78,7 +78,7 @@ std::vector<Estimator<FewRowsCosts>> few_rows_estimators(const target::KernelPtr
   if (const auto plans = few_rows_plans(*kernel, *problem, gpu)) {
     for (const FewRowsPlan& plan : *plans) {
       estimators.push_back({plan.name(), [=](const FewRowsCosts& costs) {
-                              return estimate_microseconds(*kernel, plan, gpu, costs);
+                              return estimate_microseconds(*kernel, *problem, plan, gpu, costs);
                             }});
     }
   }

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "cuda/epilogue/epilogue.h"
+#include "cuda/few_rows/computing_main_loop.h"
 #include "cuda/few_rows/main_loop.h"
 #include "cuda/few_rows/split_k.h"
 
@@ -85,21 +86,29 @@ RABBET_FUNCTION void run(Programs, const Arguments& arguments, const Operands<Co
   const int first_k_block = k_blocks * Ctas::rank() / tiling.split_k;
   const int skipped = first_k_block * tiling.block_k;
 
-  MainLoop<Config> main_loop;
+  constexpr bool computes = tiling.fetched_blocks > 0;
+  typename Choose<computes, ComputingMainLoop<Config>, MainLoop<Config>>::Type main_loop;
   main_loop.k_blocks = k_blocks * (Ctas::rank() + 1) / tiling.split_k - first_k_block;
   main_loop.left = window_of(arguments, operands.left, batch, operands.rows, k).skip(0, skipped);
+  if constexpr (computes) {
+    visit_part(typename Config::Parts{}, number, [&]<class Part>(Part) {
+      main_loop.template multiply<typename Part::Rights>(__cvta_generic_to_shared(memory),
+                                                         arguments, {batch, 0, column}, skipped,
+                                                         operands.prefetched_k_blocks);
+    });
+  } else {
 #pragma unroll
-  for (int i = 0; i < tiling.members; ++i) {
-    const Operand& right = part.rights[i];
-    main_loop.rights[i] =
-        tiling.right_k_major
-            ? window_of(arguments, right, batch, end_column, k).skip(column, skipped)
-            : window_of(arguments, right, batch, k, end_column).skip(skipped, column);
+    for (int i = 0; i < tiling.members; ++i) {
+      const Operand& right = part.rights[i];
+      main_loop.rights[i] =
+          tiling.right_k_major
+              ? window_of(arguments, right, batch, end_column, k).skip(column, skipped)
+              : window_of(arguments, right, batch, k, end_column).skip(skipped, column);
+    }
+    main_loop.prefetch_weights(operands.prefetched_k_blocks);
+    wait_for_previous_kernel();
+    main_loop.multiply(__cvta_generic_to_shared(memory));
   }
-
-  main_loop.prefetch_weights(operands.prefetched_k_blocks);
-  wait_for_previous_kernel();
-  main_loop.multiply(__cvta_generic_to_shared(memory));
   const SplitK<Config> split_k(memory);
   split_k.exchange(main_loop, operands.rows);
   visit_part(typename Config::Parts{}, number, [&]<class Part>(Part) {

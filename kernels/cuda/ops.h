@@ -21,6 +21,22 @@ RABBET_FUNCTION auto one_plus_erf(const V& value) {
   return each_lane([](f32 x) { return scalar::one_plus_erf(x); }, value);
 }
 
+// For EmitOptions::operands_flush.
+template <class V>
+RABBET_FUNCTION auto flushing_exp2(const V& exponent) {
+  return each_lane([](f32 x) { return scalar::approximate_exp2(x); }, exponent);
+}
+
+template <class T, class Site, class V>
+RABBET_FUNCTION void yield(Site& site, const V& value) {
+  site.yield(value);
+}
+
+template <class A, class Site, class Mask, class... Indices>
+RABBET_FUNCTION auto masked_load(Site& site, const Mask& mask, const Indices&... indices) {
+  return site.template masked_load<A>(mask, indices...);
+}
+
 template <class T>
 RABBET_FUNCTION ComputeType<T> argument(i64 word) {
   Packed<T, 1> packed;

@@ -102,7 +102,7 @@ class ProgramPrinter {
         width_(width),
         one_plus_(options.one_plus),
         tells_steps_(options.tells_steps),
-        flushes_(options.links_flush && link_of(kernel, program) != nullptr),
+        flushes_(options.operands_flush && ir::has<Yield>(program)),
         is_argument_(options.is_argument),
         arguments_(arguments),
         runs_(analyse_runs(kernel, program, width)),

@@ -28,8 +28,9 @@ struct EmitOptions {
   // Whether to print 1 + erf(x) and 1 + tanh(x) as op::one_plus_erf and op::one_plus_tanh, for a
   // target that has those. They are shorter, as the sum loses the accuracy near x = 0 anyway.
   bool one_plus = false;
-  // Whether to print a link's exp2 as op::flushing_exp2, which gives 0 for a subnormal result.
-  bool links_flush = false;
+  // Whether a program that yields an operand prints exp2 as op::flushing_exp2, which gives 0 for a
+  // subnormal result.
+  bool operands_flush = false;
   // If not empty, the width of each of ir::programs_of(kernel), in place of `width`.
   std::vector<int> widths;
   // Is asked about each number in turn. If it is not set, only the sizes that vary are arguments.

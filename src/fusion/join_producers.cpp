@@ -5,6 +5,7 @@
 #include <set>
 
 #include "fusion/lower_group.h"
+#include "fusion/saving_operands.h"
 #include "fusion/weights_chain.h"
 #include "ir/program_copier.h"
 #include "ir/summed_products.h"
@@ -135,12 +136,15 @@ class ProducerJoiner {
     if (!is_chain && !are_pointwise_loops(producers)) {
       return;
     }
+    const bool must_save = !is_chain && contains(forms_, ir::Form::saving_operand_program);
+    const KernelCheck check = [&](const ir::Kernel& kernel) {
+      return must_save ? check_savings(kernel) : check_forms(ir::forms_of(kernel), forms_);
+    };
     std::optional<Refused> refusal =
-        check_forms({is_chain ? ir::Form::chain : ir::Form::operand_program}, forms_);
+        must_save ? std::nullopt
+                  : check_forms({is_chain ? ir::Form::chain : ir::Form::operand_program}, forms_);
     if (!refusal) {
-      refusal = merge(
-          reader, producers, merged(reader, producers, is_chain),
-          [&](const ir::Kernel& kernel) { return check_forms(ir::forms_of(kernel), forms_); });
+      refusal = merge(reader, producers, merged(reader, producers, is_chain), check);
     }
     if (refusal) {
       const int writer = tasks_.operand_writers(product, side).front();

@@ -104,7 +104,7 @@ std::vector<Form> forms_of(const Kernel& kernel) {
 }
 
 std::string_view name_of(Form form) {
-  constexpr std::array<std::string_view, 9> names{
+  constexpr std::array<std::string_view, 10> names{
       "an operand that is computed inside the product",
       "a chain of products",
       "a reduction between the products of a chain",
@@ -113,7 +113,8 @@ std::string_view name_of(Form form) {
       "a scan",
       "a sort",
       "several loops in one launch",
-      "products of different left operands in one program"};
+      "products of different left operands in one program",
+      "an operand that is computed inside the product to save traffic"};
   return names[static_cast<std::size_t>(form)];
 }
 

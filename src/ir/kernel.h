@@ -279,6 +279,9 @@ enum class Form {
   sort,
   loop_parts,  // a loop kernel with several parts
   side_products,
+  // Only the operand programs that save traffic, for a target that reads stored operands in place.
+  // `forms_of` does not tell those from others.
+  saving_operand_program,
 };
 
 // The forms that the kernel has, each once.

@@ -6,6 +6,22 @@
 #include "support/contains.h"
 
 namespace rabbet::ir {
+namespace {
+
+// `spare` is a variable that the index does not use.
+Index with_axes_swapped(Index index, int spare) {
+  const auto rename = [&](int from, int to) {
+    if (const std::optional<Size> range = index.range_of(from)) {
+      index = index.substitute(from, Index::variable(to, *range));
+    }
+  };
+  rename(row_variable, spare);
+  rename(column_variable, row_variable);
+  rename(spare, column_variable);
+  return index;
+}
+
+}  // namespace
 
 int ProgramCopier::copy(int instruction) {
   if (const auto known = copies_.find(instruction); known != copies_.end()) {
@@ -85,6 +101,20 @@ int append(Program& program, Instruction instruction) {
 
 Program with_space_of(const Program& program) {
   return {program.batch, program.rows, program.columns, program.grouping};
+}
+
+Program transposed(Program program) {
+  const int spare = first_data_variable + static_cast<int>(program.instructions.size());
+  std::swap(program.rows, program.columns);
+  for (Access& access : program.accesses) {
+    access.offset = with_axes_swapped(access.offset, spare);
+  }
+  for (Instruction& instruction : program.instructions) {
+    if (auto* position = std::get_if<scalar::Position>(&instruction.operation)) {
+      position->index = with_axes_swapped(position->index, spare);
+    }
+  }
+  return program;
 }
 
 std::optional<Access> only_load_of(const Program& program) {

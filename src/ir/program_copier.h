@@ -38,6 +38,9 @@ int append(Program& program, Instruction instruction);
 // A program with the same space and groups, and no instructions.
 Program with_space_of(const Program& program);
 
+// The operand program that computes the transposed operand.
+Program transposed(Program program);
+
 // The access of an operand program that yields a load as it is, and so is a view of memory.
 std::optional<Access> only_load_of(const Program& program);
 

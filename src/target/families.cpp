@@ -14,9 +14,10 @@ std::vector<Family> make_table() {
   constexpr bool together = false;
   constexpr bool apart = true;
 
-  const std::vector programs{operand_program};
+  const std::vector programs{operand_program, saving_operand_program};
   const std::vector chains{chain, reducing_link, online_softmax, side_products};
-  const std::vector both{operand_program, chain, reducing_link, online_softmax, side_products};
+  const std::vector both{operand_program, saving_operand_program, chain,
+                         reducing_link,   online_softmax,         side_products};
   constexpr Conditions siblings{.siblings = true};
   constexpr Conditions forms{.forms = true};
   constexpr Conditions siblings_and_forms{.siblings = true, .forms = true};

@@ -3,20 +3,6 @@
 
 #include "cuda/attention/score_loads.h"
 
-namespace rabbet::op {
-
-template <class T, class Site, class V>
-RABBET_FUNCTION void yield(Site& site, const V& value) {
-  site.yield(value);
-}
-
-template <class V>
-RABBET_FUNCTION auto flushing_exp2(const V& exponent) {
-  return each_lane([](f32 x) { return scalar::approximate_exp2(x); }, exponent);
-}
-
-}  // namespace rabbet::op
-
 namespace rabbet::attention {
 
 template <class Config, class Arguments>

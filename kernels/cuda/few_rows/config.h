@@ -1,7 +1,7 @@
 // What the host decides about a few-rows product. Both the host and the device include this file.
 //
 // The generated Config has what cuda/epilogue/config.h lists, `Element`, the operands' type, and
-// `tiling`.
+// `tiling`. If the right operands are computed, each part lists them as `Rights`.
 #pragma once
 
 #include "cuda/epilogue/config.h"
@@ -20,8 +20,10 @@ struct Tiling {
   int stages;
   int run_width;       // of the epilogue
   bool right_k_major;  // whether K is the right operands' contiguous axis
+  int fetched_blocks;  // whose loads a thread holds, if the right operands are computed; else 0
 
-  RABBET_FIELDS(rows, columns, members, block_k, split_k, stages, run_width, right_k_major)
+  RABBET_FIELDS(rows, columns, members, block_k, split_k, stages, run_width, right_k_major,
+                fetched_blocks)
 
   constexpr int weight_bytes() const { return 2 * members * columns * block_k; }  // in a stage
   constexpr int stage_bytes() const { return weight_bytes() + 2 * rows * block_k; }

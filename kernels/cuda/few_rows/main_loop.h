@@ -62,7 +62,7 @@ class MainLoop {
     }
   }
 
- private:
+ protected:
   using Left = SharedTile<tiling.rows, tiling.block_k>;
   using Right = typename Choose<tiling.right_k_major, SharedTile<tiling.columns, tiling.block_k>,
                                 SharedTile<tiling.block_k, tiling.columns>>::Type;

@@ -48,8 +48,9 @@ struct Tiling {
   KernelSchedule schedule;
   int rows, columns;  // of a CTA's tile; joined right operands divide the columns among them
   int cluster_rows = 1, cluster_columns = 1;
+  int producers = 1;  // warpgroups; 2 if they compute operands
 
-  RABBET_FIELDS(schedule, rows, columns, cluster_rows, cluster_columns)
+  RABBET_FIELDS(schedule, rows, columns, cluster_rows, cluster_columns, producers)
 
   constexpr bool is_pingpong() const { return schedule == KernelSchedule::pingpong; }
   constexpr int consumers() const { return rows == 3 * panel_rows ? 3 : 2; }
@@ -58,17 +59,26 @@ struct Tiling {
   constexpr int consumer_rows() const { return rows / sharers(); }
   constexpr int panels() const { return consumer_rows() / panel_rows; }
   constexpr int cluster() const { return cluster_rows * cluster_columns; }
-  constexpr int threads() const { return (consumers() + 1) * warpgroup_threads; }
+  constexpr int threads() const { return (consumers() + producers) * warpgroup_threads; }
+  constexpr bool computes_operands() const { return producers > 1; }
   constexpr int stage_bytes() const { return (rows + columns) * line_bytes; }
+
+  // One instruction's operands must fit the registers that a thread has at launch, which are 128
+  // in a CTA of four warpgroups.
+  constexpr int wgmma_columns() const {
+    return columns / (computes_operands() && columns > 192 ? 2 : count_halves(columns));
+  }
 
   // The accumulators and the registers of each thread of a consumer.
   constexpr int accumulators() const { return consumer_rows() * columns / warpgroup_threads; }
-  constexpr int registers() const { return consumers() == 3 ? 160 : 240; }
+  constexpr int registers() const {
+    return consumers() == 3 ? 160 : computes_operands() ? 176 : 240;
+  }
 
   // What is left for each thread of the producer, of the registers that the CTA starts with.
   constexpr int producer_registers() const {
     const int at_launch = 65536 / threads() / 8 * 8;
-    return at_launch * (consumers() + 1) - consumers() * registers();
+    return (at_launch * (consumers() + producers) - consumers() * registers()) / producers;
   }
 
   // Rows of cluster tiles that the scheduler takes together. With 2048 rows, the tiles in flight on
@@ -87,9 +97,10 @@ struct MainLoopPlan {
   bool left_k_major, right_k_major;  // whether K is the contiguous axis
   bool left_batched;                 // false if one matrix serves every batch
   int first_side_map;  // each side product has two tensor maps, the left operand's first
+  int fetched_blocks;  // whose loads a producer holds, if it computes operands
 
   RABBET_FIELDS(stages, mbarriers, multicasts_left, multicasts_right, left_k_major, right_k_major,
-                left_batched, first_side_map)
+                left_batched, first_side_map, fetched_blocks)
 };
 
 struct RightOperands {

@@ -16,7 +16,7 @@ namespace rabbet::hopper {
 
 template <class Config>
 struct TensorMaps {
-  TensorMap map[Config::maps];
+  TensorMap map[Config::maps > 0 ? Config::maps : 1];
 };
 
 // The named barrier at which a ping-pong consumer waits for its turn, plus that consumer's number.
@@ -26,7 +26,7 @@ static_assert(turn_barrier + 2 <= epilogue::first_named_barrier);
 template <class Scheduler, class MainLoop, class Arguments>
 RABBET_FUNCTION void produce(const TensorMap* maps, const Arguments& arguments, int k_blocks) {
   const Scheduler scheduler(arguments, k_blocks);
-  typename MainLoop::Producer producer(maps);
+  typename MainLoop::Producer producer(maps, arguments);
   wait_for_previous_kernel();
   let_next_kernel_start();
 #pragma unroll 1
@@ -85,7 +85,7 @@ RABBET_FUNCTION void consume(const TensorMap* maps, const Arguments& arguments, 
   warp.template finish<Stop::later>(arguments);
 }
 
-// The consumers' threads come first in the CTA, then the producer's 128.
+// The consumers' threads come first in the CTA, then the producers'.
 template <class Config, class Scheduler, class MainLoop, class Arguments>
 RABBET_FUNCTION void gemm(const TensorMaps<Config>& maps, const Arguments& arguments,
                           int k_blocks) {
@@ -101,7 +101,7 @@ RABBET_FUNCTION void gemm(const TensorMaps<Config>& maps, const Arguments& argum
   publish_mbarriers<(tiling.cluster() > 1)>();
   if (warp >= producer_warp) {
     give_up_registers<tiling.producer_registers()>();
-    if (warp == producer_warp && is_elected()) {
+    if (tiling.computes_operands() || (warp == producer_warp && is_elected())) {
       produce<Scheduler, MainLoop>(maps.map, arguments, k_blocks);
     }
   } else {

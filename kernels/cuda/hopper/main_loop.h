@@ -14,24 +14,20 @@ namespace rabbet::hopper {
 template <class Config>
 class TmaProducer {
  public:
-  RABBET_FUNCTION explicit TmaProducer(const TensorMap* maps) : maps_(maps) {}
+  template <class Arguments>
+  RABBET_FUNCTION TmaProducer(const TensorMap* maps, const Arguments& /*arguments*/)
+      : maps_(maps) {}
 
   // Issues the TMA loads of a tile's K blocks, then lends the stages that its epilogue borrows.
   template <class Part>
   RABBET_FUNCTION void load(Part, Tile tile, KRange range) {
-    constexpr RightOperands rights = Part::rights;
 #pragma unroll 1
     for (int k_block = range.first; k_block < range.first + range.count; ++k_block) {
       wait_until_empty();
       Ring::full(at_.stage).arrive_expecting(Ring::stage_bytes);
-      const Term term = term_of(k_block, rights.first_map);
+      const Term term = term_of(k_block, Part::rights.first_map);
       load_left(term.left_map, tile, term.k_block);
-#pragma unroll
-      for (int member = 0; member < Part::plan.members; ++member) {
-        const int batch = (rights.batched_members >> member & 1) != 0 ? tile.batch : 0;
-        load_right<Part::plan.width>(term.right_map + member, member,
-                                     {batch, tile.row, tile.column}, term.k_block);
-      }
+      load_rights<Part>(term.right_map, tile, term.k_block);
       at_.advance();
     }
     for (int i = 0; i < Part::plan.borrowed_stages; ++i) {
@@ -49,7 +45,7 @@ class TmaProducer {
     }
   }
 
- private:
+ protected:
   static constexpr Tiling tiling = Config::tiling;
   static constexpr MainLoopPlan plan = Config::main_loop;
   using Ring = Pipeline<Config>;
@@ -89,6 +85,17 @@ class TmaProducer {
                               static_cast<unsigned short>(first_row << Grid::row())};
     load_operand<tiling.rows, plan.left_k_major, slices>(
         map, 0, tile.row, plan.left_batched ? tile.batch : 0, k_block, multicast);
+  }
+
+  template <class Part>
+  RABBET_FUNCTION void load_rights(int first_map, Tile tile, int k_block) const {
+    constexpr RightOperands rights = Part::rights;
+#pragma unroll
+    for (int member = 0; member < Part::plan.members; ++member) {
+      const int batch = (rights.batched_members >> member & 1) != 0 ? tile.batch : 0;
+      load_right<Part::plan.width>(first_map + member, member, {batch, tile.row, tile.column},
+                                   k_block);
+    }
   }
 
   template <int width>
@@ -203,7 +210,7 @@ class WgmmaConsumer {
   template <bool adds, class Left, class Right>
   RABBET_FUNCTION static void issue_slice(Accumulators& accumulators, Left left, Right right,
                                           int slice) {
-    constexpr int width = tiling.columns / count_halves(tiling.columns);
+    constexpr int width = tiling.wgmma_columns();
 #pragma unroll
     for (int panel = 0; panel < consumer_rows / panel_rows; ++panel) {
 #pragma unroll

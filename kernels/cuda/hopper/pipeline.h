@@ -1,8 +1,8 @@
 // The ring of shared-memory stages through which a main loop's producer feeds its consumers.
 //
-// Each stage has two mbarriers. `full` counts the bytes that TMA writes into it. `empty` counts the
-// warps that have finished reading it; with multicast those of the whole cluster, since a producer
-// writes into the other CTAs' stages too.
+// Each stage has two mbarriers. `full` counts the bytes that TMA writes into it, and any warps that
+// compute operands. `empty` counts the warps that have finished reading it; with multicast those of
+// the whole cluster, since a producer writes into the other CTAs' stages too.
 //
 // Cooperative consumers have nothing to hide an epilogue's loads behind, and little memory to keep
 // them in. So after a tile's last K block the producer may *lend* them its next stages, empty.
@@ -50,8 +50,11 @@ struct Pipeline {
   RABBET_FUNCTION static void initialize_mbarriers() {
     constexpr int readers =
         epilogue::warpgroup_warps * Config::tiling.sharers() * (multicasts ? cluster : 1);
+    constexpr Tiling tiling = Config::tiling;
+    constexpr int writers =
+        tiling.computes_operands() ? tiling.producers * epilogue::warpgroup_warps : 0;
     if (threadIdx.x < stages) {
-      full(threadIdx.x).initialize(1);
+      full(threadIdx.x).initialize(1 + writers);
       empty(threadIdx.x).initialize(readers);
     }
   }

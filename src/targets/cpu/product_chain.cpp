@@ -17,34 +17,6 @@ constexpr std::int64_t step_key_unit = 64;  // whole panels and runs on every ma
 constexpr double share_under_a_mask = 0.5;
 constexpr double cycles_to_weigh_a_vector = 14;
 
-// `spare` is a variable that the index does not use.
-ir::Index with_axes_swapped(ir::Index index, int spare) {
-  const auto rename = [&](int from, int to) {
-    if (const std::optional<Size> range = index.range_of(from)) {
-      index = index.substitute(from, ir::Index::variable(to, *range));
-    }
-  };
-  rename(ir::row_variable, spare);
-  rename(ir::column_variable, ir::row_variable);
-  rename(spare, ir::column_variable);
-  return index;
-}
-
-// The operand program that computes the transposed operand.
-ir::Program transposed(ir::Program program) {
-  const int spare = ir::first_data_variable + static_cast<int>(program.instructions.size());
-  std::swap(program.rows, program.columns);
-  for (ir::Access& access : program.accesses) {
-    access.offset = with_axes_swapped(access.offset, spare);
-  }
-  for (ir::Instruction& instruction : program.instructions) {
-    if (auto* position = std::get_if<ir::scalar::Position>(&instruction.operation)) {
-      position->index = with_axes_swapped(position->index, spare);
-    }
-  }
-  return program;
-}
-
 double points_of(const ir::Program& program) {
   return static_cast<double>(SizeTrace::peek(program.batch * program.rows * program.columns));
 }
@@ -227,7 +199,7 @@ class ChainDescriber {
 
   ChainOperand computed_operand(const ir::Program& program) {
     const int number = number_of(program);
-    ir::Program turned = transposed(program);
+    ir::Program turned = ir::transposed(program);
     const bool along_rows = element_cycles(turned) < element_cycles(program);
     const ir::Program& chosen = along_rows ? turned : program;
     const std::optional<ir::Matrix> memory = largest_matrix(kernel_, program);

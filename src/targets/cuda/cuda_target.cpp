@@ -107,7 +107,8 @@ class CudaTarget final : public target::Target {
     if (form == ir::Form::online_softmax || form == ir::Form::side_products) {
       return gpu_.is_hopper();
     }
-    return form == ir::Form::scan || form == ir::Form::sort || form == ir::Form::loop_parts;
+    return form == ir::Form::saving_operand_program || form == ir::Form::scan ||
+           form == ir::Form::sort || form == ir::Form::loop_parts;
   }
 
   std::vector<Candidate> own_candidates(const KernelPtr& kernel) const override {

@@ -64,7 +64,7 @@ target::Generated generate(const ir::Kernel& kernel, const Problem& problem, con
   constexpr int pair = hopper::run_width;
   emit::EmittedPrograms programs = emit::emit_programs(
       programs_to_emit(kernel, problem),
-      {.one_plus = true, .links_flush = true, .widths = {pair, 1, 1, 1, 1, pair, 1}});
+      {.one_plus = true, .operands_flush = true, .widths = {pair, 1, 1, 1, 1, pair, 1}});
   const Tiling& tiling = plan.tiling;
   const std::string entry = fmt::format("{}_{}", kernel.name, tiling_name(tiling));
   const std::string assertion = hopper::assertion_text(kernel, entry);

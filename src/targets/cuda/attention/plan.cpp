@@ -81,10 +81,11 @@ Refusable<hopper::Plan> plan_epilogue(const ir::Kernel& kernel, const Problem& p
   ir::Kernel gemm{.buffers = kernel.buffers, .product = kernel.product};
   gemm.parts = {{.program = problem.epilogue}};
   int spare_maps = hopper::most_maps - 5;
-  Refusable<hopper::PartDemand> demand = hopper::part_demand(gemm, gemm.parts[0], true, spare_maps);
+  Refusable<hopper::PartDemand> demand = hopper::part_demand(gemm, gemm.parts[0], spare_maps);
   if (!demand) {
     return demand.refusal();
   }
+  demand->members = problem.yields;
   demand->rights.assign(problem.yields, problem.keys.tensor);
   return hopper::make_plan(gemm, {problem.queries.tensor, true, true, {*demand}},
                            tiling.as_gemm(problem.yields * whole_lines(problem.epilogue.columns)),

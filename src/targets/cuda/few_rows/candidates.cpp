@@ -39,15 +39,19 @@ SkeletonUse skeleton_use(const ir::Kernel& kernel, const FewRowsProblem& problem
   std::vector<EpiloguePart> parts;
   for (std::size_t i = 0; i < kernel.parts.size(); ++i) {
     parts.push_back(plan_epilogue(kernel.parts[i], plan.fit.group_columns[i], plan));
+    parts.back().other_members = problem.computed.part_text(i);
   }
   const double room = prefetched_share * static_cast<double>(gpu.l2_bytes);
-  const auto prefetched_k_blocks = static_cast<int>(
-      room / static_cast<double>(SizeTrace::peek(plan.ctas) * tiling.weight_bytes()));
+  const auto prefetched_k_blocks =
+      static_cast<int>(room / (static_cast<double>(SizeTrace::peek(plan.ctas)) *
+                               bytes_read_for_a_stage(problem, tiling)));
   return {.name = "few_rows",
           .config = fmt::format("  using Element = {};\n", name_of(kernel.product->dtype)) +
-                    config_constant("few_rows::Tiling tiling", tiling) + epilogue_config({}, parts),
-          .emit = {.width = tiling.run_width},
+                    config_constant("few_rows::Tiling tiling", tiling) +
+                    problem.computed.config_text(kernel) + epilogue_config({}, parts),
+          .emit = problem.computed.emit_options(kernel, {.width = tiling.run_width}),
           .shape = {few_rows::threads, tiling.shared_bytes(), tiling.split_k},
+          .resident_blocks = problem.computed.any() ? plan.resident_ctas : 1,
           .blocks = plan.ctas,
           .operands = operand_words(kernel, problem, plan.fit.used_columns, prefetched_k_blocks)};
 }
@@ -73,7 +77,7 @@ std::vector<target::Candidate> few_rows_candidates(const target::KernelPtr& kern
     candidates.push_back({.name = plan.name(),
                           .kind = target::StepKind::own_product,
                           .estimated_microseconds = SizeTrace::unnoted(
-                              [&] { return estimate_microseconds(*kernel, plan, gpu); }),
+                              [&] { return estimate_microseconds(*kernel, *problem, plan, gpu); }),
                           .generate = [kernel, problem = *problem, plan, gpu] {
                             return generate(*kernel, skeleton_use(*kernel, problem, plan, gpu));
                           }});

@@ -23,7 +23,8 @@ struct FewRowsCosts {
                 bytes_lost_to_a_line, unhidden_share)
 };
 
-double estimate_microseconds(const ir::Kernel& kernel, const FewRowsPlan& plan, const Gpu& gpu,
+double estimate_microseconds(const ir::Kernel& kernel, const FewRowsProblem& problem,
+                             const FewRowsPlan& plan, const Gpu& gpu,
                              const FewRowsCosts& costs = {});
 
 }  // namespace rabbet::cuda

@@ -11,6 +11,12 @@ constexpr int weights_in_a_stage = 8192;     // elements of the right operands, 
 constexpr int reserved_shared_bytes = 1024;  // by the hardware, for each CTA
 constexpr int largest_split = 8;
 
+// For computed operands, whose arithmetic takes many warps to hide.
+constexpr int computing_ctas = 4;        // on each SM, which leaves a thread 128 registers
+constexpr int most_computing_sums = 32;  // of a thread, with so many CTAs
+constexpr int fetching_registers = 48;
+constexpr int most_fetched_blocks = 3;
+
 Size count_tiles(const ir::Kernel& kernel, const TileFit& fit) {
   Size count = 0;
   for (const ir::Part& part : kernel.parts) {
@@ -19,17 +25,26 @@ Size count_tiles(const ir::Kernel& kernel, const TileFit& fit) {
   return count * kernel.parts.front().program.batch;
 }
 
-int choose_block_k(int all_columns, const Size& rows) {
-  const int least = all_columns <= 128 && rows <= 16 ? 128 : 64;
+int choose_block_k(int all_columns, const Size& rows, bool is_computed) {
+  const int least = !is_computed && all_columns <= 128 && rows <= 16 ? 128 : 64;
   return static_cast<int>(
       std::clamp<std::int64_t>(power_of_two_from(weights_in_a_stage / all_columns), least, 256));
 }
 
 // Half of an SM's shared memory stays free, so that the next kernel can start early and prefetch.
 int count_stages(const few_rows::Tiling& tiling, const Size& ctas, const Gpu& gpu) {
+  if (tiling.fetched_blocks > 0) {
+    return 2;
+  }
   const int budget = gpu.shared_bytes_per_multiprocessor / 2 - reserved_shared_bytes;
   const int sharing = ctas > gpu.multiprocessors ? 2 : 1;
   return std::clamp(budget / sharing / tiling.stage_bytes(), 3, 6);
+}
+
+int count_computing_ctas(const few_rows::Tiling& tiling) {
+  const int sums =
+      tiling.rows * tiling.members * tiling.columns * tiling.warps_along_k() / few_rows::threads;
+  return sums <= most_computing_sums ? computing_ctas : computing_ctas / 2;
 }
 
 // Adds a plan for each split of K that is worth trying with this tile.
@@ -46,7 +61,8 @@ void add_splits(const ir::Kernel& kernel, few_rows::Tiling tiling, const TileFit
     if (tiling.shared_bytes() <= gpu.shared_bytes_per_block) {
       const int resident =
           gpu.shared_bytes_per_multiprocessor / (tiling.shared_bytes() + reserved_shared_bytes);
-      plans.push_back({tiling, fit, ctas, std::max(resident, 1)});
+      const int most = tiling.fetched_blocks > 0 ? count_computing_ctas(tiling) : resident;
+      plans.push_back({tiling, fit, ctas, std::max(std::min(resident, most), 1)});
     }
   }
 }
@@ -57,9 +73,16 @@ std::string FewRowsPlan::name() const {
   return fmt::format("few_rows_{}_split{}", tiling.columns, tiling.split_k);
 }
 
+double bytes_read_for_a_stage(const FewRowsProblem& problem, const few_rows::Tiling& tiling) {
+  const std::optional<ComputedSide>& computed = problem.computed.right;
+  const double share = computed ? std::max(computed->bytes_per_element() / 2, 1.0 / 16) : 1;
+  return share * tiling.weight_bytes();
+}
+
 Refusable<std::vector<FewRowsPlan>> few_rows_plans(const ir::Kernel& kernel,
                                                    const FewRowsProblem& problem, const Gpu& gpu) {
   const Size& rows = kernel.parts.front().program.rows;
+  const std::optional<ComputedSide>& computed = problem.computed.right;
   std::vector<FewRowsPlan> plans;
   Refused refused = refuse("{} joined products do not fit in shared memory", problem.members);
   for (int columns = 16; columns * problem.members <= widest_few_rows_tile; columns *= 2) {
@@ -68,12 +91,21 @@ Refusable<std::vector<FewRowsPlan>> few_rows_plans(const ir::Kernel& kernel,
       refused = fit.refusal();
       continue;
     }
-    const few_rows::Tiling tiling{.rows = static_cast<int>(16 * ceil_div(rows, 16).value()),
-                                  .columns = columns,
-                                  .members = problem.members,
-                                  .block_k = choose_block_k(columns * problem.members, rows),
-                                  .run_width = fit->width,
-                                  .right_k_major = problem.right_k_major};
+    if (computed && !computed->k_major && columns < computed->widest_run()) {
+      continue;
+    }
+    few_rows::Tiling tiling{
+        .rows = static_cast<int>(16 * ceil_div(rows, 16).value()),
+        .columns = columns,
+        .members = problem.members,
+        .block_k = choose_block_k(columns * problem.members, rows, computed.has_value()),
+        .run_width = fit->width,
+        .right_k_major = problem.right_k_major};
+    if (computed) {
+      const int registers = computed->registers(tiling.weight_bytes() / 2, few_rows::threads);
+      tiling.fetched_blocks =
+          std::clamp(fetching_registers / std::max(registers, 1), 1, most_fetched_blocks);
+    }
     add_splits(kernel, tiling, *fit, gpu, plans);
   }
   if (plans.empty()) {

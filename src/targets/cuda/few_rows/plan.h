@@ -18,11 +18,14 @@ struct FewRowsPlan {
   few_rows::Tiling tiling;
   TileFit fit;
   Size ctas;
-  int resident_ctas;  // that one SM's shared memory holds
+  int resident_ctas;  // that one SM holds
 
   // Such as "few_rows_64_split4".
   std::string name() const;
 };
+
+// Of the right operands, from global memory.
+double bytes_read_for_a_stage(const FewRowsProblem& problem, const few_rows::Tiling& tiling);
 
 // Every tile width and split of K that fits. Refuses rather than return none.
 Refusable<std::vector<FewRowsPlan>> few_rows_plans(const ir::Kernel& kernel,

@@ -70,11 +70,16 @@ Refusable<FewRowsProblem> few_rows_problem(const ir::Kernel& kernel) {
   if (product.dtype != DType::bf16 && product.dtype != DType::f16) {
     return refuse("a few-rows product takes bf16 or f16, not {}", name_of(product.dtype));
   }
+  if (product.left.as<ir::Matrix>() == nullptr) {
+    return refuse("a few-rows product does not compute its left operand");
+  }
   if (!has_aligned_lines(kernel, product.left.matrix(), true, rows)) {
     return refuse("the rows of the left operand are not contiguous and aligned to 16 bytes");
   }
-  FewRowsProblem problem{.members = 1, .right_k_major = rights_have_aligned_lines(kernel, true)};
-  if (!problem.right_k_major && !rights_have_aligned_lines(kernel, false)) {
+  FewRowsProblem problem{.members = 1, .computed = find_computed_operands(kernel)};
+  const std::optional<ComputedSide>& computed = problem.computed.right;
+  problem.right_k_major = computed ? computed->k_major : rights_have_aligned_lines(kernel, true);
+  if (!computed && !problem.right_k_major && !rights_have_aligned_lines(kernel, false)) {
     return refuse("the right operands are not contiguous along one axis and aligned to 16 bytes");
   }
   for (const ir::Part& part : kernel.parts) {
@@ -129,10 +134,12 @@ std::vector<Size> operand_words(const ir::Kernel& kernel, const FewRowsProblem& 
   for (const ir::Part& part : kernel.parts) {
     parts.insert(parts.end(), {tiles, part.program.columns});
     tiles = tiles + ceil_div(part.program.columns, used_columns);
-    for (const ir::Matrix& right : ir::right_matrices(part)) {
+    const auto stored =
+        problem.computed.right ? std::vector<ir::Matrix>() : ir::right_matrices(part);
+    for (const ir::Matrix& right : stored) {
       append_operand(parts, right, !problem.right_k_major);
     }
-    parts.resize(parts.size() + (problem.members - part.rights.size()) * words_of_operand);
+    parts.resize(parts.size() + (problem.members - stored.size()) * words_of_operand);
   }
   std::vector<Size> words{kernel.parts.front().program.rows, kernel.product->k, tiles,
                           prefetched_k_blocks};

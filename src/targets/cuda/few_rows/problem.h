@@ -7,12 +7,14 @@
 
 #include "ir/kernel.h"
 #include "support/refusable.h"
+#include "targets/cuda/operands/computed_operands.h"
 
 namespace rabbet::cuda {
 
 struct FewRowsProblem {
   int members;         // the most right operands in one part
   bool right_k_major;  // whether K is their contiguous axis, and not N
+  ComputedOperands computed;
 };
 
 // Refuses operands that the kernel cannot read. It does not look at the programs.

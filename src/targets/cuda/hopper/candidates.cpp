@@ -36,7 +36,9 @@ target::Candidate candidate_for(const target::KernelPtr& kernel, const Demands& 
     return candidate;
   }
   candidate.estimated_microseconds = estimate_microseconds(*kernel, demands, *plan, gpu);
-  candidate.generate = [kernel, plan = std::move(*plan)] { return generate(*kernel, plan); };
+  candidate.generate = [kernel, computed = demands.computed, plan = std::move(*plan)] {
+    return generate(*kernel, computed, plan);
+  };
   return candidate;
 }
 
@@ -55,7 +57,8 @@ std::vector<target::Candidate> hopper_candidates(const target::KernelPtr& given,
   }
   const target::KernelPtr& kernel = *summed;
   std::vector<target::Candidate> candidates;
-  for (const Tiling& tiling : catalogue()) {
+  for (Tiling tiling : catalogue()) {
+    tiling.producers = demands->computed.any() ? 2 : 1;
     candidates.push_back(
         candidate_for(kernel, *demands, spread_over_groups(*kernel, *demands, tiling), gpu));
   }

@@ -231,7 +231,8 @@ std::optional<Refused> add_sides(const ir::Kernel& kernel, Demands& demands) {
     const auto rights =
         as_operand(kernel, right, {side.k, right.row_stride},
                    {part.program.columns, right.column_stride}, demands.right_k_major);
-    if (!is_like(lefts, demands.left) || !is_like(rights, demands.parts.front().rights.front())) {
+    if (!is_like(lefts, demands.left.value()) ||
+        !is_like(rights, demands.parts.front().rights.front())) {
       return refuse("the operands of products that are added up do not lie alike");
     }
     demands.sides.push_back(
@@ -242,10 +243,10 @@ std::optional<Refused> add_sides(const ir::Kernel& kernel, Demands& demands) {
 
 }  // namespace
 
-Refusable<PartDemand> part_demand(const ir::Kernel& kernel, const ir::Part& part, bool k_major,
-                                  int& spare_maps) {
+Refusable<PartDemand> part_demand(const ir::Kernel& kernel, const ir::Part& part, int& spare_maps) {
   const ir::Program& program = part.program;
-  PartDemand demand{.partner_distance = ir::partner_distance(program)};
+  PartDemand demand{.members = static_cast<int>(part.rights.size()),
+                    .partner_distance = ir::partner_distance(program)};
   describe_reductions(program, demand);
   if (std::max({program.batch, program.rows, program.columns}) > longest_extent) {
     return refuse("an extent is above {}", longest_extent);
@@ -256,9 +257,6 @@ Refusable<PartDemand> part_demand(const ir::Kernel& kernel, const ir::Part& part
   if (!emit::is_legal_width(program, run_width)) {
     return refuse("{} over {} columns: a thread's pair of columns would straddle two groups",
                   demand.reductions, SizeTrace::peek(program.grouping->size));
-  }
-  for (const ir::Matrix& right : ir::right_matrices(part)) {
-    demand.rights.push_back(right_tensor(kernel, part, right, k_major).value());
   }
   demand.accesses = route_accesses(kernel, program, spare_maps);
   demand.loading_sweeps = count_loading_sweeps(program, demand.accesses);
@@ -289,12 +287,19 @@ Refusable<Demands> find_demands(const ir::Kernel& kernel) {
   if (product.k < 1 || product.k > longest_extent) {
     return refuse("K = {} is out of range", product.k.value());
   }
-  const bool left_k_major = left_tensor(kernel, true).has_value();
-  const std::optional<TmaTensor> left = left_tensor(kernel, left_k_major);
-  if (!left) {
-    return refuse_layout("left", product.left.matrix());
+  Demands demands{.computed = find_computed_operands(kernel)};
+  const ComputedOperands& computed = demands.computed;
+  if (computed.left) {
+    demands.left_k_major = computed.left->k_major;
+  } else {
+    demands.left_k_major = left_tensor(kernel, true).has_value();
+    demands.left = left_tensor(kernel, demands.left_k_major);
+    if (!demands.left) {
+      return refuse_layout("left", product.left.matrix());
+    }
   }
-  const Refusable<bool> right_k_major = right_layout(kernel);
+  const Refusable<bool> right_k_major =
+      computed.right ? Refusable<bool>(computed.right->k_major) : right_layout(kernel);
   if (!right_k_major) {
     return right_k_major.refusal();
   }
@@ -306,11 +311,15 @@ Refusable<Demands> find_demands(const ir::Kernel& kernel) {
     return refuse("one launch takes at most {} right operands", most_maps - 1);
   }
 
-  Demands demands{*left, left_k_major, *right_k_major, {}};
+  demands.right_k_major = *right_k_major;
   for (const ir::Part& part : kernel.parts) {
-    Refusable<PartDemand> demand = part_demand(kernel, part, *right_k_major, spare_maps);
+    Refusable<PartDemand> demand = part_demand(kernel, part, spare_maps);
     if (!demand) {
       return demand.refusal();
+    }
+    for (std::size_t i = 0; i < part.rights.size() && !computed.right; ++i) {
+      demand->rights.push_back(
+          right_tensor(kernel, part, part.rights[i].matrix(), *right_k_major).value());
     }
     demands.parts.push_back(std::move(*demand));
   }

@@ -11,6 +11,7 @@
 #include "support/launch_size.h"
 #include "support/refusable.h"
 #include "targets/cuda/hopper/tiling.h"
+#include "targets/cuda/operands/computed_operands.h"
 
 namespace rabbet::cuda::hopper {
 
@@ -38,7 +39,8 @@ struct AccessDemand {
 };
 
 struct PartDemand {
-  std::vector<TmaTensor> rights;
+  std::vector<TmaTensor> rights;  // none if they are computed
+  int members;
   std::vector<AccessDemand> accesses;
   std::int64_t partner_distance;
   int sweeps;
@@ -48,7 +50,6 @@ struct PartDemand {
   int carried_words;       // for each element
   double instructions;     // that the program takes for each element, roughly
 
-  int members() const { return static_cast<int>(rights.size()); }
   int chunked_stores() const;
   // The size of one element of each chunked load, added up.
   int chunked_load_bytes() const;
@@ -61,15 +62,16 @@ struct SideDemand {
 };
 
 struct Demands {
-  TmaTensor left;
+  std::optional<TmaTensor> left;  // unless it is computed
   bool left_k_major, right_k_major;
   std::vector<PartDemand> parts;
   std::vector<SideDemand> sides;
+  ComputedOperands computed;
 };
 
-// Describes one part. Each of its TMA stores takes one of the `spare_maps`.
-Refusable<PartDemand> part_demand(const ir::Kernel& kernel, const ir::Part& part, bool k_major,
-                                  int& spare_maps);
+// Describes one part, but for its right operands' tensors. Each of its TMA stores takes one of the
+// `spare_maps`.
+Refusable<PartDemand> part_demand(const ir::Kernel& kernel, const ir::Part& part, int& spare_maps);
 
 // Describes the kernel, or refuses one that no tiling could run. Its program must read the sum of
 // its side products as part of its accumulator (ir/summed_products.h).

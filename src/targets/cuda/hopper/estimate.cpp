@@ -12,6 +12,11 @@ namespace {
 // The rate of one SM of the GPU that the costs were timed on. On another GPU, times scale with it.
 constexpr double h100_sm_flops_per_microsecond = 720e6 / 132;
 
+// Rough figures for operand programs: the nanoseconds of one lane's instruction, and the share of
+// that time by which they slow wgmma down.
+constexpr double per_computed_instruction = 0.0065;
+constexpr double unhidden_computing = 0.15;
+
 // The share of an H100's SMs that clusters of each size can use.
 constexpr std::array<double, largest_cluster> usable_share{1, 1, 0.89, 0.91, 0.84, 0.78, 0.8, 0.91};
 
@@ -31,20 +36,35 @@ double lines_of(const TmaTensor& tensor, int extent, int slices, const Costs& co
   return (straddles ? costs.straddling_factor : 1) * extent / slices;
 }
 
+double lines_of(const ComputedSide& side, int extent) {
+  return side.bytes_per_element() * block_k / line_bytes * extent;
+}
+
+double computing_time(const std::optional<ComputedSide>& side, int extent) {
+  return side ? per_computed_instruction * side->instructions_per_element() * block_k * extent : 0;
+}
+
 // The time of one K block. `busy` is the share of the SMs that have work.
 double k_block_time(const Demands& demands, const Plan& plan, double busy, const Costs& costs) {
   const Tiling& tiling = plan.tiling;
   const double multiply =
       costs.per_k_block + costs.per_tile_element * tiling.rows * tiling.columns *
                               (tiling.rows == panel_rows ? costs.lone_panel_factor : 1);
-  const double left = lines_of(demands.left, tiling.rows,
+  const auto& [computed_left, computed_right] = demands.computed;
+  const double left =
+      computed_left ? lines_of(*computed_left, tiling.rows)
+                    : lines_of(demands.left.value(), tiling.rows,
                                plan.main_loop.multicasts_left ? tiling.cluster_columns : 1, costs);
-  const double right = lines_of(demands.parts.front().rights.front(), tiling.columns,
+  const double right =
+      computed_right ? lines_of(*computed_right, tiling.columns)
+                     : lines_of(demands.parts.front().rights.front(), tiling.columns,
                                 plan.main_loop.multicasts_right ? tiling.cluster_rows : 1, costs);
-  return soft_maximum(8,
-                      {multiply, busy * (costs.per_left_line * left + costs.per_right_line * right),
-                       costs.per_requested_line * (left + right),
-                       costs.load_latency / (plan.main_loop.stages - 1)});
+  const double computing =
+      computing_time(computed_left, tiling.rows) + computing_time(computed_right, tiling.columns);
+  return soft_maximum(8, {multiply + unhidden_computing * computing, computing,
+                          busy * (costs.per_left_line * left + costs.per_right_line * right),
+                          costs.per_requested_line * (left + right),
+                          costs.load_latency / (plan.main_loop.stages - 1)});
 }
 
 // The time from the end of a tile's main loop until its consumers are free again.

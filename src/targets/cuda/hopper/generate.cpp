@@ -11,10 +11,13 @@
 namespace rabbet::cuda::hopper {
 namespace {
 
-std::string config_text(const Plan& plan) {
+std::string config_text(const ir::Kernel& kernel, const ComputedOperands& computed,
+                        const Plan& plan) {
   std::vector<EpiloguePart> parts;
   for (const PartPlan& part : plan.parts) {
-    parts.push_back({part, part.routes, config_constant("RightOperands rights", part.rights)});
+    parts.push_back(
+        {part, part.routes,
+         config_constant("RightOperands rights", part.rights) + computed.part_text(parts.size())});
   }
   std::string sides = "  static constexpr int side_k_blocks[] = {";
   for (const int count : plan.side_k_blocks) {
@@ -22,7 +25,8 @@ std::string config_text(const Plan& plan) {
   }
   return config_constant("Tiling tiling", plan.tiling) + sides + "0};\n" +
          config_constant("MainLoopPlan main_loop", plan.main_loop) +
-         config_constant("int maps", plan.maps.size()) + epilogue_config(plan.memory, parts);
+         config_constant("int maps", plan.maps.size()) + computed.config_text(kernel) +
+         epilogue_config(plan.memory, parts);
 }
 
 bool checks_indices(const ir::Kernel& kernel) {
@@ -34,10 +38,11 @@ bool checks_indices(const ir::Kernel& kernel) {
   });
 }
 
-std::string source_text(const ir::Kernel& kernel, const Plan& plan, const std::string& programs,
-                        const std::string& entry) {
-  return fmt::format(R"(#include "cuda/hopper/gemm.h"
-#include "cuda/hopper/main_loop.h"
+std::string source_text(const ir::Kernel& kernel, const ComputedOperands& computed,
+                        const Plan& plan, const std::string& programs, const std::string& entry) {
+  return fmt::format(
+      R"(#include "cuda/hopper/gemm.h"
+#include "cuda/hopper/{}.h"
 #include "cuda/hopper/tile_scheduler.h"
 
 namespace rabbet::hopper {{
@@ -50,14 +55,16 @@ struct Config {{
 extern "C" __global__ __launch_bounds__({}, 1) void {}(
     const __grid_constant__ TensorMaps<Config> maps, const __grid_constant__ Arguments arguments,
     int k_blocks) {{
-  gemm<Config, StaticTileScheduler<Config, Arguments>, WgmmaMainLoop<Config>>(maps, arguments,
-                                                                              k_blocks);
+  gemm<Config, StaticTileScheduler<Config, Arguments>, {}>(maps, arguments, k_blocks);
 }}
 
 {}}}  // namespace rabbet::hopper
 )",
-                     programs, name_of(kernel.product.value().dtype), config_text(plan),
-                     plan.tiling.threads(), entry, assertion_text(kernel, entry));
+      computed.any() ? "computing_main_loop" : "main_loop", programs,
+      name_of(kernel.product.value().dtype), config_text(kernel, computed, plan),
+      plan.tiling.threads(), entry,
+      computed.any() ? "ComputingMainLoop<Config, Arguments>" : "WgmmaMainLoop<Config>",
+      assertion_text(kernel, entry));
 }
 
 }  // namespace
@@ -74,11 +81,12 @@ std::string assertion_text(const ir::Kernel& kernel, const std::string& entry) {
                      entry, assertion_suffix);
 }
 
-target::Generated generate(const ir::Kernel& kernel, const Plan& plan) {
-  emit::EmittedPrograms programs =
-      emit::emit_programs(kernel, {.width = run_width, .one_plus = true});
+target::Generated generate(const ir::Kernel& kernel, const ComputedOperands& computed,
+                           const Plan& plan) {
+  emit::EmittedPrograms programs = emit::emit_programs(
+      kernel, computed.emit_options(kernel, {.width = run_width, .one_plus = true}));
   const std::string entry = fmt::format("{}_{}", kernel.name, tiling_name(plan.tiling));
-  return {.sources = {{entry, source_text(kernel, plan, programs.source, entry)}},
+  return {.sources = {{entry, source_text(kernel, computed, plan, programs.source, entry)}},
           .launch = describe_launch(
               {.clusters = plan.cluster_tiles(),
                .is_persistent = true,

@@ -18,7 +18,8 @@ constexpr std::int64_t most_cluster_tiles = std::int64_t{1} << 30;
 // instruction cache, and take seconds to compile.
 constexpr double longest_iteration = 2000;
 
-constexpr int working_registers = 36;  // for addresses, counters and temporaries
+constexpr int working_registers = 36;   // for addresses, counters and temporaries
+constexpr int fetching_registers = 36;  // of a producer that computes operands
 
 // The rings to try, in order of preference.
 constexpr std::array<Rings, 12> ring_options{{
@@ -121,7 +122,7 @@ Refusable<PartPlan> plan_part(const ir::Program& program, const PartDemand& dema
                               const Plan& plan) {
   const Tiling& tiling = plan.tiling;
   PartPlan part{};
-  part.members = demand.members();
+  part.members = demand.members;
   part.width = part.used_width = tiling.columns / part.members;
   const int multiple = plan.main_loop.right_k_major ? plan.memory.chunk : panel_rows;
   if (tiling.columns % (part.members * multiple) != 0) {
@@ -170,12 +171,14 @@ void add_maps(const Demands& demands, Plan& plan) {
   const auto add_operand = [&](const TmaTensor& tensor, int extent, bool k_major, int slices) {
     plan.maps.push_back({tensor, block_k, box_lines(extent, k_major) / slices});
   };
-  add_operand(demands.left, tiling.rows, plan.main_loop.left_k_major,
-              plan.main_loop.multicasts_left ? tiling.cluster_columns : 1);
+  if (demands.left) {
+    add_operand(*demands.left, tiling.rows, plan.main_loop.left_k_major,
+                plan.main_loop.multicasts_left ? tiling.cluster_columns : 1);
+  }
   for (std::size_t i = 0; i < plan.parts.size(); ++i) {
     PartPlan& part = plan.parts[i];
     part.rights.first_map = static_cast<int>(plan.maps.size());
-    for (int member = 0; member < part.members; ++member) {
+    for (int member = 0; member < std::ssize(demands.parts[i].rights); ++member) {
       const TmaTensor& right = demands.parts[i].rights[member];
       part.rights.batched_members |= right.batches.size > 1 ? 1U << member : 0;
       add_operand(right, part.width, plan.main_loop.right_k_major,
@@ -203,6 +206,17 @@ void add_maps(const Demands& demands, Plan& plan) {
   }
 }
 
+int count_fetched_blocks(const ComputedOperands& computed, const Tiling& tiling) {
+  if (!computed.any()) {
+    return 0;
+  }
+  const int threads = tiling.producers * warpgroup_threads;
+  const int left = computed.left ? computed.left->registers(tiling.rows * block_k, threads) : 0;
+  const int right =
+      computed.right ? computed.right->registers(tiling.columns * block_k, threads) : 0;
+  return left + right <= fetching_registers / 2 ? 2 : 1;
+}
+
 // Ranks plans that differ in their rings: a greater tuple is better.
 auto merits(const Demands& demands, const Plan& plan) {
   const bool spills = std::ranges::any_of(plan.parts, &PartPlan::may_spill);
@@ -218,14 +232,20 @@ auto merits(const Demands& demands, const Plan& plan) {
 
 Refusable<Plan> make_plan(const ir::Kernel& kernel, const Demands& demands, const Tiling& tiling,
                           const Rings& rings, const Gpu& gpu) {
+  if (tiling.computes_operands() &&
+      (tiling.consumers() > 2 || tiling.accumulators() + working_registers > tiling.registers())) {
+    return refuse("the tile leaves no registers to compute an operand");
+  }
   Plan plan{
       .tiling = tiling,
       .main_loop = {.multicasts_left =
+                        demands.left &&
                         can_multicast(tiling.rows, demands.left_k_major, tiling.cluster_columns),
-                    .multicasts_right = true,
+                    .multicasts_right = !demands.computed.right,
                     .left_k_major = demands.left_k_major,
                     .right_k_major = demands.right_k_major,
-                    .left_batched = demands.left.batches.size > 1},
+                    .left_batched = demands.left && demands.left->batches.size > 1,
+                    .fetched_blocks = count_fetched_blocks(demands.computed, tiling)},
       .memory = {.chunk = rings.chunk,
                  .store_slots = rings.store_slots,
                  .load_slots = rings.load_slots},
@@ -264,7 +284,7 @@ Tiling spread_over_groups(const ir::Kernel& kernel, const Demands& demands, Tili
     const ir::Program& program = kernel.parts[i].program;
     if (groups_along(program, ir::Axis::column) && demands.parts[i].sweeps > 1) {
       const Size size = std::min(program.grouping->size, program.columns);
-      const Size ctas = ceil_div(size * demands.parts[i].members(), tiling.columns);
+      const Size ctas = ceil_div(size * demands.parts[i].members, tiling.columns);
       if (ctas * tiling.cluster_rows <= largest_cluster) {
         tiling.cluster_columns = static_cast<int>(ctas.value());
       }

@@ -1,0 +1,82 @@
+// The main loop of a few-rows product whose right operands are programs, such as a dequantization.
+//
+// Each thread keeps the loads of several K blocks in flight in its registers. It evaluates the
+// oldest into one of two stages, while cp.async brings the left operand.
+#pragma once
+
+#include "cuda/few_rows/main_loop.h"
+#include "cuda/operands/computed_block.h"
+
+namespace rabbet::few_rows {
+
+template <class Config>
+class ComputingMainLoop : public MainLoop<Config> {
+ public:
+  static constexpr Tiling tiling = Config::tiling;
+
+  // `tile.column` and `first_k` are where this CTA starts.
+  template <class Operands, class Arguments>
+  RABBET_FUNCTION void multiply(u32 memory, const Arguments& arguments, Tile tile, int first_k,
+                                int prefetched_k_blocks) {
+    using Block = operands::ComputedBlock<Operands, typename Base::Right, threads, Stop::assertion>;
+    static_assert(tiling.stages == 2);
+    constexpr int depth = tiling.fetched_blocks;
+    const int k_blocks = this->k_blocks;
+    const auto corner = [&](int k_block) {
+      return operands::corner_of<tiling.right_k_major>(tile.batch, tile.column,
+                                                       first_k + k_block * tiling.block_k);
+    };
+#pragma unroll 1
+    for (int k_block = 0; k_block < ::min(prefetched_k_blocks, k_blocks); ++k_block) {
+      Block::prefetch(arguments, corner(k_block));
+    }
+    wait_for_previous_kernel();
+
+    Block ring[depth];
+    copy_left(memory, 0);
+#pragma unroll
+    for (int slot = 0; slot < depth; ++slot) {
+      if (slot < k_blocks) {
+        ring[slot].fetch(arguments, corner(slot));
+      }
+    }
+#pragma unroll 1
+    for (int lap = 0; lap < k_blocks; lap += depth) {
+#pragma unroll
+      for (int slot = 0; slot < depth; ++slot) {
+        const int k_block = lap + slot;
+        if (k_block < k_blocks) {
+          // The barrier of the K block before this one came after the last read of this stage.
+          ring[slot].compute(arguments, corner(k_block),
+                             stage(memory, k_block) + Base::Left::bytes);
+          if (k_block + depth < k_blocks) {
+            ring[slot].fetch(arguments, corner(k_block + depth));
+          } else {
+            let_next_kernel_start();
+          }
+          wait_for_cp_async<0>();
+          __syncthreads();
+          copy_left(memory, k_block + 1);
+          this->multiply_stage(stage(memory, k_block));
+        }
+      }
+    }
+  }
+
+ private:
+  using Base = MainLoop<Config>;
+
+  RABBET_FUNCTION static u32 stage(u32 memory, int k_block) {
+    return memory + (k_block & 1) * tiling.stage_bytes();
+  }
+
+  RABBET_FUNCTION void copy_left(u32 memory, int k_block) const {
+    if (k_block < this->k_blocks) {
+      start_copy<typename Base::Left, threads, false>(stage(memory, k_block),
+                                                      this->left.skip(0, k_block * tiling.block_k));
+    }
+    commit_cp_async();
+  }
+};
+
+}  // namespace rabbet::few_rows

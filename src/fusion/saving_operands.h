@@ -1,0 +1,15 @@
+// Says where an operand program pays on a target that would not copy a stored operand anyway.
+#pragma once
+
+#include <optional>
+
+#include "ir/kernel.h"
+#include "support/refusable.h"
+
+namespace rabbet::fusion {
+
+// Refuses unless the kernel is one 16-bit product whose operand programs each save traffic. One
+// does if it reads fewer bytes than it yields, or if it is large and few tiles evaluate it.
+std::optional<Refused> check_savings(const ir::Kernel& kernel);
+
+}  // namespace rabbet::fusion
