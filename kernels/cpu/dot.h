@@ -17,7 +17,7 @@ inline constexpr int weight_streams = 8;
 inline constexpr int weight_bytes_ahead = 512;
 
 // Multiplies `rows` rows of the left by `columns` rows of the weights. Where those reach past the
-// weights' last row, that row is repeated.
+// weights' last row, that row is repeated. The rows of `out` have room for whole vectors.
 template <int rows, int columns, class Weights, class T>
 __attribute__((noinline)) void dot_tile(const Block& left, const Weights& weights, Count row,
                                         Count column, T* out, Count out_stride) {
@@ -54,11 +54,15 @@ __attribute__((noinline)) void dot_tile(const Block& left, const Weights& weight
     step(k, [&](Row from) RABBET_INLINE_LAMBDA { return weights.read(from, k); });
   }
 
+  constexpr int together = columns < width ? columns : width;
 #pragma GCC unroll 4
   for (int i = 0; i < rows; ++i) {
 #pragma GCC unroll 8
-    for (int j = 0; j < columns; ++j) {
-      out[(row + i) * out_stride + smaller(column + j, last)] = sum_lanes(sums[i][j]);
+    for (int j = 0; j < columns; j += together) {
+      sum_lanes_of_each<together, width / 2>(sums[i] + j, AllLanes<width>{});
+      if (column + j <= last) {
+        write_first(out + (row + i) * out_stride + column + j, sums[i][j], together);
+      }
     }
   }
 }

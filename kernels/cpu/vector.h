@@ -212,6 +212,23 @@ RABBET_FUNCTION ElementOf<V> sum_lanes(V value) {
   }
 }
 
+// Leaves the sum of the lanes of `values[j]` in lane j of the first. `count` is a power of two, and
+// at most the number of lanes. The order of each sum is that of `sum_lanes`.
+template <int count, int distance, class V, int... lane>
+RABBET_FUNCTION void sum_lanes_of_each(V* values, LaneList<lane...> lanes) {
+  constexpr int width = sizeof...(lane);
+  if constexpr (distance > 0) {
+#pragma GCC unroll 8
+    for (int j = 0; j < (count < distance ? count : distance); ++j) {
+      const V a = values[j];
+      const V b = values[count > distance ? j + distance : j];
+      values[j] = shuffle<((lane & distance) ? width + lane : lane)...>(a, b) +
+                  shuffle<((lane & distance) ? width + lane - distance : lane + distance)...>(a, b);
+    }
+    sum_lanes_of_each<count, distance / 2>(values, lanes);
+  }
+}
+
 // Exchanges the blocks off the diagonal of each square of 2 * distance, then does so within blocks.
 template <int distance, class V, int... lane>
 RABBET_FUNCTION void transpose_blocks(V* rows, LaneList<lane...> lanes) {
