@@ -15,6 +15,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from rabbet import host_call
 from rabbet._native import CallSpec, DType, Error, Graph, Options, TensorSpec
+from rabbet.attention import rounded_for_returned_weights
 from rabbet.device import Device
 from rabbet.frame import FrameLayout, Held
 from rabbet.fresh_results import fresh_result_under
@@ -116,6 +117,9 @@ class Translation:
         self._in_program_order = reason_for_program_order(nodes)
         self._updates = dict.fromkeys([] if self._in_program_order else filter(_is_update, nodes))
         self._unaligned = _unaligned_views(nodes)
+        # A trained graph also returns what it saves.
+        is_trained = module.meta.get("is_trained")
+        self._rounded = set() if is_trained else rounded_for_returned_weights(module.graph)
         self._updated = {_operand(node) for node in self._updates}
         results = nodes[-1]
         self._returned_roots = {root_of(node) for node in results.all_input_nodes}
@@ -180,7 +184,7 @@ class Translation:
                 return results[index]
         if self._in_program_order is not None:
             raise Declined(self._in_program_order)
-        return lower(
+        result = lower(
             Operation(
                 self.graph,
                 self._tensors,
@@ -193,6 +197,9 @@ class Translation:
                 self._decompositions,
             )
         )
+        if node in self._rounded and isinstance(result, Expr):
+            return result.cast(result.dtype)
+        return result
 
     def _number(self, number: Symbolic) -> Any:
         if isinstance(number, torch.SymBool) or not self._symbols.determine([number]):

@@ -231,6 +231,21 @@ def test_the_multi_head_module_has_no_host_call():
     assert_matches_eager(f, *args, strict=True)
 
 
+@pytest.mark.parametrize("returns_weights", [True, False])
+def test_scores_are_rounded_only_if_the_weights_are_returned(returns_weights):
+    def f(q, k, v):
+        weights = (q @ k.mT * 0.5).softmax(-1)
+        return (weights @ v, weights.mean(1)) if returns_weights else (weights @ v,)
+
+    # The products are 1024 and 1026, which bf16 takes for 1024.
+    q, k, v = torch.zeros(3, 1, 2, 2, 8, dtype=torch.bfloat16)
+    q[..., 0], q[..., 1], k[..., 0], k[..., 1, 1], v[..., 1, :] = 32, 2, 32, 1, 1
+    reference = f(q, k, v) if returns_weights else f(q.float(), k.float(), v.float())
+    assert reference[0].max().item() == pytest.approx(0.5 if returns_weights else 0.731, abs=1e-3)
+    got = compiled(f, strict=True)(q, k, v)
+    torch.testing.assert_close(got, tuple(x.bfloat16() for x in reference))
+
+
 @torch.no_grad()
 @pytest.mark.parametrize("norm_first", [False, True])
 def test_the_encoder_layer_has_no_host_call(norm_first):
