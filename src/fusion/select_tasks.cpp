@@ -29,9 +29,12 @@ bool is_widening(const ir::Graph& graph, const ir::Node& node) {
          byte_size(graph.dtype(node.results[0])) >= byte_size(graph.dtype(node.operands[0]));
 }
 
+bool moves_elements(const ir::Node& node) {
+  return node.as<ir::Gather>() != nullptr || node.as<ir::Concat>() != nullptr;
+}
+
 bool can_be_task(const ir::Graph& graph, const ir::Node& node) {
-  return (node.as<ir::Map>() != nullptr && !is_widening(graph, node)) ||
-         node.as<ir::Gather>() != nullptr || node.as<ir::Concat>() != nullptr;
+  return (node.as<ir::Map>() != nullptr && !is_widening(graph, node)) || moves_elements(node);
 }
 
 int own_cost(const ir::Graph& graph, const ir::Node& node) {
@@ -220,10 +223,12 @@ struct Readers {
   static constexpr int several = -2;
   int owner = nobody;  // a task, or a view past which the indices are different ones
   bool broadcast = false;
+  bool moved = false;  // by a concatenation or a gather, which a product's epilogue may not hold
 
   void add(const Readers& other) {
     owner = owner == nobody || owner == other.owner ? other.owner : several;
     broadcast |= other.broadcast;
+    moved |= other.moved;
   }
 };
 
@@ -240,6 +245,13 @@ bool finishes_reduction(const ir::Map& map, bool is_broadcast) {
   return is_narrow ? map.op == MapOp::cast : is_broadcast;
 }
 
+// If such a product were stored without its bias, it would be rounded earlier than in eager.
+bool adds_to_narrow_product(const ir::Graph& graph, const ir::Node& node) {
+  const auto* map = node.as<ir::Map>();
+  return map != nullptr && map->op == MapOp::add && compute_type(map->dtype) != map->dtype &&
+         graph.producer(ir::base_of(graph, node.operands[0])).as<ir::Contract>() != nullptr;
+}
+
 bool deserves_task(const ir::Graph& graph, const ir::Node& node, const Expense& expense,
                    const Readers& readers) {
   const auto* map = node.as<ir::Map>();
@@ -248,6 +260,9 @@ bool deserves_task(const ir::Graph& graph, const ir::Node& node, const Expense& 
   }
   if (!can_be_task(graph, node) || is_padding(graph, node)) {
     return false;
+  }
+  if (readers.moved && adds_to_narrow_product(graph, node)) {
+    return true;
   }
   return readers.owner == Readers::several
              ? expense.is_worth_sharing()
@@ -281,7 +296,7 @@ void select_shared_values(TaskGraph& tasks) {
   int next_owner = static_cast<int>(tasks.tasks.size());
   for (int task = 0; task < next_owner; ++task) {
     for (const ir::ValueId value : tasks.evaluated_by(task)) {
-      readers[value].add({task});
+      readers[value].add({task, false, moves_elements(graph.nodes()[tasks.tasks[task].node])});
     }
   }
   for (ir::ValueId value = graph.value_count(); value-- > 0;) {
@@ -303,7 +318,8 @@ void select_shared_values(TaskGraph& tasks) {
       const bool is_read_again =
           is_gathered && element_count(graph.shape(operand)) < element_count(graph.shape(value));
       const int owner = is_gathered && passed.owner >= 0 ? next_owner++ : passed.owner;
-      readers[operand].add({owner, passed.broadcast || is_read_again});
+      readers[operand].add(
+          {owner, passed.broadcast || is_read_again, passed.moved || moves_elements(node)});
     }
   }
 }
