@@ -175,3 +175,29 @@ def test_tunings_survive_export_and_import(tmp_path, monkeypatch):
     rabbet.cache.clear()
     assert rabbet.cache.import_tunings(tmp_path / "tunings.json") == 1
     assert report_of(torch.mm, *args, tune="fast")["choices_measured"] == 0
+
+
+def joined(y, extra, rows):
+    both = torch.cat([y, extra])
+    return both[:, :4] * both[:, 4:]
+
+
+@pytest.mark.parametrize("move", [joined, lambda y, _, rows: y[rows]], ids=["joined", "gathered"])
+def test_a_bias_is_added_before_a_moved_product_is_rounded(move, device):
+    def f(x, w, bias, extra, rows):
+        return move(F.linear(x, w, bias), extra, rows)
+
+    x, w = torch.ones(2, 8, 8, device=device, dtype=torch.bfloat16)
+    w[:, 0] = 1024  # so that every sum is 1031, which bf16 takes for 1032
+    args = x, w, -w[:, 0], x[:1].clone(), torch.tensor([3, 0], device=device)
+    torch.testing.assert_close(compiled(f)(*args), f(*args), atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("shapes", [((9, 2), (2, 20)), ((50, 3, 2), (50, 2, 1))], ids=str)
+def test_a_product_of_two_terms_is_a_loop_on_the_cpu(shapes):
+    def f(a, b):
+        return (a @ b).relu()
+
+    args = [torch.randn(shape) for shape in shapes]
+    assert kinds(report_of(f, *args)) == ["loop"]
+    assert_matches_eager(f, *args)

@@ -10,16 +10,28 @@ from rabbet.lowering.operation import Operation, fixed, lowers
 aten = torch.ops.aten
 
 
-def _multiply(left: Expr, right: Expr, result: DType) -> Expr:
+def _sum_of_two_terms(left: Expr, right: Expr) -> Expr:
+    """A product with K = 2 as pointwise work, which on a CPU costs less than setting up tiles."""
+    first, second = (
+        left.slice(left.axis(-1), k, 1).widen() * right.slice(right.axis(-2), k, 1).widen()
+        for k in range(2)
+    )
+    return first + second
+
+
+def _multiply(op: Operation, left: Expr, right: Expr, result: DType) -> Expr:
     if left.dtype not in (DType.f16, DType.bf16, DType.f32, DType.f64):
         raise Declined(f"it multiplies matrices of {left.dtype.name}")
+    k = left.shape[-1]
+    if not op.for_gpu and right.rank > 1 and isinstance(k, int) and k == 2:
+        return _sum_of_two_terms(left, right).to(result)
     return left.new(left.graph.matmul(left.value, right.value, result))
 
 
 @lowers(aten.mm.default, aten.mm.dtype, aten.bmm.default, aten.bmm.dtype)
 @lowers(aten.mv.default, aten.dot.default)
 def product(op: Operation, left: Expr, right: Expr, _dtype: object = None) -> Expr:
-    return _multiply(left, right, op.dtype)
+    return _multiply(op, left, right, op.dtype)
 
 
 @lowers(aten.addmm.default, aten.baddbmm.default, aten.addmv.default)
@@ -30,7 +42,7 @@ def add_product(
         raise Declined("alpha is 0, and whether NaN then comes through depends on the device")
     plain = alpha == 1 and (fixed(beta) == 0 or (beta == 1 and addend.rank == 1))
     # A bias stays in the form that libraries add themselves. Eager adds before it rounds.
-    result = _multiply(left, right, op.dtype if plain else compute_type(op.dtype)).scaled(alpha)
+    result = _multiply(op, left, right, op.dtype if plain else compute_type(op.dtype)).scaled(alpha)
     # With a beta of 0, not even the addend's NaNs come through.
     return result if beta == 0 else result + result.like(addend).scaled(beta)
 
