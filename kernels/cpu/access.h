@@ -2,7 +2,8 @@
 //
 // A site has `width`, the coordinates `batch`, `row` and `column`, and `count()`: how many lanes
 // lie inside the space, which is all if it `is_whole`. If `holds_in_square<A>`, the skeleton moves
-// the memory of access A through a transposed square, and `square_row<A>()` is this run of it.
+// the memory of access A through a transposed square, and `square_row<A>()` is this run of it. If
+// `holds_for_row<A>`, the skeleton has loaded `row_value<A>()`.
 #pragma once
 
 #include "cpu/lanes.h"
@@ -117,6 +118,13 @@ RABBET_FUNCTION Bits accumulated(Bits bits, V value) {
   }
 }
 
+// The first fault stays, since it may be the cause of later ones.
+template <class Arguments>
+RABBET_FUNCTION void raise(const Arguments& arguments, Fault fault) {
+  __sync_val_compare_and_swap(reinterpret_cast<int*>(arguments.word[0]), 0,
+                              static_cast<int>(fault));
+}
+
 }  // namespace rabbet::cpu
 
 namespace rabbet::op {
@@ -124,7 +132,9 @@ namespace rabbet::op {
 template <class A, class Site, class... Indices>
 RABBET_FUNCTION auto load(const Site& site, Indices... indices) {
   using T = typename A::Type;
-  if constexpr (A::run == Run::uniform) {
+  if constexpr (Site::template holds_for_row<A>) {
+    return site.template row_value<A>();
+  } else if constexpr (A::run == Run::uniform) {
     return cpu::load_scalar<T>(cpu::address<A>(site, 0, indices...));
   } else {
     return Lanes<ComputeType<T>, Site::width>{
@@ -140,7 +150,7 @@ RABBET_FUNCTION auto masked_load(const Site& site, Mask mask, Indices... indices
     using Loaded = decltype(load<A>(site, indices...));
     return mask ? load<A>(site, indices...) : Loaded{};
   } else {
-    if (A::run != Run::scattered && cpu::sum_lanes(mask.vector) == Site::width) {
+    if (A::run != Run::scattered && cpu::all_lanes(mask.vector)) {
       return Result{cpu::to_vector<Site::width>(load<A>(site, indices...))};
     }
     cpu::Stored<T, Site::width> bits{};
@@ -214,15 +224,14 @@ template <Fault fault, class Site, class Condition>
 RABBET_FUNCTION void require(const Site& site, Condition condition) {
   bool holds = true;
   if constexpr (cpu::width_of<Condition> != 0) {
-    holds = cpu::sum_lanes(cpu::inside(site, condition,
-                                       cpu::splat<decltype(condition.vector)>(1))) == Site::width;
+    holds = cpu::all_lanes(cpu::inside(site, condition, cpu::splat<decltype(condition.vector)>(1)));
   } else {
     holds = condition;
   }
-  if (__builtin_expect(!holds, 0)) {
-    // The first fault stays, since it may be the cause of later ones.
-    __sync_val_compare_and_swap(reinterpret_cast<int*>(site.arguments.word[0]), 0,
-                                static_cast<int>(fault));
+  if constexpr (fault == Fault::index_out_of_range) {
+    site.has_bad_index |= !holds;
+  } else if (__builtin_expect(!holds, 0)) {
+    cpu::raise(site.arguments, site.has_bad_index ? Fault::index_out_of_range : fault);
   }
 }
 

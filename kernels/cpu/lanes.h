@@ -62,9 +62,27 @@ RABBET_FUNCTION Like<i32, Mask> to_booleans(Mask mask) {
   }
 }
 
+template <class Booleans>
+RABBET_FUNCTION bool all_lanes(Booleans booleans) {
+  if constexpr (is_x86_register<Booleans> && sizeof(Booleans) <= 32) {
+    int signs;
+    asm("vmovmskps %1, %0" : "=r"(signs) : "x"(booleans != 0));
+    return signs == (1 << lanes_of<Booleans>)-1;
+  } else {
+    return sum_lanes(booleans) == lanes_of<Booleans>;
+  }
+}
+
 template <class Booleans, class V>
 RABBET_FUNCTION V blend(Booleans condition, V if_true, V if_false) {
-  return convert<ElementOf<BitsOf<V>>>(condition) != 0 ? if_true : if_false;
+  using Bits = BitsOf<V>;
+  const Bits chosen = convert<ElementOf<Bits>>(condition);
+  if constexpr (lanes_of<V> == 1 && !is_float<ElementOf<V>>) {
+    // With no branch, a compiler moves the choice of an index out of a loop.
+    return (V)(((Bits)if_true & -chosen) | ((Bits)if_false & (chosen - 1)));
+  } else {
+    return chosen != 0 ? if_true : if_false;
+  }
 }
 
 // The vector as the type in which its arithmetic wraps.

@@ -16,6 +16,8 @@ struct Frame {
   const Arguments& arguments;
   const Tile& tile;
   typename Program::Index batch;
+  // Raised when the tile is done, so that checking an index takes no branch.
+  bool& has_bad_index;
 };
 
 // One run. If it is not `whole`, it is the last of its row, and only `inside` lanes count.
@@ -28,10 +30,13 @@ struct Site {
   static constexpr bool is_whole = whole;
   template <class A>
   static constexpr bool holds_in_square = false;
+  template <class A>
+  static constexpr bool holds_for_row = false;
 
   RABBET_FUNCTION Site(const AnyFrame& frame, Index row, Index column, int inside = width)
       : arguments(frame.arguments),
         tile(frame.tile),
+        has_bad_index(frame.has_bad_index),
         batch(frame.batch),
         row(row),
         column(column),
@@ -58,6 +63,7 @@ struct Site {
 
   const typename AnyFrame::Arguments& arguments;
   const Tile& tile;
+  bool& has_bad_index;
   Index batch, row, column;
   int inside;
 };
@@ -88,6 +94,52 @@ RABBET_FUNCTION void prefetch_below(AnySite site, int rows, List<A...>) {
   site.row += rows;
   (prefetch<A, 2>(site, 0), ...);
 }
+
+template <class A>
+inline constexpr bool is_loaded_once_a_row = A::use == Use::load&& requires {
+  A::is_fixed_in_row;
+};
+
+template <class A, bool used = is_loaded_once_a_row<A>>
+struct RowValue {
+  template <class AnySite>
+  RABBET_FUNCTION explicit RowValue(const AnySite&) {}
+};
+
+template <class A>
+struct RowValue<A, true> {
+  template <class AnySite>
+  RABBET_FUNCTION explicit RowValue(const AnySite& site)
+      : value(load_scalar<typename A::Type>(address<A>(site, 0))) {}
+
+  ComputeType<typename A::Type> value;
+};
+
+// What a program loads from the same place at every run of a row. A compiler must assume that each
+// store changes those, and would repeat the loads and all that follows from them, such as the
+// checks and addresses of a gather.
+template <class Accesses>
+struct RowValues;
+
+template <class... A>
+struct RowValues<List<A...>> : RowValue<A>... {
+  template <class AnySite>
+  RABBET_FUNCTION explicit RowValues(const AnySite& site) : RowValue<A>(site)... {}
+};
+
+// A run of a row whose RowValues have been loaded.
+template <class AnySite>
+struct RowSite : AnySite {
+  template <class A>
+  static constexpr bool holds_for_row = is_loaded_once_a_row<A>;
+
+  template <class A>
+  RABBET_FUNCTION auto row_value() const {
+    return static_cast<const RowValue<A>&>(values).value;
+  }
+
+  const RowValues<typename AnySite::Program::Accesses>& values;
+};
 
 template <class A, u64 transposed>
 inline constexpr bool is_transposed = A::id < 64 && (transposed >> A::id % 64 & 1) != 0;

@@ -62,6 +62,8 @@ RABBET_FUNCTION void run_row(const AnyFrame& frame, Index row, Range columns, Ca
   constexpr int partner_runs = Program::partner_distance / width;
   const Count chunk_columns = Totals::count > 0 ? runs_per_chunk * width : columns.size();
 
+  Site<AnyFrame, true> first(frame, row, columns.begin);
+  const RowValues<typename Program::Accesses> values(first);
   Totals totals;
   for (Count start = columns.begin; start < columns.end; start += chunk_columns) {
     Totals chunk;
@@ -76,12 +78,12 @@ RABBET_FUNCTION void run_row(const AnyFrame& frame, Index row, Range columns, Ca
       if constexpr (partner_runs > 0 && !__is_empty(Carry)) {
         partner = run / partner_runs % 2 == 0 ? run + partner_runs : run - partner_runs;
       }
-      Program::run(Sweep<sweep>{}, site, carries[run], carries[partner], shared, chunk);
+      RowSite<decltype(site)> in_row{site, values};
+      Program::run(Sweep<sweep>{}, in_row, carries[run], carries[partner], shared, chunk);
     });
     merge(totals, chunk, start == columns.begin);
   }
-  Site<AnyFrame, true> site(frame, row, columns.begin);
-  Program::finish(Sweep<sweep>{}, site, totals, shared);
+  Program::finish(Sweep<sweep>{}, first, totals, shared);
 
   if constexpr (sweep + 1 < Program::sweeps) {
     run_row<configuration, sweep + 1>(frame, row, columns, carries, shared);
@@ -194,7 +196,8 @@ __attribute__((noinline)) void run_program(const Arguments& given_arguments,
   auto* carries = static_cast<Carry*>(
       __builtin_alloca_with_align(carried_runs * sizeof(Carry), 8 * alignof(Carry)));
 
-  Frame<Program, Arguments, Accumulator> frame{arguments, tile, 0};
+  bool has_bad_index = false;
+  Frame<Program, Arguments, Accumulator> frame{arguments, tile, 0, has_bad_index};
   for (frame.batch = tile.batches.begin; frame.batch < tile.batches.end; ++frame.batch) {
     if constexpr (configuration.destination == Destination::dot) {
       dot_with_program<configuration.ragged>(frame);
@@ -207,6 +210,9 @@ __attribute__((noinline)) void run_program(const Arguments& given_arguments,
     } else {
       run_rows<configuration>(frame, span, carries);
     }
+  }
+  if (has_bad_index) {
+    raise(arguments, Fault::index_out_of_range);
   }
 }
 

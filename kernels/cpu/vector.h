@@ -153,6 +153,11 @@ RABBET_FUNCTION Like<T, V> convert(V value) {
   } else if constexpr (RABBET_X86_VECTORS && sizeof(V) == 32 && sizeof(From) == 8 &&
                        sizeof(T) == 4 && !is_float<From> && !is_float<T>) {
     return low_halves_on_x86<T>(value);
+  } else if constexpr (is_same<From, i32> && sizeof(T) == 8 && !is_float<T> && is_x86_register<V> &&
+                       is_x86_register<Like<T, V>>) {
+    Like<T, V> extended;
+    asm("vpmovsxdq %1, %0" : "=v"(extended) : "v"(value));
+    return extended;
   } else {
     return __builtin_convertvector(value, Like<T, V>);
   }

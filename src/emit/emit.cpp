@@ -212,6 +212,10 @@ class ProgramPrinter {
            name_of(runs_.accesses[id]), use);
       line("    static constexpr int sweep = {};", first_sweep(sweep_plan_, i));
       print_step(access.offset, runs_.accesses[id]);
+      if (tells_steps_ && ir::is_static(access.offset) &&
+          !access.offset.depends_on(ir::column_variable)) {
+        line("    static constexpr bool is_fixed_in_row = true;");
+      }
       print_offset(access.offset);
       list += fmt::format("{}Access{}", list.empty() ? "" : ", ", id);
     };

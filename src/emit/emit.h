@@ -41,7 +41,7 @@ struct EmitOptions {
   // If not, aligned runs are printed as contiguous, so that more sizes share one source.
   bool tells_alignment = true;
   // Whether a scattered access or position that moves in short, even steps is printed with its
-  // `step`.
+  // `step`, and one that stays in place along a whole row with `is_fixed_in_row`.
   bool tells_steps = false;
 };
 
