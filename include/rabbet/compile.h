@@ -105,6 +105,18 @@ class Executable {
   virtual void run(const RunArguments& arguments) const = 0;
 };
 
+// How long `Function::plan` may take for new sizes, once the function has one tuned plan. What it
+// does not wait for is done in the background (rabbet/background.h), and a later call finds that.
+// With Tune::off, and with SYCL, it always waits.
+enum class Wait {
+  for_tuning,
+  // Times nothing. The plan may be a stand-in, made of choices that were checked at other sizes.
+  for_kernels,
+  // Also compiles nothing, unless the stream is being captured. The plan is null if the kernels of
+  // no stand-in are there.
+  never,
+};
+
 // A graph with its options, and a bounded cache of the plans made for it. Safe to share.
 class Function {
  public:
@@ -114,8 +126,16 @@ class Function {
   // The plan for these values of the graph's size variables and for inputs at these addresses, of
   // which only the alignment and the overlap count. No addresses means aligned and apart.
   std::shared_ptr<const Executable> plan(std::span<const std::int64_t> sizes,
-                                         std::span<void* const> inputs,
-                                         const Host& host = {}) const;
+                                         std::span<void* const> inputs, const Host& host = {},
+                                         Wait wait = Wait::for_tuning) const;
+
+  // Compiles and checks, in one batch, the kernels that stand-ins lack at each of these sizes.
+  // Sizes at which the graph cannot be planned are passed over. It does nothing while `plan`
+  // would wait for tuning in any case.
+  void prepare(std::span<const std::vector<std::int64_t>> sizes, const Host& host = {}) const;
+
+  // Does now, on this thread, all that `plan` has left to the background.
+  void finish_tuning(const Host& host = {}) const;
 
  private:
   struct State;

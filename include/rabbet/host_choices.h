@@ -31,6 +31,7 @@ struct HostOperation {
   // Takes the text of the progress line, on any thread, and must not throw. Optional; by default
   // the line goes to the standard error stream, if that is a terminal.
   std::function<void(const std::string& text)> terminal;
+  bool may_measure = true;  // if not, only what is stored counts
 };
 
 // The best choice first and the rejected ones last, from the store or measured on the target's

@@ -52,10 +52,11 @@ void write_to(nb::handle terminal, const std::string& text) {
 }
 
 Timings rank(const std::string& name, const std::string& key, const std::string& identity,
-             nb::handle prepare, bool warn, nb::handle terminal, const Options& options,
-             nb::handle python_device) {
+             nb::handle prepare, bool warn, bool may_measure, nb::handle terminal,
+             const Options& options, nb::handle python_device) {
   nb::object listed;
   HostOperation operation{name, key, identity, nullptr, warn};
+  operation.may_measure = may_measure;
   operation.prepare = [&] {
     const nb::gil_scoped_acquire gil;
     listed = prepare();
@@ -79,8 +80,8 @@ Timings rank(const std::string& name, const std::string& key, const std::string&
 
 void bind_host_choices(nb::module_& module) {
   module.def("rank_choices", &rank, nb::kw_only(), nb::arg("name"), nb::arg("key"),
-             nb::arg("identity"), nb::arg("prepare"), nb::arg("warn"), nb::arg("terminal").none(),
-             nb::arg("options"), nb::arg("device"));
+             nb::arg("identity"), nb::arg("prepare"), nb::arg("warn"), nb::arg("may_measure"),
+             nb::arg("terminal").none(), nb::arg("options"), nb::arg("device"));
 }
 
 }  // namespace rabbet::python

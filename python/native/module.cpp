@@ -116,6 +116,7 @@ NB_MODULE(_native, module) {
   rabbet::python::bind_graph(module);
   rabbet::python::bind_host_choices(module);
   rabbet::python::bind_overlap(module);
+  rabbet::python::bind_pace(module);
   rabbet::python::bind_package(module);
   rabbet::python::bind_runner(module);
 }

@@ -7,6 +7,7 @@
 #include <deque>
 #include <map>
 
+#include "pace.h"
 #include "rabbet/error.h"
 #include "run.h"
 
@@ -23,6 +24,12 @@ using SymbolSource = std::tuple<int, int, int>;
 
 constexpr std::size_t most_specializations = 256;
 constexpr std::size_t most_plans = 4;  // for one set of sizes; they differ in alignment
+
+// Thrown before anything has run, so that `rabbet.waiting` can give the call to PyTorch.
+class NoKernelsYet : public std::exception {
+ public:
+  const char* what() const noexcept override { return "the kernels for this call are not there"; }
+};
 
 // All that follows from the values of the symbols.
 struct Specialization {
@@ -58,6 +65,8 @@ class Runner {
         result_slots_(nb::cast<std::vector<int>>(frame.attr("result_slots"))),
         calls_(nb::cast<nb::list>(frame.attr("calls"))),
         specialize_(frame.attr("specialize")),
+        wait_(nb::cast<Wait>(frame.attr("wait"))),
+        likely_sizes_(nb::cast<std::vector<Numbers>>(frame.attr("likely_sizes"))),
         on_plan_(std::move(on_plan)) {
     for (std::size_t i = 0; i < input_slots_.size(); ++i) {
       input_specs_.push_back(graph.input_spec(static_cast<int>(i)));
@@ -68,8 +77,16 @@ class Runner {
   nb::list call(nb::list arguments) {
     const Device::Scope scope(device_);
     const Host host = device_.host();
-    const Call call = prepare(arguments, host);
+    const Wait wait = present_wait();
+    const Call call = prepare(arguments, host, wait);
     arguments.clear();
+    if (!likely_sizes_.empty()) {
+      const std::vector<Numbers> sizes = std::exchange(likely_sizes_, {});
+      const nb::gil_scoped_release no_gil;
+      function_.prepare(sizes, host);
+    }
+    const bool is_hurried = std::exchange(has_run_, true) && wait != Wait::for_tuning;
+    const PaceScope pace(is_hurried ? Pace::hurried : present_pace());
 
     Run run(*call.plan, device_, call.frame, input_slots_);
     run.execute(call.addresses, host, spent_inputs_, profiler_);
@@ -100,8 +117,15 @@ class Runner {
     if (!lend_device) {
       host.allocate = nullptr;
     }
-    const Call call = prepare(arguments, host);
+    const Call call = prepare(arguments, host, std::min(present_wait(), Wait::for_kernels));
     return {call.plan->executable->report(), call.plan->executable->can_run()};
+  }
+
+  void finish_tuning() {
+    const Device::Scope scope(device_);
+    const Host host = device_.host();
+    const nb::gil_scoped_release no_gil;
+    function_.finish_tuning(host);
   }
 
  private:
@@ -113,7 +137,9 @@ class Runner {
     std::shared_ptr<const PreparedPlan> plan;
   };
 
-  Call prepare(const nb::list& arguments, const Host& host) {
+  Wait present_wait() const { return present_pace() == Pace::patient ? Wait::for_tuning : wait_; }
+
+  Call prepare(const nb::list& arguments, const Host& host, Wait wait) {
     if (arguments.size() != argument_count_) {
       throw Error("the graph takes " + std::to_string(argument_count_) + " arguments, not " +
                   std::to_string(arguments.size()));
@@ -123,7 +149,7 @@ class Runner {
     call.frame.extend(arguments);
     call.frame.extend(specialization->frame_tail);
     read_inputs(*specialization, call);
-    call.plan = plan_for(*specialization, call.addresses, host);
+    call.plan = plan_for(*specialization, call.addresses, host, wait);
     return call;
   }
 
@@ -191,13 +217,16 @@ class Runner {
   }
 
   std::shared_ptr<const PreparedPlan> plan_for(Specialization& specialization,
-                                               std::span<void* const> addresses,
-                                               const Host& host) const {
+                                               std::span<void* const> addresses, const Host& host,
+                                               Wait wait) const {
     std::shared_ptr<const Executable> executable;
     {
       // Also when the plan is cached: a thread that is planning needs the GIL to poll.
       const nb::gil_scoped_release no_gil;
-      executable = function_.plan(specialization.sizes, addresses, host);
+      executable = function_.plan(specialization.sizes, addresses, host, wait);
+    }
+    if (!executable) {
+      throw NoKernelsYet();
     }
     for (const auto& prepared : specialization.plans) {
       if (prepared->executable == executable) {
@@ -225,6 +254,9 @@ class Runner {
   std::vector<int> result_slots_;
   nb::list calls_;
   nb::object specialize_;
+  Wait wait_;
+  std::vector<Numbers> likely_sizes_;  // until the first call
+  bool has_run_ = false;
   nb::object on_plan_;  // called for each new plan, with a function that gives its report
   std::vector<TensorSpec> input_specs_;
   std::map<Numbers, std::shared_ptr<Specialization>> specializations_;
@@ -234,10 +266,12 @@ class Runner {
 }  // namespace
 
 void bind_runner(nb::module_& module) {
+  const nb::exception<NoKernelsYet> no_kernels_yet(module, "NoKernelsYet");
   nb::class_<Runner>(module, "Runner", nb::dynamic_attr())
       .def(nb::init<const Graph&, const Options&, nb::handle, nb::handle, nb::object>())
       .def("__call__", &Runner::call)
-      .def("explain", &Runner::explain);
+      .def("explain", &Runner::explain)
+      .def("finish_tuning", &Runner::finish_tuning);
 }
 
 }  // namespace rabbet::python

@@ -10,6 +10,7 @@ from rabbet.explanation import explain
 from rabbet.exporting import export
 from rabbet.package import Package, load
 from rabbet.report import Report
+from rabbet.tuning_ahead import finish_tuning, tune
 
 __all__ = [
     "Error",
@@ -21,6 +22,8 @@ __all__ = [
     "cache",
     "explain",
     "export",
+    "finish_tuning",
     "load",
     "tunable",
+    "tune",
 ]

@@ -243,6 +243,24 @@ class OverlapFinder:
     def __init__(self, exchange_api: object, positions: list[int], /) -> None: ...
     def pairs(self, arguments: tuple[Any, ...], /) -> list[tuple[int, int]]: ...
 
+class NoKernelsYet(Exception): ...
+
+class Wait(enum.Enum):
+    for_tuning = 0
+    for_kernels = 1
+    never = 2
+
+class Pace(enum.Enum):
+    usual = 0
+    hurried = 1
+    patient = 2
+
+def present_pace() -> Pace: ...
+def call_at(pace: Pace, function: Callable[..., Any], /, *arguments: Any) -> Any: ...
+def stop_background() -> None: ...
+def note_call() -> None: ...
+def plans_replaced() -> int: ...
+
 class Runner:
     def __init__(
         self,
@@ -255,6 +273,7 @@ class Runner:
     ) -> None: ...
     def __call__(self, arguments: list[Any], /) -> list[Any]: ...
     def explain(self, arguments: list[Any], lend_device: bool, /) -> tuple[Report, bool]: ...
+    def finish_tuning(self) -> None: ...
 
 _Lent = Mapping[str, tuple[DType, Sequence[int], int]]
 
@@ -313,6 +332,7 @@ def rank_choices(
     identity: str,
     prepare: Callable[[], Sequence[tuple[str, Callable[[], str], Callable[[], str]]]],
     warn: bool,
+    may_measure: bool,
     terminal: Callable[[str], None] | None,
     options: Options,
     device: object,

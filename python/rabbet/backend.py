@@ -8,7 +8,7 @@ import torch
 from torch._dynamo.utils import flatten_graph_inputs
 from torch._functorch.aot_autograd import aot_module_simplified
 
-from rabbet._native import Error, Options
+from rabbet._native import Error, Options, Wait
 from rabbet.attention import (
     keep_attentions_whole,
     prepare_attention_gradients,
@@ -26,6 +26,7 @@ from rabbet.device import Device, device_of
 from rabbet.forward_ad import keep_tangents
 from rabbet.fused_dropout import fuse_dropout
 from rabbet.inlining import inline_regions
+from rabbet.likely_sizes import likely_sizes
 from rabbet.lowering import Declined
 from rabbet.options import ParsedOptions, device_type_of, is_for_gpu, options_on, parse_options
 from rabbet.padded_saves import pad_saved_rows
@@ -38,6 +39,7 @@ from rabbet.streams import SegmentedGraph, uses_streams
 from rabbet.traced_arguments import TracedArguments
 from rabbet.training import decompositions_for, own_allocation_bytes, partition
 from rabbet.translate import Translation, reason_for_program_order
+from rabbet.waiting import bridge_missing_kernels, choosing_attention, wait_of
 from rabbet.warm_start import (
     SavableCall,
     TraceCache,
@@ -48,15 +50,17 @@ from rabbet.warm_start import (
 
 
 def _translate_body(
-    body: torch.fx.GraphModule, device: torch.device, parsed: Options
+    body: torch.fx.GraphModule, device: torch.device, parsed: Options, wait: Wait
 ) -> CompiledGraph:
     own = device_of(body.graph)
     if own != device and device_type_of(options_on(own, parsed)) != own.type:
         raise Declined(f"its tensors are on {own}, but the target is {parsed.target}")
-    return translate(body, parsed)
+    return translate(body, parsed, wait)
 
 
-def translate(module: torch.fx.GraphModule, parsed: Options) -> CompiledGraph:
+def translate(
+    module: torch.fx.GraphModule, parsed: Options, wait: Wait = Wait.for_tuning
+) -> CompiledGraph:
     device = device_of(module.graph)
     options = options_on(device, parsed)
     if module.meta.get("is_trained"):
@@ -66,7 +70,7 @@ def translate(module: torch.fx.GraphModule, parsed: Options) -> CompiledGraph:
     # The caller may still run the graph as it was traced, so these rewrites work on a copy.
     if has_bodies(module.graph):
         module = copy_of(module)
-        compile_body = functools.partial(_translate_body, device=device, parsed=parsed)
+        compile_body = functools.partial(_translate_body, device=device, parsed=parsed, wait=wait)
         bodies = compile_bodies(module, compile_body, parsed.strict)
     has_boundary = has_complex_values(module.graph) or has_boundary_views(module.graph)
     if has_boundary and reason_for_program_order(list(module.graph.nodes)) is None:
@@ -79,6 +83,9 @@ def translate(module: torch.fx.GraphModule, parsed: Options) -> CompiledGraph:
     read_repeated_heads_once(module.graph)
     prepare_convolutions(module.graph, is_for_gpu(options))
     translation = Translation(module, device, options)
+    translation.frame.wait = wait
+    if wait is Wait.never and device.type == "cuda":
+        translation.frame.likely_sizes = likely_sizes(module.graph, translation.frame)
     runner = Runner(translation.graph, options, translation.frame, device)
     viewing = runner if boundary is None else ViewingRunner(runner, boundary)
     calls, reasons = translation.frame.calls, translation.host_reasons
@@ -203,7 +210,11 @@ def trace(
         return torch.compiler.disable(cache.output(function))
 
     try:
-        with keeping_first_sources(), cache.serving(module, inputs):
+        with (
+            keeping_first_sources(),
+            choosing_attention(module, parsed),
+            cache.serving(module, inputs),
+        ):
             compiled = aot_module_simplified(
                 module,
                 inputs,
@@ -225,6 +236,8 @@ def trace(
     sharing = sharing_of(inputs, is_updated)
     if cache.is_ahead_of_time:
         return SavableCall(compiled, module, sharing)
+    if parsed.works_in_background:
+        compiled = bridge_missing_kernels(compiled, module)
     return keep_tangents(guard_sharing(compiled, module, sharing), module)
 
 
@@ -240,7 +253,7 @@ def compile_graph(
     unpack_loaded_artifacts()
 
     def compile_aten(graph: torch.fx.GraphModule) -> BoxedFunction:
-        compiled = translate(graph, parsed)
+        compiled = translate(graph, parsed, wait_of(graph, parsed, is_ahead_of_time()))
         if not compiled.fits_tensors:
             raise Error(
                 f"the target is {parsed.target} but the tensors are on {compiled.device}. Leave "

@@ -13,7 +13,7 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from rabbet import agreement, scratch
-from rabbet._native import Error
+from rabbet._native import Error, Pace, present_pace
 from rabbet.backend import compile_graph
 from rabbet.device import copy_with_strides
 from rabbet.host_choices import HostChoice, Timing, rank_choices
@@ -64,6 +64,7 @@ class Tunable:
         self._signature = inspect.signature(reference)
         self._choices = {_REFERENCE: _Choice(reference, False, _code_of(reference))}
         self._winners: dict[Hashable, Run] = {}
+        self._unmeasured: set[Hashable] = set()  # met only in calls that could not wait
         schema = torch.library.infer_schema(reference, mutates_args=())
         self.operation = torch.library.custom_op(name, self._run, mutates_args=(), schema=schema)
         self.operation.register_fake(reference)
@@ -94,11 +95,21 @@ class Tunable:
 
     def timings(self, *args: Any, **kwargs: Any) -> list[Timing]:
         """For arguments like these, the best first. It measures them unless that has been done."""
-        arguments = self._in_order(args, kwargs)
+        self._unmeasured.clear()
+        return self._ranked(self._in_order(args, kwargs), may_measure=True)
+
+    def _ranked(self, arguments: Sequence[Any], may_measure: bool) -> list[Timing]:
         device = self._device_of(arguments)
         codes = [(name, choice.code) for name, choice in self._choices.items()]
         prepare = functools.partial(self._host_choices, arguments)
-        return rank_choices(self._name, (codes, _describe(arguments)), device, prepare, warn=True)
+        return rank_choices(
+            self._name,
+            (codes, _describe(arguments)),
+            device,
+            prepare,
+            warn=True,
+            may_measure=may_measure,
+        )
 
     def _in_order(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         bound = self._signature.bind(*args, **kwargs)
@@ -116,8 +127,13 @@ class Tunable:
         key = _describe(arguments)
         winner = self._winners.get(key)
         if winner is None:
-            timings = self.timings(*arguments)
+            is_hurried = present_pace() is Pace.hurried
+            if is_hurried and key in self._unmeasured:
+                return self._reference(*arguments)
+            timings = self._ranked(arguments, may_measure=not is_hurried)
             if not timings:  # nothing can be measured now, as during a capture
+                if is_hurried and len(self._unmeasured) < _MOST_REMEMBERED:
+                    self._unmeasured.add(key)
                 return self._reference(*arguments)
             if len(self._winners) >= _MOST_REMEMBERED:
                 self._winners.clear()

@@ -11,7 +11,7 @@ from typing import Any
 import sympy
 import torch
 
-from rabbet._native import Error
+from rabbet._native import Error, Wait
 from rabbet.sizes import Symbolic, Symbols
 
 HostFunction = Callable[[list[Any], list[torch.Tensor]], list[torch.Tensor]]
@@ -46,7 +46,9 @@ class FrameLayout:
         self.late_copies: list[tuple[int, int]] = []  # destination and source, after the plan
         self.result_slots: list[int] = []  # what the graph returns
         self.calls: list[HostFunction] = []
-        self._symbols = symbols
+        self.wait = Wait.for_tuning  # in a call at new sizes
+        self.likely_sizes: list[list[int]] = []  # the first call prepares kernels for these too
+        self.symbols = symbols
         self._tail: list[object] = []
         self._formulas: dict[tuple[sympy.Basic, Callable[[Any], object]], Held] = {}
 
@@ -78,8 +80,8 @@ class FrameLayout:
         """The size variables, and the slots after the arguments, for these values of symbols."""
         tail = self._tail.copy()
         for (expression, wrap), held in self._formulas.items():
-            tail[held.slot - self.argument_count] = wrap(self._symbols.evaluate(expression, values))
-        sizes = [int(self._symbols.evaluate(size, values)) for size in self.size_expressions]
+            tail[held.slot - self.argument_count] = wrap(self.symbols.evaluate(expression, values))
+        sizes = [int(self.symbols.evaluate(size, values)) for size in self.size_expressions]
         for number, dtype in self.element_sizes:
             if not torch.iinfo(dtype).min <= sizes[number] <= torch.iinfo(dtype).max:
                 raise Error(f"{sizes[number]} cannot be converted to {dtype} without overflow")

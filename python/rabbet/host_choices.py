@@ -10,6 +10,7 @@ from typing import NamedTuple
 import torch
 
 from rabbet import _native
+from rabbet._native import Pace
 from rabbet.agreement import Disagreement
 from rabbet.device import Device
 from rabbet.options import options_on, parse_options
@@ -53,7 +54,7 @@ def _reporting(work: Callable[[], object]) -> Callable[[], str]:
 
     def report() -> str:
         try:
-            work()
+            _native.call_at(Pace.patient, work)  # it may be a compiled function
         except Disagreement as disagreement:
             return str(disagreement)
         except Exception as error:
@@ -75,6 +76,7 @@ def rank_choices(
     prepare: Callable[[], Sequence[HostChoice]],
     *,
     warn: bool,
+    may_measure: bool = True,
 ) -> list[Timing]:
     """The best first. Empty if nothing is stored and nothing can be measured now.
 
@@ -102,6 +104,7 @@ def rank_choices(
             identity=identity,
             prepare=choices,
             warn=warn,
+            may_measure=may_measure,
             terminal=_write_to_terminal if sys.stderr and sys.stderr.isatty() else None,
             options=options_on(device, parse_options(None, None)),
             device=Device(device),

@@ -10,7 +10,16 @@ import torch
 from rabbet._native import Error, Options
 from rabbet.inductor_options import Settings, is_inductors, settings_for
 
-OPTION_NAMES = ("tune", "choices", "target", "sibling_limit", "strict", "random", "mode")
+OPTION_NAMES = (
+    "tune",
+    "choices",
+    "target",
+    "sibling_limit",
+    "strict",
+    "random",
+    "background",
+    "mode",
+)
 
 _MODES: dict[str, Settings] = {
     "default": {},
@@ -27,6 +36,17 @@ class ParsedOptions(Options):
     fuses_random = False
     replays = False
     caches_traces = True
+    works_in_background = False
+
+
+def _is_one_of_many() -> bool:
+    """A second thread on the GPU can deadlock with a collective, and ranks must keep in step."""
+    distributed = torch.distributed
+    return (
+        distributed.is_available()
+        and distributed.is_initialized()
+        and distributed.get_world_size() > 1
+    )
 
 
 def parse_options(mode: str | None, options: Mapping[str, object] | None) -> ParsedOptions:
@@ -43,6 +63,8 @@ def parse_options(mode: str | None, options: Mapping[str, object] | None) -> Par
     settings = _MODES[mode] | settings_for(given) | own
     if (random := settings.pop("random", "eager")) not in ("eager", "fused"):
         raise Error(f'option random cannot be "{random}"; use one of "eager", "fused"')
+    if not isinstance(background := settings.pop("background", True), bool):
+        raise Error(f"option background cannot be {background!r}; use True or False")
     parsed = ParsedOptions()
     parsed.target = ""
     parsed.fuses_random = random == "fused"
@@ -50,6 +72,9 @@ def parse_options(mode: str | None, options: Mapping[str, object] | None) -> Par
     parsed.caches_traces = bool(settings.pop("trace_cache", True))
     for name, value in settings.items():
         parsed.set(name, str(value))
+    if torch.are_deterministic_algorithms_enabled():
+        parsed.set("tune", "off")
+    parsed.works_in_background = background and parsed.measures and not _is_one_of_many()
     return parsed
 
 

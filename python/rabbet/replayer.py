@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from rabbet import _native
 from rabbet.compiled_graph import WATCHER
 from rabbet.device import Device
 from rabbet.recorder import BoxedFunction, Recorder
@@ -77,13 +78,19 @@ class Replayer:
         return Replayer, (self._run, self._recorder, self._roles)
 
     def __call__(self, arguments: list[Any]) -> Sequence[Any]:
+        key = None
         if self._may_replay():
+            _native.note_call()
             with self._lock, self._recorder.in_order():
                 key = self._key(arguments)
                 if pool := self._recorded(key) or self._record_if_warm(key, arguments):
                     pool.last_replayed = pool.recordings[key]
                     return pool.last_replayed.replay(arguments)
-        return run_plainly(self._run, self._roles, arguments)
+        try:
+            return run_plainly(self._run, self._roles, arguments)
+        except _native.NoKernelsYet:
+            self._seen.discard(key)  # nothing has been warmed
+            raise
 
     def _may_replay(self) -> bool:
         is_hooked = self._roles.first_saved is not None and _hooks_take_saved_tensors()
@@ -101,6 +108,8 @@ class Replayer:
             tuple([arguments[i].data_ptr() for i in self._fixed]),
             tuple([(arguments[i].shape, arguments[i].stride()) for i in self._laid_out]),
             tuple([arguments[i] for i in self._numbers]),
+            # A recording of varying sizes may hold a stand-in that has since given way.
+            _native.plans_replaced() if self._numbers else 0,
         )
 
     def _recorded(self, key: Hashable) -> _Pool | None:

@@ -10,6 +10,7 @@ from rabbet import _native
 from rabbet.device import Device
 from rabbet.frame import FrameLayout
 from rabbet.plan_logs import PlanLog
+from rabbet.tuning_ahead import RUNNERS
 from rabbet.warm_start import note_new_plan
 
 
@@ -29,6 +30,7 @@ class Runner(_native.Runner):
         on_plan = functools.partial(_announce_plan, PlanLog())
         super().__init__(graph, options, frame, Device(device), on_plan)
         self._parts = graph, options, frame, device
+        RUNNERS.add(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Runner, self._parts

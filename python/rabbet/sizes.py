@@ -95,6 +95,11 @@ class Symbols:
                 self.sources.append(source)
                 self.example_values.append(int(node.hint))
 
+    @property
+    def expressions(self) -> list[sympy.Expr]:
+        """In the order of their values."""
+        return list(self._symbols)
+
     def _knows(self, expression: sympy.Basic) -> bool:
         return expression in self._symbols or (
             not expression.is_Symbol and all(map(self._knows, expression.args))

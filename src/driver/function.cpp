@@ -1,128 +1,181 @@
 #include <algorithm>
-#include <bit>
-#include <list>
+#include <atomic>
 #include <mutex>
 
+#include "driver/background.h"
 #include "driver/pipeline.h"
+#include "driver/plan_cache.h"
 #include "driver/registry.h"
-#include "ir/layout.h"
+#include "driver/side_host.h"
 #include "ir/verify.h"
 #include "rabbet/compile.h"
+#include "runtime/activity.h"
 #include "support/fail.h"
 #include "support/interrupt.h"
+#include "support/log.h"
+#include "support/parallel.h"
 
 namespace rabbet {
 namespace {
 
-constexpr std::size_t plans_kept = 128;
-constexpr std::uintptr_t full_alignment = 16;
+using driver::CachedPlan;
+using driver::Need;
+using driver::Planned;
+using tune::Patience;
 
-// The alignment of each input. It is empty if all are fully aligned, as they nearly always are.
-std::vector<int> alignments_of(std::span<void* const> inputs) {
-  std::uintptr_t all_bits = 0;
-  for (const void* input : inputs) {
-    all_bits |= std::bit_cast<std::uintptr_t>(input);
+// Plans whose kernels the background compiles together.
+constexpr std::size_t largest_batch = 8;
+
+void check_counts(const ir::Graph& graph, std::span<const std::int64_t> sizes,
+                  std::span<void* const> inputs) {
+  if (sizes.size() != graph.size_variables.size()) {
+    fail("the graph has {} size variables but was given {} sizes", graph.size_variables.size(),
+         sizes.size());
   }
-  std::vector<int> alignments;
-  if (all_bits % full_alignment != 0) {
-    for (const void* input : inputs) {
-      alignments.push_back(
-          1 << std::countr_zero(std::bit_cast<std::uintptr_t>(input) | full_alignment));
-    }
+  if (!inputs.empty() && inputs.size() != graph.inputs().size()) {
+    fail("the graph has {} inputs but was given {}", graph.inputs().size(), inputs.size());
   }
-  return alignments;
 }
 
-struct Reach {
-  std::int64_t bytes;  // from the input's first element
-  bool updated;
-};
-
-// Empty if the graph updates nothing, since then overlap does not matter.
-std::vector<Reach> reaches_of(const ir::Graph& graph, std::span<const std::int64_t> sizes) {
-  std::vector<Reach> reaches;
-  if (graph.updates.empty()) {
-    return reaches;
-  }
-  std::vector<bool> updated(graph.value_count());
-  for (const ir::Update& update : graph.updates) {
-    updated[update.input] = true;
-  }
-  for (const ir::ValueId input : graph.inputs()) {
-    const ir::HostTensor& tensor = graph.producer(input).as<ir::Input>()->tensor;
-    ir::Layout layout{tensor.type.shape, tensor.strides, 0};
-    for (std::size_t axis = 0; axis < layout.shape.size(); ++axis) {
-      layout.shape[axis] = layout.shape[axis].specialized(sizes);
-      layout.strides[axis] = layout.strides[axis].specialized(sizes);
-    }
-    reaches.push_back({ir::span(layout).value() * byte_size(tensor.type.dtype), updated[input]});
-  }
-  return reaches;
+bool is_capturing(const runtime::Device* device, const Host& host) {
+  return device != nullptr && device->is_capturing(host.stream);
 }
 
-bool updated_input_overlaps(std::span<const Reach> reaches, std::span<void* const> inputs) {
-  std::vector<std::pair<std::uintptr_t, const Reach*>> starts;
-  starts.reserve(reaches.size());
-  for (std::size_t input = 0; input < std::min(reaches.size(), inputs.size()); ++input) {
-    if (reaches[input].bytes > 0) {
-      starts.emplace_back(std::bit_cast<std::uintptr_t>(inputs[input]), &reaches[input]);
-    }
+bool is_good_enough(const driver::Found& found, Wait wait, const Host& host) {
+  if (!found.planned.plan) {
+    return wait == Wait::never && !is_capturing(found.device, host);
   }
-  std::ranges::sort(starts);
-  std::uintptr_t end_of_any = 0;
-  std::uintptr_t end_of_updated = 0;
-  for (const auto& [start, reach] : starts) {
-    if (start < (reach->updated ? end_of_any : end_of_updated)) {
-      return true;
-    }
-    end_of_any = std::max(end_of_any, start + reach->bytes);
-    end_of_updated = reach->updated ? start + reach->bytes : end_of_updated;
-  }
-  return false;
+  return !found.planned.provisional || wait != Wait::for_tuning || is_capturing(found.device, host);
 }
 
-struct CachedPlan {
-  std::vector<std::int64_t> sizes;
-  std::vector<int> alignments;
-  int threads;
-  std::vector<Reach> reaches;
-  bool inputs_overlap;
-  driver::Planned planned;
-  std::shared_ptr<const runtime::Device> device;
-};
+// A capture has to record kernels, so it waits for them.
+Patience patience_for(Wait wait, const runtime::Device* device, const Host& host) {
+  if (wait == Wait::for_tuning) {
+    return Patience::timing;
+  }
+  return wait == Wait::for_kernels || is_capturing(device, host) ? Patience::checking
+                                                                 : Patience::none;
+}
+
+Need need_of(const Planned& planned) {
+  if (!planned.plan) {
+    return Need::kernels;
+  }
+  return planned.provisional ? Need::tuning : Need::nothing;
+}
 
 }  // namespace
 
-struct Function::State {
+// No lock is held while planning, which calls the host and may wait for its locks.
+struct Function::State final : driver::Backlog {
   ir::Graph graph;
   Options options;
   driver::ScheduleCache schedule_cache;
+  driver::PlanCache plans;
+  // Set by the first tuned plan, if the options and the device allow stand-ins.
+  std::atomic<bool> may_defer = false;
 
-  // The mutex is never held while planning, which calls the host and may wait for its locks.
-  std::mutex mutex;
-  std::list<CachedPlan> plans;  // the most recently used first
+  Need need() override { return plans.need(); }
 
-  // The mutex must be held.
-  std::shared_ptr<const Executable> find(std::span<const std::int64_t> sizes,
-                                         const std::vector<int>& alignments,
-                                         std::span<void* const> inputs, const Host& host) {
-    const auto found = std::ranges::find_if(plans, [&](const CachedPlan& cached) {
-      return std::ranges::equal(cached.sizes, sizes) && cached.alignments == alignments &&
-             cached.threads == host.threads &&
-             cached.inputs_overlap == updated_input_overlaps(cached.reaches, inputs) &&
-             (!cached.planned.provisional || is_capturing(*cached.device, host));
-    });
-    if (found == plans.end()) {
-      return nullptr;
+  void work(Need need, const std::function<void()>& poll) override {
+    const std::size_t batch = std::clamp<std::size_t>(usable_cores() / 2, 1, largest_batch);
+    const std::vector<CachedPlan> wanted =
+        plans.in_need_of(need, need == Need::kernels ? batch : 1);
+    if (wanted.empty()) {
+      return;
     }
-    plans.splice(plans.begin(), plans, found);
-    return found->planned.plan;
+    try {
+      const CachedPlan& first = wanted.front();
+      const driver::SideHost side(*first.target_context->target().device(), first.key.threads, poll,
+                                  [this](const std::string& message) { warn_later(message); });
+      tune::Compilation compilation(first.target_context, side.host(), [](const std::string&) {});
+      const InterruptScope interruptible(poll);
+      if (need == Need::kernels) {
+        make_stand_ins(wanted, compilation);
+      } else {
+        compilation.keep_to_gaps();
+        plans.improve(first.key, make_plan(first.key, Patience::timing, compilation),
+                      Need::nothing);
+      }
+    } catch (const std::exception& error) {
+      for (const CachedPlan& cached : wanted) {
+        give_up(cached, error.what());
+      }
+    }
   }
 
-  static bool is_capturing(const runtime::Device& device, const Host& host) {
-    const std::shared_ptr<void> active = device.activate();
-    return device.is_capturing(host.stream);
+  Planned make_plan(const driver::PlanKey& key, Patience patience, tune::Compilation& compilation) {
+    return driver::make_plan(graph, key.signature(), options, compilation, schedule_cache,
+                             patience);
   }
+
+  // On the caller's thread. The plan is null if there is no patience to compile its kernels.
+  Planned make_plan_now(const CachedPlan& wanted, Patience patience, const Host& host) {
+    const runtime::ActiveCall call;
+    std::optional<background::Pause> pause;
+    if (patience == Patience::timing) {
+      pause.emplace();
+    }
+    tune::Compilation compilation(wanted.target_context, host);
+    const InterruptScope interruptible([&] { compilation.poll(); });
+    try {
+      return make_plan(wanted.key, patience, compilation);
+    } catch (const tune::KernelsMissing& missing) {
+      log_message("there are no kernels yet for {}", missing.subject);
+      return {};
+    }
+  }
+
+  std::vector<Refusable<Planned>> stand_ins_for(std::span<const CachedPlan> wanted,
+                                                tune::Compilation& compilation) {
+    std::vector<driver::Signature> signatures;
+    for (const CachedPlan& cached : wanted) {
+      signatures.push_back(cached.key.signature());
+    }
+    return driver::make_stand_ins(graph, signatures, options, compilation, schedule_cache);
+  }
+
+  // Passes on the warnings of the background, which may not call the host.
+  void warn_now(const Host& host) {
+    if (!has_warnings_) {
+      return;
+    }
+    std::unique_lock lock(warning_mutex_);
+    const std::vector<std::string> messages = std::exchange(warnings_, {});
+    has_warnings_ = false;
+    lock.unlock();
+    for (const std::string& message : messages) {
+      host.warn ? host.warn(message) : print_warning(message);
+    }
+  }
+
+ private:
+  void make_stand_ins(std::span<const CachedPlan> wanted, tune::Compilation& compilation) {
+    const std::vector<Refusable<Planned>> made = stand_ins_for(wanted, compilation);
+    for (std::size_t i = 0; i < wanted.size(); ++i) {
+      if (made[i]) {
+        plans.improve(wanted[i].key, *made[i], need_of(*made[i]));
+      } else {
+        give_up(wanted[i], made[i].refusal().reason);
+      }
+    }
+  }
+
+  void give_up(const CachedPlan& cached, const std::string& cause) {
+    plans.improve(cached.key, {}, Need::nothing);
+    warn_later(fmt::format("a plan for new sizes could not be {}: {}",
+                           cached.planned.plan ? "tuned" : "made", cause));
+  }
+
+  void warn_later(const std::string& message) {
+    const std::lock_guard lock(warning_mutex_);
+    warnings_.push_back(message);
+    has_warnings_ = true;
+  }
+
+  std::mutex warning_mutex_;
+  std::vector<std::string> warnings_;
+  std::atomic<bool> has_warnings_ = false;
 };
 
 Function::Function(const Graph& graph, Options options) : state_(std::make_shared<State>()) {
@@ -143,41 +196,62 @@ Function::Function(const Graph& graph, Options options) : state_(std::make_share
 }
 
 std::shared_ptr<const Executable> Function::plan(std::span<const std::int64_t> sizes,
-                                                 std::span<void* const> inputs,
-                                                 const Host& host) const {
+                                                 std::span<void* const> inputs, const Host& host,
+                                                 Wait wait) const {
   State& state = *state_;
-  if (sizes.size() != state.graph.size_variables.size()) {
-    fail("the graph has {} size variables but was given {} sizes",
-         state.graph.size_variables.size(), sizes.size());
+  check_counts(state.graph, sizes, inputs);
+  state.warn_now(host);
+  wait = state.may_defer ? wait : Wait::for_tuning;
+  std::optional<driver::Found> found = state.plans.find(sizes, inputs, host.threads);
+  if (!found || !is_good_enough(*found, wait, host)) {
+    CachedPlan made = driver::PlanCache::blank(state.graph, sizes, inputs, host.threads);
+    made.target_context = driver::target_context_for(state.options, host.threads);
+    const runtime::Device* device = made.target_context->target().device();
+    made.planned = state.make_plan_now(made, patience_for(wait, device, host), host);
+    if (wait != Wait::for_tuning) {
+      made.need = need_of(made.planned);
+    } else if (!made.planned.provisional) {
+      state.may_defer =
+          state.options.tune != Tune::off && device != nullptr && device->can_work_aside();
+    }
+    found = state.plans.insert(std::move(made));
   }
-  if (!inputs.empty() && inputs.size() != state.graph.inputs().size()) {
-    fail("the graph has {} inputs but was given {}", state.graph.inputs().size(), inputs.size());
+  if (found->need != Need::nothing) {
+    driver::work_in_background(state_, found->need);
   }
-  const std::vector<int> alignments = alignments_of(inputs);
-  std::unique_lock lock(state.mutex);
-  if (auto plan = state.find(sizes, alignments, inputs, host)) {
-    return plan;
-  }
-  lock.unlock();
+  return found->planned.plan;
+}
 
-  CachedPlan made{{sizes.begin(), sizes.end()}, alignments, host.threads};
-  made.reaches = reaches_of(state.graph, sizes);
-  made.inputs_overlap = updated_input_overlaps(made.reaches, inputs);
+void Function::prepare(std::span<const std::vector<std::int64_t>> sizes, const Host& host) const {
+  State& state = *state_;
+  std::vector<CachedPlan> wanted;
+  for (const std::vector<std::int64_t>& values : sizes) {
+    check_counts(state.graph, values, {});
+    wanted.push_back({{values, {}, host.threads}});
+  }
+  if (!state.may_defer) {
+    return;
+  }
+  const runtime::ActiveCall call;
   tune::Compilation compilation(driver::target_context_for(state.options, host.threads), host);
   const InterruptScope interruptible([&] { compilation.poll(); });
-  made.planned = driver::make_plan(state.graph, {sizes, alignments, made.inputs_overlap},
-                                   state.options, compilation, state.schedule_cache);
-  made.device = compilation.device();
+  for (const Refusable<Planned>& made : state.stand_ins_for(wanted, compilation)) {
+    if (!made) {
+      log_message("some sizes are not prepared: {}", made.refusal().reason);
+    }
+  }
+}
 
-  lock.lock();
-  // If another thread was quicker, all use its plan and get the same bits.
-  if (auto plan = state.find(sizes, alignments, inputs, host)) {
-    return plan;
+void Function::finish_tuning(const Host& host) const {
+  State& state = *state_;
+  const background::Pause pause;
+  state.warn_now(host);
+  for (const CachedPlan& cached : state.plans.untuned()) {
+    Host as_called = host;
+    as_called.threads = cached.key.threads;
+    const Planned planned = state.make_plan_now(cached, Patience::timing, as_called);
+    state.plans.improve(cached.key, planned, need_of(planned));
   }
-  if (state.plans.size() == plans_kept) {
-    state.plans.pop_back();
-  }
-  return state.plans.emplace_front(std::move(made)).planned.plan;
 }
 
 }  // namespace rabbet

@@ -53,7 +53,7 @@ void Options::set(const std::string& name, const std::string& value) {
   } else {
     fail(
         "unknown option \"{}\"; the options are tune, choices, target, sibling_limit and strict, "
-        "and from PyTorch also mode and random",
+        "and from PyTorch also mode, random and background",
         name);
   }
 }

@@ -38,14 +38,14 @@ std::vector<const fusion::Region*> distinct_regions(const Scheduled& scheduled) 
   return regions;
 }
 
-// Refuses if `work` meets a bug or runs out of choices. Whatever the host throws passes through.
-template <class Work>
+// Refuses if `work` meets a bug or throws a Failure. Whatever the host throws passes through.
+template <class Failure = tune::NoChoiceLeft, class Work>
 auto unless_it_fails(const Work& work) -> Refusable<decltype(work())> {
   try {
     return work();
   } catch (const InternalError& error) {
     return Refused{error.what()};
-  } catch (const tune::NoChoiceLeft& error) {
+  } catch (const Failure& error) {
     return Refused{error.what()};
   }
 }
@@ -80,9 +80,9 @@ passes::PassOptions passes_for(const Request& request, const tune::Compilation& 
   return options;
 }
 
-Request request_for(const Options& options) {
+Request request_for(const Options& options, tune::Patience patience = tune::Patience::timing) {
   return {{.sibling_limit = options.sibling_limit},
-          {options.tune, preference_of(options.choices)},
+          {options.tune, preference_of(options.choices), patience},
           options.strict,
           options.own_allocation_bytes};
 }
@@ -187,15 +187,42 @@ std::vector<tune::CheckPlan> Rounds::finish_checks() {
 }  // namespace
 
 Planned make_plan(const ir::Graph& source, const Signature& signature, const Options& options,
-                  tune::Compilation& compilation, ScheduleCache& schedule_cache) {
+                  tune::Compilation& compilation, ScheduleCache& schedule_cache,
+                  tune::Patience patience) {
   const std::shared_ptr<const runtime::Device> device = compilation.device();
   const std::shared_ptr<void> active = device ? device->activate() : nullptr;
   Planned planned =
-      Pipeline(source, signature, request_for(options), schedule_cache, compilation).finish();
-  log_message("planned {} nodes in {:.1f} ms: {} kernels compiled, {} choices measured",
+      Pipeline(source, signature, request_for(options, patience), schedule_cache, compilation)
+          .finish();
+  log_message("planned {} nodes in {:.1f} ms: {} kernels compiled, {} choices measured{}",
               source.node_count(), 1000 * compilation.progress().seconds(),
-              compilation.kernels_compiled(), compilation.choices_measured());
+              compilation.kernels_compiled(), compilation.choices_measured(),
+              planned.provisional ? "; not tuned yet" : "");
   return planned;
+}
+
+std::vector<Refusable<Planned>> make_stand_ins(const ir::Graph& source,
+                                               std::span<const Signature> signatures,
+                                               const Options& options,
+                                               tune::Compilation& compilation,
+                                               ScheduleCache& schedule_cache) {
+  const std::shared_ptr<const runtime::Device> device = compilation.device();
+  const std::shared_ptr<void> active = device ? device->activate() : nullptr;
+  const Request request = request_for(options, tune::Patience::checking);
+  std::vector<Refusable<std::shared_ptr<Pipeline>>> pipelines;
+  for (const Signature& signature : signatures) {
+    pipelines.push_back(unless_it_fails<Error>([&] {
+      return std::make_shared<Pipeline>(source, signature, request, schedule_cache, compilation);
+    }));
+  }
+  std::vector<Refusable<Planned>> plans;
+  for (Refusable<std::shared_ptr<Pipeline>>& pipeline : pipelines) {
+    plans.push_back(pipeline ? unless_it_fails([&] { return (*pipeline)->finish(); })
+                             : pipeline.refusal());
+  }
+  log_message("made {} stand-ins in {:.1f} ms: {} kernels compiled", plans.size(),
+              1000 * compilation.progress().seconds(), compilation.kernels_compiled());
+  return plans;
 }
 
 std::unique_ptr<const SymbolicSchedule> make_schedule(const ir::Graph& source,

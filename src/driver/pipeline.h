@@ -7,18 +7,27 @@
 #include "ir/graph.h"
 #include "rabbet/compile.h"
 #include "runtime/plan.h"
-#include "tune/compilation.h"
+#include "tune/region_tuner.h"
 
 namespace rabbet::driver {
 
 struct Planned {
   std::shared_ptr<const runtime::Plan> plan;
-  bool provisional = false;  // it would have been tuned had a stream not been in capture
+  bool provisional = false;  // it is not tuned, for lack of patience or during a capture
 };
 
-// The target is the compilation's, whatever the options say.
+// The target is the compilation's, whatever the options say. Throws tune::KernelsMissing.
 Planned make_plan(const ir::Graph& graph, const Signature& signature, const Options& options,
-                  tune::Compilation& compilation, ScheduleCache& schedule_cache);
+                  tune::Compilation& compilation, ScheduleCache& schedule_cache,
+                  tune::Patience patience = tune::Patience::timing);
+
+// A plan with Patience::checking for each signature, or why there is none. Their kernels compile
+// as one batch.
+std::vector<Refusable<Planned>> make_stand_ins(const ir::Graph& graph,
+                                               std::span<const Signature> signatures,
+                                               const Options& options,
+                                               tune::Compilation& compilation,
+                                               ScheduleCache& schedule_cache);
 
 // The two halves of `make_plan`, for a caller that plans for many sizes at once. The first is the
 // passes and the cutting into regions, and the second chooses how each region runs.

@@ -27,6 +27,7 @@ enum class TextMode {
   full,        // reads back as the same graph
   key,         // no names, origins or inferred types: equal for equal programs; still reads back
   tuning_key,  // `key` with each varying size rounded up to a power of two; only a name
+  sizeless,    // `key` without the value of any varying size; only a name
 };
 
 // A varying size that has lost its formula prints as `~8`.

@@ -60,6 +60,14 @@ class Device {
   // Microseconds for one run of what `work` launches, from cold caches and without launch gaps.
   virtual double time(const std::function<void()>& work, void* scratch,
                       const LaunchContext& context) const = 0;
+
+  // Whether a second thread may compile for it and run trials while it serves. Only such a device
+  // needs the two functions below.
+  virtual bool can_work_aside() const { return false; }
+  // A stream that waits for no other. From then on, nothing that the calling thread does breaks
+  // another's capture. The device must be active.
+  virtual std::shared_ptr<void> open_side_stream() const { return nullptr; }
+  virtual std::int64_t free_bytes() const { return 0; }
 };
 
 }  // namespace rabbet::runtime

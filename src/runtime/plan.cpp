@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "runtime/activity.h"
 #include "support/fail.h"
 
 namespace rabbet::runtime {
@@ -85,6 +86,7 @@ void Plan::check(const RunArguments& arguments) const {
 
 void Plan::run(const RunArguments& arguments) const {
   check(arguments);
+  const ActiveCall call;
   const Device& device = *parts_.device;
   const std::shared_ptr<void> active = device.activate();
   int fault = 0;

@@ -122,6 +122,11 @@ class Target {
       std::span<const Source> sources, runtime::KernelCache& cache,
       const std::function<void()>& poll) const = 0;
 
+  // Whether `compile` would find this source's binary in the cache. False is always allowed.
+  virtual bool is_cached(const Source& /*source*/, const runtime::KernelCache& /*cache*/) const {
+    return false;
+  }
+
   // Prepares a described launch, which this process or an earlier one generated for this device.
   // Needs the device, activated; throws Error if the launch cannot run on it.
   virtual std::shared_ptr<runtime::Launch> load(const runtime::LaunchDescription& launch,

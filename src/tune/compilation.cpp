@@ -1,5 +1,6 @@
 #include "tune/compilation.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "support/log.h"
@@ -15,6 +16,14 @@ Compilation::Compilation(std::shared_ptr<TargetContext> target_context, const Ho
 
 std::shared_ptr<const runtime::Device> Compilation::device() const {
   return {target_context_, target_context_->target().device()};
+}
+
+bool Compilation::has_kernels(std::span<const target::Source> sources) const {
+  return std::ranges::all_of(sources, [&](const target::Source& source) {
+    const std::string key = key_of(source);
+    return target_context_->find_binary(key) || requested_.contains(key) ||
+           target_context_->target().is_cached(source, kernel_cache_);
+  });
 }
 
 void Compilation::request(std::span<const target::Source> sources) {
@@ -67,6 +76,10 @@ std::vector<Compiled> Compilation::compile(std::span<const target::Source> sourc
 TuningStore Compilation::store() {
   return TuningStore(tuning_folder(target_context_->cache_folder()),
                      [this](const std::string& message) { warn(message); });
+}
+
+void Compilation::keep_to_gaps() {
+  gaps_.emplace([this] { poll(); });
 }
 
 void Compilation::poll() const {

@@ -4,6 +4,7 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 #include <set>
 #include <span>
 #include <string>
@@ -11,6 +12,7 @@
 
 #include "rabbet/compile.h"
 #include "runtime/kernel_cache.h"
+#include "tune/gaps.h"
 #include "tune/progress.h"
 #include "tune/store.h"
 #include "tune/target_context.h"
@@ -30,6 +32,8 @@ class Compilation {
   // Null if the target has none. It keeps the target context alive.
   std::shared_ptr<const runtime::Device> device() const;
 
+  // Whether the sources need no compiler, besides those that are in a batch already.
+  bool has_kernels(std::span<const target::Source> sources) const;
   // Adds sources to the next batch, except those that have compiled, or have failed for this plan.
   void request(std::span<const target::Source> sources);
   // Compiles the batch in parallel.
@@ -43,6 +47,10 @@ class Compilation {
   void poll() const;
   void warn(const std::string& message);  // once for each message
 
+  // For work in the background: its trials then wait for gaps between calls.
+  void keep_to_gaps();
+  Gaps* gaps() { return gaps_ ? &*gaps_ : nullptr; }
+
   Progress& progress() { return progress_; }
   void count_measured(int choices) { choices_measured_ += choices; }
   int choices_measured() const { return choices_measured_; }
@@ -53,6 +61,7 @@ class Compilation {
   const Host& host_;
   runtime::KernelCache kernel_cache_;
   Progress progress_;
+  std::optional<Gaps> gaps_;
   std::vector<target::Source> batch_;
   std::set<std::string> requested_;          // the keys of all sources that have joined a batch
   std::map<std::string, Refused> failures_;  // by key

@@ -18,7 +18,7 @@ struct Decision {
 
   std::vector<ChoiceReport> choices;
   std::vector<fusion::Refusal> refusals;
-  bool provisional = false;  // taken by estimate only because a stream was being captured
+  bool provisional = false;  // not tuned, for lack of patience or during a capture
   bool may_improve = false;  // a choice met an accident, so the next plan decides anew
 };
 

@@ -80,9 +80,10 @@ std::vector<cache::Timing> rank_host_choices(const HostOperation& operation, Tun
   }
   const std::shared_ptr<void> active = device->activate();
   Ranking ranking({operation.key, operation.device, operation.name, true}, compilation);
+  const bool can_measure =
+      operation.may_measure && !device->is_capturing(compilation.host().stream);
   const bool is_complete =
-      !must_measure(ranking) || (!device->is_capturing(compilation.host().stream) &&
-                                 measure(operation, effort, ranking, compilation));
+      !must_measure(ranking) || (can_measure && measure(operation, effort, ranking, compilation));
 
   std::vector<cache::Timing> timings;
   for (const cache::Timing& timing : ranking.timings()) {

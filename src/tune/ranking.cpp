@@ -153,6 +153,15 @@ void Ranking::record(const std::vector<std::pair<std::string, Measurement>>& mea
   has_changed_ = true;
 }
 
+void Ranking::keep_times_to_process() {
+  for (const cache::Timing& timing : timings()) {
+    if (has_time(timing)) {
+      known_.disturbed.insert(timing.choice);
+    }
+  }
+  known_.attempts = most_attempts;
+}
+
 // In the store that is a tuning with no timings.
 void Ranking::mark_untunable() {
   if (std::ranges::none_of(timings(), has_time)) {

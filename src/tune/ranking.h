@@ -38,6 +38,9 @@ class Ranking {
   void reject(const std::string& choice, const std::string& reason);
   // Takes the measurements of one benchmark.
   void record(const std::vector<std::pair<std::string, Measurement>>& measurements);
+  // For times that may have been disturbed unnoticed. This process uses them, and the store gets
+  // their choices as open.
+  void keep_times_to_process();
   void mark_untunable();
   // For when the list of choices itself was cut short by an accident.
   void keep_out_of_store() { is_storable_ = false; }

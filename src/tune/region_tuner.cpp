@@ -44,13 +44,13 @@ std::string subject_of(const ir::Graph& graph) {
   return subject;
 }
 
-std::string bucket_of(const fusion::Region& region, Preference preference) {
+std::string hash_of(const fusion::Region& region, ir::TextMode mode, Preference preference) {
   std::string setting =
       fmt::format("{} {}", region.graph.node_count(), static_cast<int>(preference));
   for (const int alignment : region.output_alignments) {
     setting += fmt::format(" {}", alignment);
   }
-  return content_hash({ir::to_text(region.graph, ir::TextMode::tuning_key), setting});
+  return content_hash({ir::to_text(region.graph, mode), setting});
 }
 
 void set_aside_slow_choices(std::vector<target::Choice>& choices) {
@@ -74,7 +74,8 @@ RegionTuner::RegionTuner(const fusion::Region& region, const Settings& settings,
       region_(with_node_numbers_as_origins(region)) {
   // A trial of a bundle would need a copy of all its tensors, which may be a whole model.
   if (settings.tune != Tune::off && compilation.device() && !region.is_bundle) {
-    bucket_ = bucket_of(region_, settings.preference);
+    bucket_ = hash_of(region_, ir::TextMode::tuning_key, settings.preference);
+    record_key_ = hash_of(region_, ir::TextMode::sizeless, settings.preference);
   }
   if (!follow_precedent()) {
     list_choices();
@@ -92,8 +93,16 @@ std::optional<std::string> RegionTuner::precedent_key() const {
 bool RegionTuner::follow_precedent() {
   TargetContext& target_context = compilation_.target_context();
   const std::optional<std::string> key = precedent_key();
-  const std::shared_ptr<const Decision> precedent =
-      key ? target_context.precedents().find(*key) : nullptr;
+  if (!key) {
+    return false;
+  }
+  std::shared_ptr<const Decision> precedent = target_context.precedents().find(*key);
+  if (!precedent && settings_.patience != Patience::timing) {
+    precedent = target_context.stand_ins().find(*key);
+    if (precedent && !track_record().vouches_for(precedent->choice.name)) {
+      return false;
+    }
+  }
   if (!precedent || needs_verifying(precedent->choice)) {
     return false;
   }
@@ -104,16 +113,48 @@ bool RegionTuner::follow_precedent() {
   return precedent_ != nullptr;
 }
 
-// A runner-up that stands in for the winner at one size must not replace it at the others.
+// A runner-up that takes the winner's place at one size must not replace it at the others.
 void RegionTuner::set_precedent(const std::shared_ptr<const Decision>& decision) const {
+  const std::optional<std::string> key = precedent_key();
+  if (!key) {
+    return;
+  }
   const bool is_ranked =
       ranking_ && !ranking_->timings().empty() && ranking_->timings().front().microseconds;
   const bool is_best = is_ranked ? ranking_->timings().front().choice == decision->choice.name
                                  : choices_.size() == 1;
-  const bool is_final = !decision->provisional && !decision->may_improve;
-  if (const auto key = precedent_key(); key && is_best && is_final) {
+  if (decision->provisional || decision->may_improve) {
+    compilation_.target_context().stand_ins().insert(*key, decision);
+  } else if (is_best) {
     compilation_.target_context().precedents().insert(*key, decision);
   }
+}
+
+TrackRecord RegionTuner::track_record() const {
+  const auto record = compilation_.target_context().track_records().find(record_key_);
+  return record ? *record : TrackRecord();
+}
+
+// A choice that was taken unchecked, though it had rivals, proves nothing.
+void RegionTuner::add_to_track_record(const Decision& decision) const {
+  if (record_key_.empty()) {
+    return;
+  }
+  TrackRecord record = track_record();
+  const std::string& chosen = decision.choice.name;
+  if (!ranking_ || ranking_->is_untunable() || ranking_->is_timed(chosen) ||
+      checked_.contains(chosen)) {
+    record.add_decision(decision.choices);
+  }
+  if (ranking_) {
+    for (const cache::Timing& timing : ranking_->timings()) {
+      if (will_recur(timing.rejected)) {
+        record.add_failure(timing.choice);
+      }
+    }
+  }
+  compilation_.target_context().track_records().insert(
+      record_key_, std::make_shared<const TrackRecord>(std::move(record)));
 }
 
 void RegionTuner::list_choices() {
@@ -149,7 +190,7 @@ void RegionTuner::consult_store() {
   }
   if (must_measure() && compilation_.device()->is_capturing(compilation_.host().stream)) {
     measurable_ = false;
-    provisional_ = true;
+    is_capturing_ = true;
   }
 }
 
@@ -205,51 +246,119 @@ bool RegionTuner::wants_product_kernels() const {
          });
 }
 
-std::vector<int> RegionTuner::pick(int breadth) {
-  if (precedent_) {
-    if (choices_.front().rejected.empty()) {
-      return {0};
-    }
-    list_choices();
+// The choice to take, if there is nothing to measure.
+std::optional<int> RegionTuner::settled_choice() const {
+  if (must_measure()) {
+    return std::nullopt;
   }
-  consult_store();
-  measuring_ = must_measure();
-  const std::optional<int> best = best_timed();
-  if (measuring_) {
-    const std::vector<int> open = open_choices();
-    std::set<int> positions(open.begin(), open.end());
-    if (best) {
-      positions.insert(*best);
-    } else {
-      const std::vector<int> all = eligible(true);
-      const std::vector<int> likely =
-          settings_.tune == Tune::full ? all : shortlist(choices_, all, breadth);
-      positions.insert(likely.begin(), likely.end());
-    }
-    return {positions.begin(), positions.end()};
-  }
-  if (best) {
-    return {*best};
+  if (const std::optional<int> best = best_timed()) {
+    return best;
   }
   const std::vector<int> positions = eligible(false);
   if (positions.empty()) {
     throw NoChoiceLeft(fmt::format("there is no way left to run {}; the last one tried {}",
                                    subject_of(region_.graph), last_failure_));
   }
-  return {positions.front()};
+  return positions.front();
+}
+
+std::vector<int> RegionTuner::to_measure(int breadth) const {
+  const std::vector<int> open = open_choices();
+  std::set<int> positions(open.begin(), open.end());
+  if (const std::optional<int> best = best_timed()) {
+    positions.insert(*best);
+  } else {
+    const std::vector<int> all = eligible(true);
+    const std::vector<int> likely =
+        settings_.tune == Tune::full ? all : shortlist(choices_, all, breadth);
+    positions.insert(likely.begin(), likely.end());
+  }
+  return {positions.begin(), positions.end()};
+}
+
+std::vector<RegionTuner::Picked> RegionTuner::pick(int breadth) {
+  const bool may_time = settings_.patience == Patience::timing;
+  measuring_ = stands_in_ = false;
+  if (precedent_ && choices_.front().rejected.empty()) {
+    if (std::optional<Picked> picked = may_time ? Picked{0} : if_compiled(0)) {
+      stands_in_ = precedent_->provisional || precedent_->may_improve;
+      return {std::move(*picked)};
+    }
+  }
+  if (precedent_) {
+    list_choices();
+  }
+  consult_store();
+  if (!may_time) {
+    return {pick_without_timing()};
+  }
+  if (const std::optional<int> settled = settled_choice()) {
+    return {Picked{*settled}};
+  }
+  measuring_ = true;
+  std::vector<Picked> picked;
+  for (const int position : to_measure(breadth)) {
+    picked.push_back({position});
+  }
+  return picked;
+}
+
+RegionTuner::Picked RegionTuner::pick_without_timing() {
+  const std::optional<int> settled = settled_choice();
+  const bool is_final = settled && !is_capturing_ && !met_accident_;
+  stands_in_ = !is_final;
+  std::vector<int> proven = track_record().proven(choices_, eligible(false));
+  if (const std::optional<int> best = is_final ? settled : best_timed()) {
+    std::erase(proven, *best);
+    proven.insert(proven.begin(), *best);
+  }
+  for (const int position : proven) {
+    if (std::optional<Picked> picked = if_compiled(position)) {
+      stands_in_ |= position != proven.front();
+      return std::move(*picked);
+    }
+  }
+  if (settings_.patience == Patience::none) {
+    throw KernelsMissing{subject_of(region_.graph)};
+  }
+  if (!proven.empty()) {
+    return {proven.front()};
+  }
+  measuring_ = !settled;
+  return {settled ? *settled : eligible(true).front()};
+}
+
+// False if that rejects the choice.
+bool RegionTuner::generate(Picked& picked) {
+  if (!picked.generated.empty()) {
+    return true;
+  }
+  try {
+    for (const target::ChoiceStep& step : choices_[picked.position].steps) {
+      picked.generated.push_back(step.candidate.generate());
+    }
+  } catch (const std::exception& error) {
+    reject(picked.position, failed::to_generate, error.what());
+    return false;
+  }
+  return true;
+}
+
+std::optional<RegionTuner::Picked> RegionTuner::if_compiled(int position) {
+  Picked picked{position};
+  const auto is_compiled = [&](const target::Generated& generated) {
+    return compilation_.has_kernels(generated.sources);
+  };
+  if (generate(picked) && std::ranges::all_of(picked.generated, is_compiled)) {
+    return picked;
+  }
+  return std::nullopt;
 }
 
 std::vector<ir::Graph> RegionTuner::start_round(int breadth) {
-  picked_.clear();
-  for (const int position : pick(breadth)) {
-    Picked& picked = picked_.emplace_back(Picked{position});
-    try {
-      for (const target::ChoiceStep& step : choices_[position].steps) {
-        picked.generated.push_back(step.candidate.generate());
-      }
-    } catch (const std::exception& error) {
-      reject(position, failed::to_generate, error.what());
-    }
+  picked_ = pick(breadth);
+  for (Picked& picked : picked_) {
+    generate(picked);
   }
   drop_rejected();
   for (const Picked& picked : picked_) {
@@ -274,7 +383,10 @@ std::shared_ptr<const Decision> RegionTuner::finish_round(std::span<const CheckP
   if (ranking_) {
     ranking_->save();
   }
-  if (!measuring_) {
+  if (measuring_ && stands_in_) {
+    drop_rejected();  // by its check
+  }
+  if (!measuring_ || stands_in_) {
     return picked_.empty() ? nullptr : decision(picked_.front());
   }
   const auto winner = std::ranges::find(picked_, best_timed(), &Picked::position);
@@ -327,6 +439,9 @@ void RegionTuner::measure(std::span<const CheckPlan> plans) {
 }
 
 void RegionTuner::try_picked(std::span<const std::shared_ptr<const runtime::Plan>> plans) {
+  if (Gaps* gaps = compilation_.gaps()) {
+    gaps->wait();
+  }
   RegionTrial trial(region_.graph, plans, compilation_);
   if (!trial.has_bounds()) {
     measurable_ = false;
@@ -337,8 +452,9 @@ void RegionTuner::try_picked(std::span<const std::shared_ptr<const runtime::Plan
   for (const Picked& picked : picked_) {
     loaded.push_back({&choices_[picked.position], picked.launches});
   }
+  const Tune effort = stands_in_ ? Tune::off : settings_.tune;
   const std::vector<std::string> passed =
-      run_trial(trial.prepare(loaded), settings_.tune, trial.scratch(), *ranking_, compilation_);
+      run_trial(trial.prepare(loaded), effort, trial.scratch(), *ranking_, compilation_);
   checked_.insert(passed.begin(), passed.end());
 }
 
@@ -379,7 +495,7 @@ std::shared_ptr<const Decision> RegionTuner::decision(Picked& winner) const {
                .launches = std::move(winner.launches),
                .generated = std::move(winner.generated),
                .refusals = refusals_,
-               .provisional = provisional_,
+               .provisional = is_capturing_ || stands_in_,
                .may_improve = met_accident_ || (ranking_ && ranking_->may_improve())});
   if (precedent_) {
     made->refusals = precedent_->refusals;
@@ -398,6 +514,7 @@ std::shared_ptr<const Decision> RegionTuner::decision(Picked& winner) const {
          .chosen = &choice == &choices_[winner.position],
          .rejected = choice.rejected});
   }
+  add_to_track_record(*made);
   set_precedent(made);
   return made;
 }

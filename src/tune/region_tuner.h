@@ -16,9 +16,18 @@
 
 namespace rabbet::tune {
 
+// The slowest work that a decision may wait for. With less than timing, a choice that has been
+// checked at other sizes stands in wherever the winner is unknown or not compiled.
+enum class Patience {
+  none,
+  checking,  // compiles one choice if none can stand in, and checks it if it is new
+  timing,
+};
+
 struct Settings {
   Tune tune = Tune::off;
   Preference preference = Preference::any;
+  Patience patience = Patience::timing;
 };
 
 // The plan of a graph that a trial checks choices with, or why there is none.
@@ -28,6 +37,11 @@ using CheckPlan = Refusable<std::shared_ptr<const runtime::Plan>>;
 class NoChoiceLeft : public Error {
  public:
   using Error::Error;
+};
+
+// Thrown under Patience::none when a region needs a compiler or a check. It is no failure.
+struct KernelsMissing {
+  std::string subject;
 };
 
 // It works in rounds, so that the kernels of many regions can compile together between the two
@@ -49,7 +63,7 @@ class RegionTuner {
   // A choice that takes part in this round.
   struct Picked {
     int position;                              // in choices_
-    std::vector<target::Generated> generated;  // for each step
+    std::vector<target::Generated> generated;  // for each step; empty until it is generated
     std::vector<std::shared_ptr<const runtime::Launch>> launches;
   };
 
@@ -64,7 +78,15 @@ class RegionTuner {
   bool is_trusted(int position) const;
   std::optional<int> best_timed() const;
   bool must_measure() const;
-  std::vector<int> pick(int breadth);
+  std::optional<int> settled_choice() const;
+  std::vector<int> to_measure(int breadth) const;
+  std::vector<Picked> pick(int breadth);
+  Picked pick_without_timing();
+
+  bool generate(Picked& picked);
+  std::optional<Picked> if_compiled(int position);
+  TrackRecord track_record() const;
+  void add_to_track_record(const Decision& decision) const;
 
   void load(Picked& picked);
   void measure(std::span<const CheckPlan> plans);
@@ -83,13 +105,15 @@ class RegionTuner {
 
   // Names the region with its varying sizes rounded up. Empty if the estimates alone decide.
   std::string bucket_;
+  std::string record_key_;                     // names it whatever those sizes are
   std::shared_ptr<const Decision> precedent_;  // if set, its choice is the only one listed
   std::optional<Ranking> ranking_;             // once there has been something to measure
   std::set<std::string> checked_;              // the choices that have passed a check at this size
 
   bool measurable_ = false;
-  bool measuring_ = false;  // in this round
-  bool provisional_ = false;
+  bool measuring_ = false;     // in this round
+  bool is_capturing_ = false;  // and it would have measured
+  bool stands_in_ = false;     // the choice picked for this round does
   bool met_accident_ = false;  // one that the ranking has no record of
   std::vector<Picked> picked_;
   std::string last_failure_;

@@ -30,6 +30,8 @@ TargetContext::TargetContext(std::string name, target::TargetOptions options,
       cache_folder_(std::move(cache_folder)),
       decisions_(decisions_kept),
       precedents_(decisions_kept),
+      stand_ins_(decisions_kept),
+      track_records_(tunings_kept),
       tunings_(tunings_kept) {}
 
 const std::string& TargetContext::tuning_identity() {

@@ -12,6 +12,7 @@
 #include "support/recent_map.h"
 #include "target/target.h"
 #include "tune/decision.h"
+#include "tune/track_record.h"
 
 namespace rabbet::tune {
 
@@ -47,6 +48,10 @@ class TargetContext {
   RecentMap<Decision>& decisions() { return decisions_; }
   // The winner of each bucket, which a new size in it takes without listing the other choices.
   RecentMap<Decision>& precedents() { return precedents_; }
+  // The same for a bucket that has no lasting winner yet.
+  RecentMap<Decision>& stand_ins() { return stand_ins_; }
+  // By region, whatever its varying sizes are.
+  RecentMap<TrackRecord>& track_records() { return track_records_; }
   // A cache of the store, which also serves while the store cannot be written.
   RecentMap<KnownTuning>& tunings() { return tunings_; }
 
@@ -61,6 +66,8 @@ class TargetContext {
   std::unordered_map<std::string, std::shared_ptr<target::Binary>> binaries_;
   RecentMap<Decision> decisions_;
   RecentMap<Decision> precedents_;
+  RecentMap<Decision> stand_ins_;
+  RecentMap<TrackRecord> track_records_;
   RecentMap<KnownTuning> tunings_;
 };
 

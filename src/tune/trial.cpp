@@ -40,6 +40,9 @@ class Trial {
     for (const TrialChoice* choice : choices) {
       compilation_.progress().set_detail("checking " + choice->name);
       compilation_.poll();
+      if (Gaps* gaps = compilation_.gaps()) {
+        gaps->wait();
+      }
       std::string reason;
       try {
         reason = choice->check();
@@ -64,7 +67,7 @@ class Trial {
     while (!sound_.empty()) {
       try {
         record(benchmark(
-            static_cast<int>(sound_.size()), [&](int index) { return run_once(*sound_[index]); },
+            static_cast<int>(sound_.size()), [&](int index) { return take_sample(*sound_[index]); },
             limits));
         return;
       } catch (const FailedRun& failure) {
@@ -75,6 +78,16 @@ class Trial {
   }
 
  private:
+  Sample take_sample(const TrialChoice& choice) {
+    Gaps* gaps = compilation_.gaps();
+    if (gaps == nullptr) {
+      return run_once(choice);
+    }
+    Sample sample{};
+    gaps->run_alone([&] { sample = run_once(choice); });
+    return sample;
+  }
+
   Sample run_once(const TrialChoice& choice) {
     compilation_.poll();
     try {
@@ -115,6 +128,10 @@ class Trial {
       named.emplace_back(sound_[index]->name, measurements[index]);
     }
     ranking_.record(named);
+    // A GPU may still be running a call that has returned, or work that is not Rabbet's.
+    if (compilation_.gaps() != nullptr && !scratch_.device().is_synchronous()) {
+      ranking_.keep_times_to_process();
+    }
     compilation_.count_measured(static_cast<int>(named.size()));
   }
 
@@ -140,7 +157,7 @@ std::vector<std::string> run_trial(std::span<const TrialChoice> choices, Tune ef
 
   Trial trial(scratch, ranking, compilation);
   trial.check(untimed);
-  if (untimed.empty()) {
+  if (untimed.empty() || effort == Tune::off) {
     trial.check(timed);
   } else if (!trial.sound().empty()) {
     trial.check(timed);

@@ -23,7 +23,8 @@ struct TrialChoice {
 
 // Puts what it finds in the ranking, and returns the names of the choices that passed their check.
 // Choices that the ranking has timed before run only if an untimed one passes, to be compared with
-// it; if all are timed, they are only checked. Throws CannotTry. The device must be active.
+// it; if all are timed, or the effort is Tune::off, they are only checked. Throws CannotTry and
+// NoGap. The device must be active.
 std::vector<std::string> run_trial(std::span<const TrialChoice> choices, Tune effort,
                                    Scratch& scratch, Ranking& ranking, Compilation& compilation);
 

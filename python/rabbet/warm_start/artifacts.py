@@ -13,6 +13,7 @@ from torch.compiler._cache import CacheArtifact, CacheArtifactManager
 
 from rabbet import _native
 from rabbet.device import Device
+from rabbet.tuning_ahead import finish_tuning
 from rabbet.warm_start.trace_cache import is_trusted_cache
 
 _FOLDER = "rabbet-packs"  # in PyTorch's cache
@@ -27,6 +28,7 @@ class _Pack(CacheArtifact):
 
     @property
     def content(self) -> bytes:
+        finish_tuning()
         return _native.pack_used_cache()
 
     def populate_cache(self) -> None:

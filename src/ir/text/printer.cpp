@@ -117,12 +117,17 @@ class Printer {
     put(tensor.on_host ? " on_host" : "");
   }
 
+  bool reads_back() const { return mode_ == TextMode::full || mode_ == TextMode::key; }
+
   void put(const Size& size) {
-    if (size.formula() != nullptr && mode_ != TextMode::tuning_key) {
+    if (size.formula() != nullptr && reads_back()) {
       formula(size);
       return;
     }
     put(size.varies() ? "~" : "");
+    if (size.varies() && mode_ == TextMode::sizeless) {
+      return;
+    }
     if (size.varies() && mode_ == TextMode::tuning_key && size > 0) {
       put(std::to_string(std::bit_ceil(static_cast<std::uint64_t>(size.value()))));
     } else {
@@ -167,7 +172,7 @@ class Printer {
   }
 
   void declarations() {
-    for (int i = 0; i < std::ssize(graph_.size_variables) && mode_ != TextMode::tuning_key; ++i) {
+    for (int i = 0; i < std::ssize(graph_.size_variables) && reads_back(); ++i) {
       put("size ");
       variable(i);
       write(" = ", Size(graph_.size_variables[i].example), "\n");

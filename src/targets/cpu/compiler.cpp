@@ -168,6 +168,10 @@ const std::string& Compiler::identity() const {
   return identity_;
 }
 
+std::string Compiler::cache_key(const target::Source& source) const {
+  return content_hash({identity(), source.text});
+}
+
 std::vector<Refusable<std::shared_ptr<target::Binary>>> Compiler::compile(
     std::span<const target::Source> sources, runtime::KernelCache& cache,
     const std::function<void()>& poll) const {
@@ -185,7 +189,7 @@ std::vector<Refusable<std::shared_ptr<target::Binary>>> Compiler::compile(
       continue;
     }
     Job& job = place->second;
-    job.key = content_hash({identity(), source.text});
+    job.key = cache_key(source);
     if (const std::optional<std::string> found = cache.find(job.key)) {
       write_file(file_of(job), *found);
     } else {

@@ -31,6 +31,8 @@ class Compiler {
   // of the one that filled the cache, whose kernels can still be loaded. Throws Error if none did.
   const std::string& identity() const;
 
+  std::string cache_key(const target::Source& source) const;
+
   // As Target::compile.
   std::vector<Refusable<std::shared_ptr<target::Binary>>> compile(
       std::span<const target::Source> sources, runtime::KernelCache& cache,

@@ -6,6 +6,7 @@
 #include <new>
 
 #include "support/fail.h"
+#include "support/free_memory.h"
 #include "targets/cpu/threads.h"
 
 namespace rabbet::cpu {
@@ -78,6 +79,9 @@ class CpuDevice final : public runtime::Device {
     const auto end = std::chrono::steady_clock::now();
     return std::chrono::duration<double, std::micro>(end - start).count();
   }
+
+  bool can_work_aside() const override { return true; }
+  std::int64_t free_bytes() const override { return free_memory(); }
 
  private:
   const Machine& machine_;

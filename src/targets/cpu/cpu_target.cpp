@@ -1,5 +1,6 @@
 #include "targets/cpu/cpu_target.h"
 
+#include "runtime/kernel_cache.h"
 #include "support/fail.h"
 #include "targets/cpu/compiler.h"
 #include "targets/cpu/cpu_device.h"
@@ -64,6 +65,10 @@ class CpuTarget final : public target::Target {
       std::span<const target::Source> sources, runtime::KernelCache& cache,
       const std::function<void()>& poll) const override {
     return compiler_.compile(sources, cache, poll);
+  }
+
+  bool is_cached(const target::Source& source, const runtime::KernelCache& cache) const override {
+    return cache.find(compiler_.cache_key(source)).has_value();
   }
 
   std::shared_ptr<runtime::Launch> load(const runtime::LaunchDescription& launch,

@@ -159,9 +159,13 @@ std::string Compiler::version() const {
   return nvrtc().version();
 }
 
+std::string Compiler::cache_key(const target::Source& source) const {
+  return nvrtc().key(source);
+}
+
 Refusable<std::shared_ptr<Cubin>> Compiler::compile(const target::Source& source,
                                                     runtime::KernelCache* cache) const {
-  const std::string key = nvrtc().key(source);
+  const std::string key = cache_key(source);
   {
     const std::scoped_lock lock(mutex_);
     if (const auto known = cubins_.find(key); known != cubins_.end()) {

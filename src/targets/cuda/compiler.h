@@ -32,6 +32,7 @@ class Compiler {
 
   // NVRTC's version, such as "13.0".
   std::string version() const;
+  std::string cache_key(const target::Source& source) const;
 
   // A refusal holds the compiler's message. Equal sources give the same Cubin, which is then loaded
   // only once however many plans use it. `cache` may be null.

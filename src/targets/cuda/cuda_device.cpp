@@ -118,6 +118,25 @@ class CudaDevice final : public runtime::Device {
                     shortest_microseconds);
   }
 
+  bool can_work_aside() const override { return true; }
+
+  std::shared_ptr<void> open_side_stream() const override {
+    // In the default mode, an allocation or a wait on any thread ends a capture with an error.
+    CaptureMode mode = CaptureMode::relaxed;
+    check(api_.exchange_capture_mode(&mode), "setting a thread's capture mode");
+    void* stream = nullptr;
+    check(api_.stream_create(&stream, StreamFlags::non_blocking), "making a stream");
+    return {stream, api_.stream_destroy};
+  }
+
+  std::int64_t free_bytes() const override {
+    const auto active = activate();
+    std::size_t free = 0;
+    std::size_t total = 0;
+    check(api_.memory_info(&free, &total), "asking for the free memory");
+    return static_cast<std::int64_t>(free);
+  }
+
  private:
   double time_after_empty_kernel(const std::function<void()>& work, void* scratch,
                                  void* stream) const {

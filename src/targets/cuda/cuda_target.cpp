@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "runtime/kernel_cache.h"
 #include "support/fail.h"
 #include "support/parallel.h"
 #include "support/shared_library.h"
@@ -161,6 +162,10 @@ class CudaTarget final : public target::Target {
     };
     run_in_parallel(sources.size(), compile_one, poll);
     return binaries;
+  }
+
+  bool is_cached(const target::Source& source, const runtime::KernelCache& cache) const override {
+    return cache.find(compiler_->cache_key(source)).has_value();
   }
 
   std::shared_ptr<runtime::Launch> load(const runtime::LaunchDescription& launch,

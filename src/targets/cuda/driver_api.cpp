@@ -46,6 +46,10 @@ DriverApi open_driver() {
   find(api.copy_to_device, "cuMemcpyHtoDAsync_v2");
   find(api.copy_to_host, "cuMemcpyDtoHAsync_v2");
   find(api.fill, "cuMemsetD8Async");
+  find(api.memory_info, "cuMemGetInfo_v2");
+  find(api.stream_create, "cuStreamCreate");
+  find(api.stream_destroy, "cuStreamDestroy_v2");
+  find(api.exchange_capture_mode, "cuThreadExchangeStreamCaptureMode");
   find(api.stream_synchronize, "cuStreamSynchronize");
   find(api.stream_is_capturing, "cuStreamIsCapturing");
   find(api.event_create, "cuEventCreate");

@@ -23,6 +23,9 @@ enum class DeviceAttribute : int {
 
 enum class FunctionAttribute : int { max_dynamic_shared_bytes = 8 };
 
+enum class StreamFlags : unsigned { non_blocking = 1 };
+enum class CaptureMode : int { relaxed = 2 };
+
 // CUlaunchAttribute.
 struct LaunchAttribute {
   enum class Id : int { cluster_dimension = 4, programmatic_stream_serialization = 6 };
@@ -65,10 +68,14 @@ struct DriverApi {
 
   Status (*allocate)(void** address, std::size_t bytes);
   Status (*release)(void* address);
+  Status (*memory_info)(std::size_t* free_bytes, std::size_t* total_bytes);
   Status (*copy_to_device)(void* to, const void* from, std::size_t bytes, void* stream);
   Status (*copy_to_host)(void* to, const void* from, std::size_t bytes, void* stream);
   Status (*fill)(void* address, unsigned char byte, std::size_t bytes, void* stream);
 
+  Status (*stream_create)(void** stream, StreamFlags);
+  Status (*stream_destroy)(void* stream);
+  Status (*exchange_capture_mode)(CaptureMode*);
   Status (*stream_synchronize)(void* stream);
   Status (*stream_is_capturing)(void* stream, int* capture_status);
   Status (*event_create)(void** event, unsigned flags);
