@@ -38,7 +38,9 @@ def _is_allowed(values: _Values, environment: Any) -> bool:
 def likely_sizes(graph: torch.fx.Graph, frame: FrameLayout) -> list[list[int]]:
     """Values of the size variables. There are none unless each symbol is an input's extent."""
     inputs = (node.meta.get("val") for node in graph.find_nodes(op="placeholder"))
-    shapes = (x.shape for x in inputs if isinstance(x, torch.Tensor) and not x.is_nested)
+    shapes: Iterator[Any] = (
+        x.shape for x in inputs if isinstance(x, torch.Tensor) and not x.is_nested
+    )
     extents = {
         n.node.expr: n.node for shape in shapes for n in shape if isinstance(n, torch.SymInt)
     }
