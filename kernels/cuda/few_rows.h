@@ -9,6 +9,7 @@
 #include "cuda/few_rows/computing_main_loop.h"
 #include "cuda/few_rows/main_loop.h"
 #include "cuda/few_rows/split_k.h"
+#include "cuda/few_rows/stage_scales.h"
 
 namespace rabbet::few_rows {
 
@@ -46,7 +47,7 @@ RABBET_FUNCTION void run_epilogue(const Arguments& arguments, const SplitK<Confi
     if (!__any_sync(~0U, exists)) {
       break;
     }
-    f32 accumulators[1][Part::plan.members * tiling.run_width];
+    epilogue::SumOf<Part> accumulators[1][Part::plan.members * tiling.run_width];
     split_k.reduce(exists ? own_row : 0, Shape::column_of_run(0), accumulators[0]);
     epilogue::Epilogue<decltype(warp), Part, Arguments>(arguments, tile, warp).run(accumulators);
   }
@@ -107,7 +108,15 @@ RABBET_FUNCTION void run(Programs, const Arguments& arguments, const Operands<Co
     }
     main_loop.prefetch_weights(operands.prefetched_k_blocks);
     wait_for_previous_kernel();
-    main_loop.multiply(__cvta_generic_to_shared(memory));
+    main_loop.multiply(__cvta_generic_to_shared(memory), [&](int k_block) {
+      typename Choose<Config::scaled, StageScales<Config>, NoScales>::Type scales;
+      if constexpr (Config::scaled) {
+        visit_part(typename Config::Parts{}, number, [&](auto own) {
+          scales.fetch(own, arguments, {batch, 0, column}, skipped + k_block * tiling.block_k);
+        });
+      }
+      return scales;
+    });
   }
   const SplitK<Config> split_k(memory);
   split_k.exchange(main_loop, operands.rows);

@@ -108,14 +108,12 @@ class ChoiceLister {
 
   RegionChoices list() && {
     if (!eight_bit_dtype_ || target_.multiplies_in(*eight_bit_dtype_)) {
-      for (const Family& family : families()) {
-        if (is_offered(family)) {
-          offer(family, false);
-        }
-      }
+      offer_all(false);
     }
-    if (eight_bit_dtype_) {
-      offer_widened();
+    if (eight_bit_dtype_ &&
+        legal_families_[StepKind::own_product] + legal_families_[StepKind::library] == 0) {
+      outlines_.clear();
+      offer_all(true);
     }
     std::vector<Choice>& choices = result_.choices;
     std::stable_sort(choices.begin(), choices.end(), [](const Choice& a, const Choice& b) {
@@ -135,13 +133,10 @@ class ChoiceLister {
            (!family.needs.fallback || legal_families_[family.kind] == 0);
   }
 
-  // Offers our own families, or the library's, if none of that kind multiplies in 8 bits.
-  void offer_widened() {
-    std::map<StepKind, int> in_eight_bits = legal_families_;
-    outlines_.clear();
+  void offer_all(bool widened) {
     for (const Family& family : families()) {
-      if (in_eight_bits[family.kind] == 0 && is_offered(family)) {
-        offer(family, true);
+      if (is_offered(family)) {
+        offer(family, widened);
       }
     }
   }

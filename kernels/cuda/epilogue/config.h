@@ -82,9 +82,10 @@ struct PartPlan {
   bool has_short_group;  // whether a group may reach past the space, and so needs masks
   bool ragged_rows, ragged_columns;  // whether a tile may reach past the last row or column
   bool ragged_runs;                  // whether a run may
+  bool integer_sums;                 // whether the accumulators are i32, and not f32
 
   RABBET_FIELDS(members, width, used_width, span, iterations, group, group_ctas, borrowed_stages,
-                has_short_group, ragged_rows, ragged_columns, ragged_runs)
+                has_short_group, ragged_rows, ragged_columns, ragged_runs, integer_sums)
 };
 
 // How an access reaches global memory.

@@ -104,7 +104,7 @@ class Epilogue {
   // A long program is unrolled over the first few spans only. After each iteration the later spans
   // move up into their registers.
   template <int count>
-  RABBET_FUNCTION void run(const float (&accumulators)[Config::geometry.panels][count]) {
+  RABBET_FUNCTION void run(const SumOf<Part> (&accumulators)[Config::geometry.panels][count]) {
     constexpr int per_iteration = spans / plan.iterations;
     SpanAccumulators sums[spans];
 #pragma unroll
@@ -152,7 +152,7 @@ class Epilogue {
   static_assert(run_width == Shape::layout.run_width);
 
   struct SpanAccumulators {
-    op::Lanes<f32, run_width> run[span_runs][plan.members];
+    op::Lanes<SumOf<Part>, run_width> run[span_runs][plan.members];
   };
   struct Carries {
     typename Program::Carry run[span_runs];
@@ -167,7 +167,7 @@ class Epilogue {
     return Config::geometry.sharers == 1 ? 0 : warp.warpgroup() * Shape::warpgroup_rows;
   }
 
-  RABBET_FUNCTION static SpanAccumulators accumulators_of(const float* panel, int span) {
+  RABBET_FUNCTION static SpanAccumulators accumulators_of(const SumOf<Part>* panel, int span) {
     SpanAccumulators sums;
 #pragma unroll
     for (int i = 0; i < span_runs * plan.members; ++i) {

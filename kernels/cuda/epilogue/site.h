@@ -27,6 +27,10 @@ struct Faults {
   }
 };
 
+// The type of a part's accumulators.
+template <class Part>
+using SumOf = typename Choose<Part::plan.integer_sums, i32, f32>::Type;
+
 // `sweep` is -1 in a program's `finish`, which has no chunk at hand.
 template <class Config, class Part, class Arguments, int sweep>
 struct Site : DirectSite<typename Part::Program, Arguments, Part::plan.ragged_runs> {
@@ -40,7 +44,7 @@ struct Site : DirectSite<typename Part::Program, Arguments, Part::plan.ragged_ru
   Faults* faults;
   Held* held;    // this thread's share of the current chunk
   int held_run;  // which of its runs this is
-  op::Lanes<f32, width> accumulators[Part::plan.members];
+  op::Lanes<SumOf<Part>, width> accumulators[Part::plan.members];
 
   template <class A, class... Indices>
   RABBET_FUNCTION auto load(const Indices&... indices) const {
@@ -85,7 +89,7 @@ struct Site : DirectSite<typename Part::Program, Arguments, Part::plan.ragged_ru
   }
 
   template <int member>
-  RABBET_FUNCTION op::Lanes<f32, width> accumulator() const {
+  RABBET_FUNCTION op::Lanes<SumOf<Part>, width> accumulator() const {
     return accumulators[member];
   }
 

@@ -1,7 +1,11 @@
 // What the host decides about a few-rows product. Both the host and the device include this file.
 //
-// The generated Config has what cuda/epilogue/config.h lists, `Element`, the operands' type, and
-// `tiling`. If the right operands are computed, each part lists them as `Rights`.
+// The generated Config has what cuda/epilogue/config.h lists, the operands' types `Element` and
+// `RightElement`, `scaled` (cuda/block_scales.h) and `tiling`. If the right operands are computed,
+// each part lists them as `Rights`.
+//
+// Two neighbours along K of 8 bits lie in mma.sync's registers as one element of 16 bits does. So
+// everything here counts such a pair as one element.
 #pragma once
 
 #include "cuda/epilogue/config.h"

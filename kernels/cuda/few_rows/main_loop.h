@@ -7,6 +7,11 @@
 
 namespace rabbet::few_rows {
 
+// Stands for the StageScales of a product that has none.
+struct NoScales {
+  RABBET_FUNCTION f32 of(int, int, int, int) const { return 1; }
+};
+
 template <class Config>
 class MainLoop {
  public:
@@ -16,12 +21,15 @@ class MainLoop {
   static constexpr int warp_columns = tiling.columns / warps_along_n;
   static constexpr int fragments = warp_columns / 8;  // of 8 columns, in a warp for each member
 
+  using Element = typename Config::Element;
+  using Sum = typename Choose<is_same<Element, i8>, i32, f32>::Type;
+
   // The windows start at this CTA's first column and first k.
   Window left;
   Window rights[tiling.members];
   int k_blocks;
   // This warp's partial sums, as one mma.sync accumulator for each 16 rows and each fragment.
-  f32 sums[tiling.rows / 16][tiling.members * fragments][4] = {};
+  Sum sums[tiling.rows / 16][tiling.members * fragments][4] = {};
 
   RABBET_FUNCTION static int warp_along_k() {
     return threadIdx.x / epilogue::warp_threads / warps_along_n % warps_along_k;
@@ -40,9 +48,12 @@ class MainLoop {
     }
   }
 
-  RABBET_FUNCTION void multiply(u32 memory) {
+  // `scales_of` gives the StageScales of one of this CTA's K blocks.
+  template <class ScalesOf>
+  RABBET_FUNCTION void multiply(u32 memory, ScalesOf scales_of) {
 #pragma unroll 1
     for (int k_block = 1 - tiling.stages; k_block < k_blocks; ++k_block) {
+      const auto scales = scales_of(::max(k_block, 0));
       if (k_block >= 0) {
         wait_for_cp_async<tiling.stages - 2>();
         __syncthreads();
@@ -57,7 +68,7 @@ class MainLoop {
       }
       commit_cp_async();
       if (k_block >= 0) {
-        multiply_stage(memory + k_block % tiling.stages * stage_bytes);
+        multiply_stage(memory + k_block % tiling.stages * stage_bytes, scales);
       }
     }
   }
@@ -89,7 +100,26 @@ class MainLoop {
     }
   }
 
-  RABBET_FUNCTION void multiply_stage(u32 stage) {
+  // An fp8 instruction may keep few bits of its sums, so it starts from zero and is added in f32.
+  template <class Scale>
+  RABBET_FUNCTION static void add_product(Sum (&to)[4], const u32 (&left)[4], const u32* right,
+                                          Scale scale) {
+    if constexpr (sizeof(Element) == 2) {
+      mma<Element>(to, left, right[0], right[1]);
+    } else if constexpr (is_same<Element, i8>) {
+      mma_8<i8, i8>(to, left, right[0], right[1]);
+    } else {
+      f32 product[4] = {};
+      mma_8<Element, typename Config::RightElement>(product, left, right[0], right[1]);
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        to[i] = fmaf(product[i], scale(i), to[i]);
+      }
+    }
+  }
+
+  template <class Scales = NoScales>
+  RABBET_FUNCTION void multiply_stage(u32 stage, const Scales& scales = {}) {
 #pragma unroll
     for (int first = 0; first < tiling.block_k; first += 16 * warps_along_k) {
       const int k = first + 16 * warp_along_k();
@@ -107,8 +137,11 @@ class MainLoop {
                                         tile + right_line(k, first_column() + i % fragments * 8));
 #pragma unroll
         for (int band = 0; band < tiling.rows / 16; ++band) {
-          mma<typename Config::Element>(sums[band][i], lefts[band], right[0], right[1]);
-          mma<typename Config::Element>(sums[band][i + 1], lefts[band], right[2], right[3]);
+#pragma unroll
+          for (int half = 0; half < 2; ++half) {
+            add_product(sums[band][i + half], lefts[band], right + 2 * half,
+                        [&](int element) { return scales.of(first, band, i + half, element); });
+          }
         }
       }
     }

@@ -111,4 +111,27 @@ RABBET_FUNCTION void mma(f32 (&sums)[4], const u32 (&left)[4], u32 right0, u32 r
 #undef RABBET_MMA
 }
 
+// The same for 32 elements of K of 8 bits.
+#define RABBET_MMA_8(types, constraint)                                                    \
+  asm("mma.sync.aligned.m16n8k32.row.col." types                                           \
+      " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                   \
+      : constraint(sums[0]), constraint(sums[1]), constraint(sums[2]), constraint(sums[3]) \
+      : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "r"(right0), "r"(right1))
+
+template <class Left, class Right, class Sum>
+RABBET_FUNCTION void mma_8(Sum (&sums)[4], const u32 (&left)[4], u32 right0, u32 right1) {
+  if constexpr (is_same<Left, i8>) {
+    RABBET_MMA_8("s32.s8.s8.s32", "+r");
+  } else if constexpr (is_same<Left, f8e4m3> && is_same<Right, f8e4m3>) {
+    RABBET_MMA_8("f32.e4m3.e4m3.f32", "+f");
+  } else if constexpr (is_same<Left, f8e4m3>) {
+    RABBET_MMA_8("f32.e4m3.e5m2.f32", "+f");
+  } else if constexpr (is_same<Right, f8e4m3>) {
+    RABBET_MMA_8("f32.e5m2.e4m3.f32", "+f");
+  } else {
+    RABBET_MMA_8("f32.e5m2.e5m2.f32", "+f");
+  }
+}
+#undef RABBET_MMA_8
+
 }  // namespace rabbet::few_rows

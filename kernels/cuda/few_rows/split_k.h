@@ -36,11 +36,11 @@ class SplitK {
       const int row = first_row + 8 * eighth;
 #pragma unroll
       for (int i = 0; i < tiling.members * Loop::fragments; ++i) {
-        const f32* pair = main_loop.sums[eighth / 2][i] + eighth % 2 * 2;
+        const auto* pair = main_loop.sums[eighth / 2][i] + eighth % 2 * 2;
         f32* to = corner + place(0, 8 * eighth / tiling.split_k, i / Loop::fragments,
                                  i % Loop::fragments * 8);
         if (row < rows) {
-          Ctas::send(0, owner, reinterpret_cast<float2*>(to), {pair[0], pair[1]});
+          Ctas::send(0, owner, reinterpret_cast<float2*>(to), {as_word(pair[0]), as_word(pair[1])});
         }
       }
     }
@@ -49,14 +49,14 @@ class SplitK {
   }
 
   // Adds up one run of this CTA's `own_row`th row, for one member after another.
-  template <int count>
-  RABBET_FUNCTION void reduce(int own_row, int column, f32 (&accumulators)[count]) const {
+  template <class Sum, int count>
+  RABBET_FUNCTION void reduce(int own_row, int column, Sum (&accumulators)[count]) const {
     constexpr int width = tiling.run_width;
     const f32* corner = memory_ + place(0, own_row, 0, column);
 #pragma unroll
     for (int member = 0; member < count / width; ++member) {
       const auto read = [&](int partial) {
-        return unpack(read_packed<f32, width>(corner + place(partial, 0, member, 0)));
+        return unpack(read_packed<Sum, width>(corner + place(partial, 0, member, 0)));
       };
       auto total = read(0);
 #pragma unroll
@@ -74,6 +74,14 @@ class SplitK {
   static constexpr int partials = tiling.partials();
   static constexpr int own_rows = tiling.own_rows();
   static constexpr int pitch = tiling.partial_pitch();
+
+  // Integer sums travel as the floats that have their bits.
+  RABBET_FUNCTION static f32 as_word(f32 sum) {
+    return sum;
+  }
+  RABBET_FUNCTION static f32 as_word(i32 sum) {
+    return __int_as_float(sum);
+  }
 
   // In floats from the start of the owner's memory.
   RABBET_FUNCTION static int place(int partial, int own_row, int member, int column) {

@@ -4,6 +4,8 @@
 //
 //   struct Config {
 //     using Element = bf16;
+//     using RightElement = bf16;  // only one fp8 type may meet another
+//     static constexpr bool scaled = false;  // see cuda/block_scales.h
 //     static constexpr Tiling tiling = {.schedule = KernelSchedule::pingpong, .rows = 128, ...};
 //     static constexpr MainLoopPlan main_loop = {.stages = 4, ...};
 //     static constexpr int maps = 3;  // TMA tensor maps, of which the left operand's is first
@@ -21,7 +23,7 @@ namespace rabbet::hopper {
 using epilogue::line_bytes;
 using epilogue::warpgroup_threads;
 
-inline constexpr int block_k = 64;  // elements of K in one stage, which fill a line
+inline constexpr int block_k = 64;  // 16-bit elements of K in one stage, which fill a line
 inline constexpr int panel_rows = epilogue::mma_layout.panel_rows();  // that one wgmma computes
 
 // Neither a wgmma nor a TMA box is wider than 256, so a wider tile goes in two halves.
@@ -96,18 +98,20 @@ struct MainLoopPlan {
   bool multicasts_left, multicasts_right;
   bool left_k_major, right_k_major;  // whether K is the contiguous axis
   bool left_batched;                 // false if one matrix serves every batch
-  int first_side_map;  // each side product has two tensor maps, the left operand's first
-  int fetched_blocks;  // whose loads a producer holds, if it computes operands
+  int first_side_map;    // each side product has two tensor maps, the left operand's first
+  int fetched_blocks;    // whose loads a producer holds, if it computes operands
+  int promoted_columns;  // that a PromotingConsumer multiplies at one time; 0 for another consumer
 
   RABBET_FIELDS(stages, mbarriers, multicasts_left, multicasts_right, left_k_major, right_k_major,
-                left_batched, first_side_map, fetched_blocks)
+                left_batched, first_side_map, fetched_blocks, promoted_columns)
 };
 
 struct RightOperands {
   int first_map;             // the tensor map of the part's first member; the others follow it
   unsigned batched_members;  // a bit for each, clear if one matrix serves every batch
+  int scale_columns;         // that share a block's scale, and divide a member's width
 
-  RABBET_FIELDS(first_map, batched_members)
+  RABBET_FIELDS(first_map, batched_members, scale_columns)
 };
 
 }  // namespace rabbet::hopper

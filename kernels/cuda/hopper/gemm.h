@@ -66,7 +66,9 @@ RABBET_FUNCTION void consume(const TensorMap* maps, const Arguments& arguments, 
       if (pingpong && at != scheduler.first()) {
         sync_threads(turn_barrier + warpgroup, both);
       }
-      consumer.start(accumulators, scheduler.k_range(at));
+      consumer.start(
+          accumulators, scheduler.k_range(at),
+          epilogue::Strip<Part, Arguments>{arguments, tile.batch, tile.row, tile.column});
       if (pingpong && scheduler.exists(scheduler.after(at))) {
         signal_threads(turn_barrier + 1 - warpgroup, both);
       }

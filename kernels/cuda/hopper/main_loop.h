@@ -115,7 +115,7 @@ class TmaProducer {
                                     Multicast multicast) const {
     constexpr int lines = box_lines(extent, k_major);
     const int line = slices == 1 ? 0 : multicast.slice * (lines / slices);
-    const int k = k_block * block_k;
+    const int k = k_block * (line_bytes / int{sizeof(typename Config::Element)});
 #pragma unroll
     for (int along = 0; along < extent; along += lines) {
       const unsigned to =
@@ -138,7 +138,8 @@ class TmaProducer {
 template <class Config>
 class WgmmaConsumer {
  public:
-  using Accumulators = float[Config::tiling.panels()][Config::tiling.columns / 2];
+  using Sum = typename Choose<is_same<typename Config::Element, i8>, i32, f32>::Type;
+  using Accumulators = Sum[Config::tiling.panels()][Config::tiling.columns / 2];
 
   RABBET_FUNCTION explicit WgmmaConsumer(int warpgroup)
       : left_offset_(shares_rows ? warpgroup * consumer_rows * line_bytes : 0) {}
@@ -147,7 +148,8 @@ class WgmmaConsumer {
   RABBET_FUNCTION void skip(KRange range) { at_.skip(range.count); }
 
   // Issues the wgmmas of all K blocks, and returns with those of the last still running.
-  RABBET_FUNCTION void start(Accumulators& accumulators, KRange range) {
+  template <class Corner>
+  RABBET_FUNCTION void start(Accumulators& accumulators, KRange range, const Corner& /*of_tile*/) {
     issue<false>(accumulators);
 #pragma unroll 1
     for (int issued = 1; issued < range.count; ++issued) {
@@ -182,7 +184,7 @@ class WgmmaConsumer {
     Ring::release(running_);
   }
 
- private:
+ protected:
   static constexpr Tiling tiling = Config::tiling;
   static constexpr MainLoopPlan plan = Config::main_loop;
   static constexpr bool shares_rows = !tiling.is_pingpong();
@@ -215,10 +217,19 @@ class WgmmaConsumer {
     for (int panel = 0; panel < consumer_rows / panel_rows; ++panel) {
 #pragma unroll
       for (int column = 0; column < tiling.columns; column += width) {
-        wgmma<typename Config::Element, plan.left_k_major, plan.right_k_major, adds>(
-            Columns<width>{}, accumulators[panel] + column / 2,
-            left.bits(panel * panel_rows, slice), right.bits(column, slice));
+        multiply<adds>(Columns<width>{}, accumulators[panel] + column / 2,
+                       left.bits(panel * panel_rows, slice), right.bits(column, slice));
       }
+    }
+  }
+
+  template <bool adds, int width>
+  RABBET_FUNCTION static void multiply(Columns<width> columns, Sum* sums, u64 left, u64 right) {
+    using Element = typename Config::Element;
+    if constexpr (sizeof(Element) == 1) {
+      wgmma_8<Element, typename Config::RightElement, adds>(columns, sums, left, right);
+    } else {
+      wgmma<Element, plan.left_k_major, plan.right_k_major, adds>(columns, sums, left, right);
     }
   }
 

@@ -6,7 +6,7 @@
 
 namespace rabbet::hopper {
 
-inline constexpr int wgmma_k = 16;
+inline constexpr int wgmma_k = 16;  // in 16-bit elements; 8-bit ones fill the same 32 bytes
 
 // An operand's tile is made of 128-byte lines under TMA's 128-byte swizzle. In a K-major operand a
 // line holds one row (or column) of a K block. In an M- or N-major one a line holds 64 rows (or
@@ -51,6 +51,14 @@ RABBET_FUNCTION void pin(float (&accumulators)[count]) {
   }
 }
 
+template <int count>
+RABBET_FUNCTION void pin(i32 (&accumulators)[count]) {
+#pragma unroll
+  for (int i = 0; i < count; ++i) {
+    asm volatile("" : "+r"(accumulators[i])::"memory");
+  }
+}
+
 // Keeps a left operand in its registers until a `wgmma_wait`.
 template <int count>
 RABBET_FUNCTION void pin(u32 (&operand)[count]) {
@@ -82,7 +90,8 @@ struct Columns {};
   ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111"
 #define RABBET_NAMES_256 RABBET_NAMES_224 \
   ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
-#define RABBET_FOUR(i) "+f"(d[i]), "+f"(d[(i) + 1]), "+f"(d[(i) + 2]), "+f"(d[(i) + 3])
+#define RABBET_FOUR(i) RABBET_SUM(i), RABBET_SUM((i) + 1), RABBET_SUM((i) + 2), RABBET_SUM((i) + 3)
+#define RABBET_SUM(i) "+f"(d[i])
 #define RABBET_SIXTEEN(i) \
   RABBET_FOUR(i), RABBET_FOUR((i) + 4), RABBET_FOUR((i) + 8), RABBET_FOUR((i) + 12)
 #define RABBET_VALUES_32 RABBET_SIXTEEN(0)
@@ -142,6 +151,44 @@ RABBET_DEFINE_WGMMA_FROM_REGISTERS(64, "{%32, %33, %34, %35}, %36, 1, 1, 1, %37"
 RABBET_DEFINE_WGMMA_FROM_REGISTERS(128, "{%64, %65, %66, %67}, %68, 1, 1, 1, %69")
 RABBET_DEFINE_WGMMA_FROM_REGISTERS(192, "{%96, %97, %98, %99}, %100, 1, 1, 1, %101")
 RABBET_DEFINE_WGMMA_FROM_REGISTERS(256, "{%128, %129, %130, %131}, %132, 1, 1, 1, %133")
+
+// `wgmma` for K = 32 elements of 8 bits, which must be K-major.
+#define RABBET_WGMMA_8(n, types, inputs) \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k32." types \
+               " {" RABBET_NAMES_##n "}, " inputs ";" \
+               : RABBET_VALUES_##n : "l"(left), "l"(right), "n"(adds ? 1 : 0))
+
+#define RABBET_DEFINE_FP8_WGMMA(n, inputs) \
+  template <class Left, class Right, bool adds> \
+  RABBET_FUNCTION void wgmma_8(Columns<n>, float* d, u64 left, u64 right) { \
+    if constexpr (is_same<Left, f8e4m3> && is_same<Right, f8e4m3>) { \
+      RABBET_WGMMA_8(n, "f32.e4m3.e4m3", inputs ", 1, 1"); \
+    } else if constexpr (is_same<Left, f8e4m3>) { \
+      RABBET_WGMMA_8(n, "f32.e4m3.e5m2", inputs ", 1, 1"); \
+    } else if constexpr (is_same<Right, f8e4m3>) { \
+      RABBET_WGMMA_8(n, "f32.e5m2.e4m3", inputs ", 1, 1"); \
+    } else { \
+      RABBET_WGMMA_8(n, "f32.e5m2.e5m2", inputs ", 1, 1"); \
+    } \
+  }
+
+#define RABBET_DEFINE_INT8_WGMMA(n, inputs) \
+  template <class Left, class Right, bool adds> \
+  RABBET_FUNCTION void wgmma_8(Columns<n>, i32* d, u64 left, u64 right) { \
+    RABBET_WGMMA_8(n, "s32.s8.s8", inputs); \
+  }
+
+#define RABBET_FOR_EACH_WIDTH(define) \
+  define(32, "%16, %17, %18") define(64, "%32, %33, %34") define(96, "%48, %49, %50") \
+  define(128, "%64, %65, %66") define(160, "%80, %81, %82") define(192, "%96, %97, %98") \
+  define(224, "%112, %113, %114") define(256, "%128, %129, %130")
+
+RABBET_FOR_EACH_WIDTH(RABBET_DEFINE_FP8_WGMMA)
+#undef RABBET_SUM
+#define RABBET_SUM(i) "+r"(d[i])
+RABBET_FOR_EACH_WIDTH(RABBET_DEFINE_INT8_WGMMA)
+#undef RABBET_SUM
+#define RABBET_SUM(i) "+f"(d[i])
 // clang-format on
 
 }  // namespace rabbet::hopper

@@ -75,8 +75,8 @@ def tiled_int4_product(
 def blocked_int4_product(
     op: Operation, x: Expr, packed: Expr, group: int, scales_and_zeros: Expr
 ) -> Expr:
-    """The bytes are blocks of columns, each with one line for every k. A byte holds two columns half
-    a block apart, or in a short last block two neighbours. Eager multiplies in f32.
+    """The bytes are blocks of columns, each with one line for every k. A byte holds two columns
+    half a block apart, or in a short last block two neighbours. Eager multiplies in f32.
     """
     block = _CPU_BLOCKS.get(torch.backends.cpu.get_cpu_capability())
     columns, k = packed.shape[0], x.shape[1]

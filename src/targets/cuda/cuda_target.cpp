@@ -112,6 +112,8 @@ class CudaTarget final : public target::Target {
            form == ir::Form::sort || form == ir::Form::loop_parts;
   }
 
+  bool multiplies_in(DType dtype) const override { return dtype == DType::i8 || gpu_.has_fp8(); }
+
   std::vector<Candidate> own_candidates(const KernelPtr& kernel) const override {
     if (!kernel->product) {
       return loop_candidates(kernel, gpu_);
@@ -181,6 +183,9 @@ class CudaTarget final : public target::Target {
     }
     if (launch.kind == cublaslt_launch_kind) {
       return load_cublaslt(launch.parameters, library_);
+    }
+    if (launch.kind == cublaslt_fp8_launch_kind) {
+      return load_cublaslt_fp8(launch.parameters, library_);
     }
     fail("the CUDA target has no launch of the kind '{}'", launch.kind);
   }

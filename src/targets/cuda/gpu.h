@@ -24,6 +24,7 @@ struct Gpu {
   // As the compiler names it, such as "sm_80" or "sm_90a".
   std::string architecture() const;
   bool is_hopper() const { return capability == 90; }
+  bool has_fp8() const { return capability >= 89; }
   bool has_clusters() const { return capability >= 90; }
   bool has_dependent_launch() const { return capability >= 90; }
 };

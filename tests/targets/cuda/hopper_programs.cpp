@@ -224,6 +224,47 @@ Values nearest(Builder& b, const Extents& e) {
   return {b.reduce(ReduceKind::min, distance, {-1})};
 }
 
+// Lines that start on 16 bytes whatever K is, and go on past it.
+Value lines_of_bytes(Builder& b, const Size& lines, const Size& k, DType dtype) {
+  return b.slice(input(b, {1, lines, ceil_div(k, 16) * 16}, dtype), 2, 0, k);
+}
+
+Values int8_gelu(Builder& b, const Extents& e) {
+  const Value x = lines_of_bytes(b, e.rows, e.k, DType::i8);
+  const Value sums = b.contract(x, b.transpose(lines_of_bytes(b, e.columns, e.k, DType::i8)));
+  const Value scaled = b.mul(b.cast(sums, DType::f32), input(b, {e.rows, 1}, DType::f32));
+  return {sums, b.cast(b.gelu(scaled), DType::bf16)};
+}
+
+auto fp8_row_scales(DType left_dtype, DType right_dtype, bool fast_accumulation) {
+  return [=](Builder& b, const Extents& e) -> Values {
+    const Value x = lines_of_bytes(b, e.rows, e.k, left_dtype);
+    const Value w = b.transpose(lines_of_bytes(b, e.columns, e.k, right_dtype));
+    const Value h =
+        b.mul(b.contract_fp8(x, w, fast_accumulation), input(b, {e.columns}, DType::f32));
+    return {b.cast(b.mul(h, input(b, {e.rows, 1}, DType::f32)), DType::bf16)};
+  };
+}
+
+// Two joined products, in which this many columns share each scale.
+auto fp8_block_scales(std::int64_t sharing) {
+  return [=](Builder& b, const Extents& e) -> Values {
+    const Size blocks = ceil_div(e.k, 128);
+    const Size across = ceil_div(e.columns, sharing);
+    const Value x = lines_of_bytes(b, e.rows, e.k, DType::f8e4m3);
+    const Value x_scales = b.transpose(input(b, {1, blocks, e.rows}, DType::f32));
+    const auto scaled = [&] {
+      const Value w = b.transpose(lines_of_bytes(b, e.columns, e.k, DType::f8e4m3));
+      const Value spread =
+          b.expand(input(b, {blocks, across, 1}, DType::f32), {blocks, across, sharing});
+      const Value scales = b.slice(b.reshape(spread, {1, blocks, -1}), 2, 0, e.columns);
+      return b.contract_fp8(x, w, false, {x_scales, scales});
+    };
+    const Value gate = scaled();
+    return {b.cast(b.mul(b.silu(gate), scaled()), DType::bf16)};
+  };
+}
+
 }  // namespace
 
 const std::vector<HopperProgram>& hopper_programs() {
@@ -272,6 +313,11 @@ const std::vector<HopperProgram>& hopper_programs() {
       {"bias_gradient", bias_gradient, {601, 520, 72}, 64},
       {"cross_entropy", cross_entropy, {301, 1001, 72}, 128},
       {"nearest", nearest, {601, 1000, 72}, 128},
+      {"int8_gelu", int8_gelu, {601, 520, 328}},
+      {"fp8_promoted", fp8_row_scales(DType::f8e4m3, DType::f8e5m2, false), {601, 520, 328}},
+      {"fp8_fast", fp8_row_scales(DType::f8e5m2, DType::f8e4m3, true), {301, 264, 200}},
+      {"fp8_blocks", fp8_block_scales(128), {601, 328, 328}},
+      {"fp8_column_blocks", fp8_block_scales(1), {301, 136, 328}},
   };
   return programs;
 }

@@ -160,12 +160,19 @@ TEST_P(HopperPrograms, AgreesWithTheInterpreter) {
 // The programs that the few-rows kernel can run, with few rows and a K that is worth splitting.
 std::vector<HopperProgram> few_rows_programs() {
   const std::vector<std::pair<std::string, int>> rows_by_name{
-      {"plain_odd", 1},     {"right_by_columns", 64}, {"batched", 9},        {"relu_and_mask", 16},
-      {"residual_odd", 33}, {"every_operand", 22},    {"scattered", 7},      {"gathered", 19},
-      {"siblings", 3},      {"permuted_heads", 22},   {"gated", 48},         {"rotary", 16},
-      {"norm_rotary", 5},   {"swapped_pairs", 12},    {"quantized", 40},     {"columns_2", 6},
-      {"columns_32", 17},   {"columns_96", 21},       {"short_softmax", 35}, {"cross_entropy", 10},
-      {"short_block", 8}};
+      {"plain_odd", 1},        {"right_by_columns", 64},
+      {"batched", 9},          {"relu_and_mask", 16},
+      {"residual_odd", 33},    {"every_operand", 22},
+      {"scattered", 7},        {"gathered", 19},
+      {"siblings", 3},         {"permuted_heads", 22},
+      {"gated", 48},           {"rotary", 16},
+      {"norm_rotary", 5},      {"swapped_pairs", 12},
+      {"quantized", 40},       {"columns_2", 6},
+      {"columns_32", 17},      {"columns_96", 21},
+      {"short_softmax", 35},   {"cross_entropy", 10},
+      {"short_block", 8},      {"int8_gelu", 19},
+      {"fp8_promoted", 16},    {"fp8_blocks", 33},
+      {"fp8_column_blocks", 3}};
   std::vector<HopperProgram> programs;
   for (const auto& [name, rows] : rows_by_name) {
     programs.push_back(*std::ranges::find(hopper_programs(), name, &HopperProgram::name));

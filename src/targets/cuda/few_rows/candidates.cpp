@@ -5,6 +5,7 @@
 #include "support/size_trace.h"
 #include "targets/cuda/config_text.h"
 #include "targets/cuda/few_rows/estimate.h"
+#include "targets/cuda/operand_config.h"
 #include "targets/cuda/skeleton.h"
 
 namespace rabbet::cuda {
@@ -39,21 +40,23 @@ SkeletonUse skeleton_use(const ir::Kernel& kernel, const FewRowsProblem& problem
   std::vector<EpiloguePart> parts;
   for (std::size_t i = 0; i < kernel.parts.size(); ++i) {
     parts.push_back(plan_epilogue(kernel.parts[i], plan.fit.group_columns[i], plan));
-    parts.back().other_members = problem.computed.part_text(i);
+    parts.back().plan.integer_sums = kernel.product->dtype == DType::i8;
+    parts.back().other_members = problem.computed.part_text(i) + right_scales_config(kernel, i);
   }
   const double room = prefetched_share * static_cast<double>(gpu.l2_bytes);
   const auto prefetched_k_blocks =
       static_cast<int>(room / (static_cast<double>(SizeTrace::peek(plan.ctas)) *
                                bytes_read_for_a_stage(problem, tiling)));
-  return {.name = "few_rows",
-          .config = fmt::format("  using Element = {};\n", name_of(kernel.product->dtype)) +
-                    config_constant("few_rows::Tiling tiling", tiling) +
-                    problem.computed.config_text(kernel) + epilogue_config({}, parts),
-          .emit = problem.computed.emit_options(kernel, {.width = tiling.run_width}),
-          .shape = {few_rows::threads, tiling.shared_bytes(), tiling.split_k},
-          .resident_blocks = problem.computed.any() ? plan.resident_ctas : 1,
-          .blocks = plan.ctas,
-          .operands = operand_words(kernel, problem, plan.fit.used_columns, prefetched_k_blocks)};
+  return {
+      .name = "few_rows",
+      .config = operand_config(kernel) + config_constant("few_rows::Tiling tiling", tiling) +
+                problem.computed.config_text(kernel) + epilogue_config({}, parts),
+      .emit = problem.computed.emit_options(
+          kernel, {.width = tiling.run_width, .widths = program_widths(kernel, tiling.run_width)}),
+      .shape = {few_rows::threads, tiling.shared_bytes(), tiling.split_k},
+      .resident_blocks = problem.computed.any() ? plan.resident_ctas : 1,
+      .blocks = plan.ctas,
+      .operands = operand_words(kernel, problem, plan.fit.used_columns, prefetched_k_blocks)};
 }
 
 target::Candidate rejection(const Refused& refused) {

@@ -31,7 +31,7 @@ double estimate_microseconds(const ir::Kernel& kernel, const FewRowsProblem& pro
                              const FewRowsPlan& plan, const Gpu& gpu, const FewRowsCosts& costs) {
   const few_rows::Tiling& tiling = plan.tiling;
   const std::int64_t k_blocks =
-      divide_up(divide_up(kernel.product->k.value(), tiling.block_k), tiling.split_k);
+      divide_up(divide_up(few_rows_k(kernel).value(), tiling.block_k), tiling.split_k);
   const std::int64_t ctas_per_sm = divide_up(plan.ctas.value(), gpu.multiprocessors);
   const Size& rows = kernel.parts.front().program.rows;
   const double used_rows = rows.varies() ? tiling.rows : static_cast<double>(rows.value());

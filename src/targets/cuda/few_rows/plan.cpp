@@ -50,7 +50,7 @@ int count_computing_ctas(const few_rows::Tiling& tiling) {
 // Adds a plan for each split of K that is worth trying with this tile.
 void add_splits(const ir::Kernel& kernel, few_rows::Tiling tiling, const TileFit& fit,
                 const Gpu& gpu, std::vector<FewRowsPlan>& plans) {
-  const Size k_blocks = ceil_div(kernel.product->k, tiling.block_k);
+  const Size k_blocks = ceil_div(few_rows_k(kernel), tiling.block_k);
   for (int split = 1; split <= (gpu.has_clusters() ? largest_split : 1); split *= 2) {
     const Size ctas = split * count_tiles(kernel, fit);
     if (split > 1 && (split > k_blocks || ctas > 4 * std::int64_t{gpu.multiprocessors})) {

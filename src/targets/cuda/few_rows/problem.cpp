@@ -23,7 +23,9 @@ bool has_aligned_lines(const ir::Kernel& kernel, const ir::Matrix& matrix, bool 
   const Size& along = lines_are_rows ? matrix.column_stride : matrix.row_stride;
   const Size& between = lines_are_rows ? matrix.row_stride : matrix.column_stride;
   const ir::KernelBuffer& buffer = kernel.buffers[matrix.buffer];
-  const auto is_aligned = [](const Size& size) { return size % vector_length == 0; };
+  const auto is_aligned = [&](const Size& size) {
+    return size * byte_size(buffer.dtype) % 16 == 0;
+  };
   return !buffer.by_value && buffer.alignment == 16 && along == 1 && is_aligned(matrix.offset) &&
          (lines == 1 || is_aligned(between)) &&
          (kernel.parts.front().program.batch == 1 || is_aligned(matrix.batch_stride));
@@ -44,10 +46,19 @@ std::int64_t whole_span(const ir::Program& program) {
   return std::lcm(group, std::max<std::int64_t>(2 * ir::partner_distance(program), 1));
 }
 
+// Elements of the product's operands, in the kernel's units.
+Size in_halfwords(const ir::Kernel& kernel, const Size& elements) {
+  return byte_size(kernel.product->dtype) == 1 ? elements / 2 : elements;
+}
+
 // The words of a few_rows::Operand.
-void append_operand(std::vector<Size>& words, const ir::Matrix& matrix, bool lines_are_rows) {
-  words.insert(words.end(), {1 + matrix.buffer, matrix.offset, matrix.batch_stride,
-                             lines_are_rows ? matrix.row_stride : matrix.column_stride});
+void append_operand(std::vector<Size>& words, const ir::Kernel& kernel, const ir::Matrix& matrix,
+                    bool lines_are_rows) {
+  words.emplace_back(1 + matrix.buffer);
+  for (const Size& elements : {matrix.offset, matrix.batch_stride,
+                               lines_are_rows ? matrix.row_stride : matrix.column_stride}) {
+    words.push_back(in_halfwords(kernel, elements));
+  }
 }
 
 constexpr std::size_t words_of_operand = 4;
@@ -56,6 +67,10 @@ static_assert(sizeof(few_rows::Operand) == 8 * words_of_operand &&
               sizeof(few_rows::PartColumns) == 16);
 
 }  // namespace
+
+Size few_rows_k(const ir::Kernel& kernel) {
+  return in_halfwords(kernel, kernel.product->k);
+}
 
 Refusable<FewRowsProblem> few_rows_problem(const ir::Kernel& kernel) {
   const ir::Product& product = *kernel.product;
@@ -67,8 +82,9 @@ Refusable<FewRowsProblem> few_rows_problem(const ir::Kernel& kernel) {
   if (!kernel.parts.front().side_products.empty()) {
     return refuse("a few-rows product has one left operand");
   }
-  if (product.dtype != DType::bf16 && product.dtype != DType::f16) {
-    return refuse("a few-rows product takes bf16 or f16, not {}", name_of(product.dtype));
+  if (byte_size(product.dtype) > 2) {
+    return refuse("a few-rows product takes operands of 8 or 16 bits, not {}",
+                  name_of(product.dtype));
   }
   if (product.left.as<ir::Matrix>() == nullptr) {
     return refuse("a few-rows product does not compute its left operand");
@@ -79,6 +95,9 @@ Refusable<FewRowsProblem> few_rows_problem(const ir::Kernel& kernel) {
   FewRowsProblem problem{.members = 1, .computed = find_computed_operands(kernel)};
   const std::optional<ComputedSide>& computed = problem.computed.right;
   problem.right_k_major = computed ? computed->k_major : rights_have_aligned_lines(kernel, true);
+  if (byte_size(product.dtype) == 1 && (!problem.right_k_major || product.k % 2 != 0)) {
+    return refuse("operands of 8 bits must have aligned lines along K, of an even length");
+  }
   if (!computed && !problem.right_k_major && !rights_have_aligned_lines(kernel, false)) {
     return refuse("the right operands are not contiguous along one axis and aligned to 16 bytes");
   }
@@ -137,13 +156,13 @@ std::vector<Size> operand_words(const ir::Kernel& kernel, const FewRowsProblem& 
     const auto stored =
         problem.computed.right ? std::vector<ir::Matrix>() : ir::right_matrices(part);
     for (const ir::Matrix& right : stored) {
-      append_operand(parts, right, !problem.right_k_major);
+      append_operand(parts, kernel, right, !problem.right_k_major);
     }
     parts.resize(parts.size() + (problem.members - stored.size()) * words_of_operand);
   }
-  std::vector<Size> words{kernel.parts.front().program.rows, kernel.product->k, tiles,
+  std::vector<Size> words{kernel.parts.front().program.rows, few_rows_k(kernel), tiles,
                           prefetched_k_blocks};
-  append_operand(words, kernel.product->left.matrix(), true);
+  append_operand(words, kernel, kernel.product->left.matrix(), true);
   words.insert(words.end(), parts.begin(), parts.end());
   return words;
 }

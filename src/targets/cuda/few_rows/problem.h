@@ -17,6 +17,9 @@ struct FewRowsProblem {
   ComputedOperands computed;
 };
 
+// K as the kernel counts it, in elements of 16 bits or pairs of 8.
+Size few_rows_k(const ir::Kernel& kernel);
+
 // Refuses operands that the kernel cannot read. It does not look at the programs.
 Refusable<FewRowsProblem> few_rows_problem(const ir::Kernel& kernel);
 

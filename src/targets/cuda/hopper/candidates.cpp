@@ -83,8 +83,8 @@ std::vector<std::int64_t> hopper_partial_blocks(const ir::Kernel& kernel, const 
 }
 
 std::vector<std::int64_t> hopper_k_pieces(const ir::Kernel& kernel, const Gpu& gpu) {
-  constexpr std::int64_t shortest_piece = 1024;
-  constexpr std::int64_t aligned_elements = 8;
+  const std::int64_t aligned_elements = byte_size(kernel.product.value().dtype) == 1 ? 16 : 8;
+  const std::int64_t shortest_piece = 128 * aligned_elements;
   const ir::Program& first = kernel.parts.front().program;
   const Size& k = kernel.product.value().k;
   std::vector<std::int64_t> counts;

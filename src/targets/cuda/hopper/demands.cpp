@@ -281,8 +281,8 @@ int PartDemand::chunked_load_bytes() const {
 
 Refusable<Demands> find_demands(const ir::Kernel& kernel) {
   const ir::Product& product = kernel.product.value();
-  if (product.dtype != DType::bf16 && product.dtype != DType::f16) {
-    return refuse("the operands are {}, not bf16 or f16", name_of(product.dtype));
+  if (byte_size(product.dtype) > 2) {
+    return refuse("the operands are {}, not of 8 or 16 bits", name_of(product.dtype));
   }
   if (product.k < 1 || product.k > longest_extent) {
     return refuse("K = {} is out of range", product.k.value());
@@ -302,6 +302,9 @@ Refusable<Demands> find_demands(const ir::Kernel& kernel) {
       computed.right ? Refusable<bool>(computed.right->k_major) : right_layout(kernel);
   if (!right_k_major) {
     return right_k_major.refusal();
+  }
+  if (byte_size(product.dtype) == 1 && !(demands.left_k_major && *right_k_major)) {
+    return refuse("wgmma takes operands of 8 bits only if they are contiguous along K");
   }
   int spare_maps = most_maps - 1;
   for (const ir::Part& part : kernel.parts) {

@@ -44,6 +44,21 @@ double computing_time(const std::optional<ComputedSide>& side, int extent) {
   return side ? per_computed_instruction * side->instructions_per_element() * block_k * extent : 0;
 }
 
+// What promoting fp8 sums adds to a K block, while no wgmma runs. Cooperative consumers hide most
+// of one another's. These figures are estimates, and not fitted.
+double promotion_time(const Plan& plan) {
+  constexpr double per_piece = 60;
+  constexpr double per_accumulator = 0.6;
+  const Tiling& tiling = plan.tiling;
+  const int width = plan.main_loop.promoted_columns;
+  if (width == 0) {
+    return 0;
+  }
+  const int pieces = tiling.panels() * tiling.columns / width;
+  return (per_piece * pieces + per_accumulator * tiling.accumulators()) *
+         (tiling.is_pingpong() ? 1 : 0.3);
+}
+
 // The time of one K block. `busy` is the share of the SMs that have work.
 double k_block_time(const Demands& demands, const Plan& plan, double busy, const Costs& costs) {
   const Tiling& tiling = plan.tiling;
@@ -61,10 +76,11 @@ double k_block_time(const Demands& demands, const Plan& plan, double busy, const
                                 plan.main_loop.multicasts_right ? tiling.cluster_rows : 1, costs);
   const double computing =
       computing_time(computed_left, tiling.rows) + computing_time(computed_right, tiling.columns);
-  return soft_maximum(8, {multiply + unhidden_computing * computing, computing,
-                          busy * (costs.per_left_line * left + costs.per_right_line * right),
-                          costs.per_requested_line * (left + right),
-                          costs.load_latency / (plan.main_loop.stages - 1)});
+  return soft_maximum(8,
+                      {multiply + promotion_time(plan) + unhidden_computing * computing, computing,
+                       busy * (costs.per_left_line * left + costs.per_right_line * right),
+                       costs.per_requested_line * (left + right),
+                       costs.load_latency / (plan.main_loop.stages - 1)});
 }
 
 // The time from the end of a tile's main loop until its consumers are free again.

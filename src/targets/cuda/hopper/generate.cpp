@@ -7,6 +7,7 @@
 #include "emit/emit.h"
 #include "targets/cuda/config_text.h"
 #include "targets/cuda/hopper/launch.h"
+#include "targets/cuda/operand_config.h"
 
 namespace rabbet::cuda::hopper {
 namespace {
@@ -15,15 +16,16 @@ std::string config_text(const ir::Kernel& kernel, const ComputedOperands& comput
                         const Plan& plan) {
   std::vector<EpiloguePart> parts;
   for (const PartPlan& part : plan.parts) {
-    parts.push_back(
-        {part, part.routes,
-         config_constant("RightOperands rights", part.rights) + computed.part_text(parts.size())});
+    parts.push_back({part, part.routes,
+                     config_constant("RightOperands rights", part.rights) +
+                         computed.part_text(parts.size()) +
+                         right_scales_config(kernel, parts.size())});
   }
   std::string sides = "  static constexpr int side_k_blocks[] = {";
   for (const int count : plan.side_k_blocks) {
     sides += fmt::format("{}, ", count);
   }
-  return config_constant("Tiling tiling", plan.tiling) + sides + "0};\n" +
+  return operand_config(kernel) + config_constant("Tiling tiling", plan.tiling) + sides + "0};\n" +
          config_constant("MainLoopPlan main_loop", plan.main_loop) +
          config_constant("int maps", plan.maps.size()) + computed.config_text(kernel) +
          epilogue_config(plan.memory, parts);
@@ -38,8 +40,23 @@ bool checks_indices(const ir::Kernel& kernel) {
   });
 }
 
+struct MainLoopNames {
+  std::string_view header, type;
+};
+
+MainLoopNames main_loop_of(const ComputedOperands& computed, const Plan& plan) {
+  if (computed.any()) {
+    return {"computing_main_loop", "ComputingMainLoop<Config, Arguments>"};
+  }
+  if (plan.main_loop.promoted_columns > 0) {
+    return {"promoting_main_loop", "PromotingMainLoop<Config>"};
+  }
+  return {"main_loop", "WgmmaMainLoop<Config>"};
+}
+
 std::string source_text(const ir::Kernel& kernel, const ComputedOperands& computed,
                         const Plan& plan, const std::string& programs, const std::string& entry) {
+  const MainLoopNames main_loop = main_loop_of(computed, plan);
   return fmt::format(
       R"(#include "cuda/hopper/gemm.h"
 #include "cuda/hopper/{}.h"
@@ -49,7 +66,6 @@ namespace rabbet::hopper {{
 
 {}
 struct Config {{
-  using Element = {};
 {}}};
 
 extern "C" __global__ __launch_bounds__({}, 1) void {}(
@@ -60,11 +76,8 @@ extern "C" __global__ __launch_bounds__({}, 1) void {}(
 
 {}}}  // namespace rabbet::hopper
 )",
-      computed.any() ? "computing_main_loop" : "main_loop", programs,
-      name_of(kernel.product.value().dtype), config_text(kernel, computed, plan),
-      plan.tiling.threads(), entry,
-      computed.any() ? "ComputingMainLoop<Config, Arguments>" : "WgmmaMainLoop<Config>",
-      assertion_text(kernel, entry));
+      main_loop.header, programs, config_text(kernel, computed, plan), plan.tiling.threads(), entry,
+      main_loop.type, assertion_text(kernel, entry));
 }
 
 }  // namespace
@@ -84,7 +97,9 @@ std::string assertion_text(const ir::Kernel& kernel, const std::string& entry) {
 target::Generated generate(const ir::Kernel& kernel, const ComputedOperands& computed,
                            const Plan& plan) {
   emit::EmittedPrograms programs = emit::emit_programs(
-      kernel, computed.emit_options(kernel, {.width = run_width, .one_plus = true}));
+      kernel, computed.emit_options(kernel, {.width = run_width,
+                                             .one_plus = true,
+                                             .widths = program_widths(kernel, run_width)}));
   const std::string entry = fmt::format("{}_{}", kernel.name, tiling_name(plan.tiling));
   return {.sources = {{entry, source_text(kernel, computed, plan, programs.source, entry)}},
           .launch = describe_launch(

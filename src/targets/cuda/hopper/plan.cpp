@@ -5,8 +5,10 @@
 #include <numeric>
 #include <tuple>
 
+#include "ir/products.h"
 #include "support/size_trace.h"
 #include "targets/cuda/hopper/shared_memory.h"
+#include "targets/cuda/operand_config.h"
 
 namespace rabbet::cuda::hopper {
 namespace {
@@ -20,6 +22,10 @@ constexpr double longest_iteration = 2000;
 
 constexpr int working_registers = 36;   // for addresses, counters and temporaries
 constexpr int fetching_registers = 36;  // of a producer that computes operands
+
+// A promoting consumer needs these beside its accumulators and the sums of one piece.
+constexpr int promoting_registers = 32;
+constexpr int scale_registers = 16;
 
 // The rings to try, in order of preference.
 constexpr std::array<Rings, 12> ring_options{{
@@ -118,6 +124,19 @@ bool may_spill(const PartDemand& demand, const Plan& plan, const PartPlan& part)
          plan.tiling.registers();
 }
 
+// The widest piece of a panel whose sums fit beside the accumulators, or 0 if none does.
+int promoted_columns(const ir::Product& product, const Tiling& tiling) {
+  const int spare = tiling.registers() - tiling.accumulators() - promoting_registers -
+                    (product.left_scales ? scale_registers : 0);
+  for (int width = std::min(tiling.columns, 256); width >= std::min(tiling.columns, 64);
+       width -= 32) {
+    if (tiling.columns % width == 0 && width / 2 <= spare) {
+      return width;
+    }
+  }
+  return 0;
+}
+
 Refusable<PartPlan> plan_part(const ir::Program& program, const PartDemand& demand,
                               const Plan& plan) {
   const Tiling& tiling = plan.tiling;
@@ -169,7 +188,8 @@ bool can_multicast(int extent, bool k_major, int ctas) {
 void add_maps(const Demands& demands, Plan& plan) {
   const Tiling& tiling = plan.tiling;
   const auto add_operand = [&](const TmaTensor& tensor, int extent, bool k_major, int slices) {
-    plan.maps.push_back({tensor, block_k, box_lines(extent, k_major) / slices});
+    plan.maps.push_back(
+        {tensor, line_bytes / tensor.element_bytes, box_lines(extent, k_major) / slices});
   };
   if (demands.left) {
     add_operand(*demands.left, tiling.rows, plan.main_loop.left_k_major,
@@ -236,6 +256,7 @@ Refusable<Plan> make_plan(const ir::Kernel& kernel, const Demands& demands, cons
       (tiling.consumers() > 2 || tiling.accumulators() + working_registers > tiling.registers())) {
     return refuse("the tile leaves no registers to compute an operand");
   }
+  const ir::Product& product = kernel.product.value();
   Plan plan{
       .tiling = tiling,
       .main_loop = {.multicasts_left =
@@ -249,16 +270,24 @@ Refusable<Plan> make_plan(const ir::Kernel& kernel, const Demands& demands, cons
       .memory = {.chunk = rings.chunk,
                  .store_slots = rings.store_slots,
                  .load_slots = rings.load_slots},
-      .k_blocks = ceil_div(kernel.product.value().k, block_k),
+      .k_blocks = ceil_div(product.k, line_bytes / byte_size(product.dtype)),
   };
   for (std::size_t i = 0; i < kernel.parts.size(); ++i) {
     Refusable<PartPlan> part = plan_part(kernel.parts[i].program, demands.parts[i], plan);
     if (!part) {
       return part.refusal();
     }
+    part->integer_sums = product.dtype == DType::i8;
+    part->rights.scale_columns = std::gcd(columns_sharing_scales(kernel.parts[i]), part->width);
     plan.main_loop.multicasts_right &=
         can_multicast(part->width, plan.main_loop.right_k_major, tiling.cluster_rows);
     plan.parts.push_back(std::move(*part));
+  }
+  if (ir::is_fp8(product.dtype) && (product.left_scales || !product.fast_accumulation)) {
+    plan.main_loop.promoted_columns = promoted_columns(product, tiling);
+    if (plan.main_loop.promoted_columns == 0) {
+      return refuse("the tile leaves no registers for promoting fp8 sums");
+    }
   }
   if (plan.cluster_tiles() > most_cluster_tiles) {
     return refuse("there would be {} tiles, too many to count",

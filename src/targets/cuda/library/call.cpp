@@ -4,7 +4,9 @@
 #include <array>
 #include <limits>
 #include <utility>
+#include "ir/products.h"
 #include "support/size_trace.h"
+#include "targets/cuda/library/outer_scales.h"
 
 namespace rabbet::cuda {
 namespace {
@@ -124,15 +126,23 @@ bool BlasCall::is_aligned() const {
 }
 
 Refusable<BlasOutputs> as_blas_outputs(const ir::Kernel& kernel) {
-  const auto epilogue = target::match_epilogue(kernel);
+  const std::optional<OuterScales> scales = split_outer_scales(kernel);
+  const auto epilogue = target::match_epilogue(scales ? scales->rest : kernel);
   if (!epilogue) {
     return epilogue.refusal();
   }
   const DType operands = kernel.product->dtype;
   const DType result = kernel.buffers[epilogue->output.buffer].dtype;
-  if (result != operands && result != compute_type(operands)) {
+  const bool is_narrow = ir::is_fp8(operands) ? is_float(result) && byte_size(result) == 2
+                                              : result == operands && is_float(operands);
+  if (!is_narrow && result != ir::accumulator_type(operands)) {
     return refuse("cuBLASLt does not store a product of {} as {}", name_of(operands),
                   name_of(result));
+  }
+  if (byte_size(operands) == 1 &&
+      (epilogue->activation != Activation::none || epilogue->addend ||
+       (epilogue->bias && !is_narrow) || (operands == DType::i8 && epilogue->alpha != 1))) {
+    return refuse("after a product of 8 bits, cuBLASLt only scales fp8 and adds a 16-bit bias");
   }
   if (epilogue->activation != Activation::none && byte_size(result) > 2) {
     return refuse("cuBLASLt's GELU is too rough for {}", name_of(result));
@@ -162,7 +172,34 @@ Refusable<BlasCall> as_blas_call(const ir::Kernel& kernel) {
   if (outputs->activation != Activation::none && !call.is_aligned()) {
     return refuse("cuBLASLt's kernels for unaligned matrices round the product before a GELU");
   }
+  if (byte_size(call.a.dtype) == 1 &&
+      (!call.a.transposed || call.b.transposed || !call.is_aligned())) {
+    return refuse("cuBLASLt takes operands of 8 bits only along K, and all lines on 16 bytes");
+  }
   return call;
+}
+
+Refusable<Fp8Options> as_fp8_options(const ir::Kernel& kernel, const BlasCall& call) {
+  if (kernel.product->left_scales) {
+    return refuse("cuBLASLt is not given scales for blocks of K");
+  }
+  Fp8Options options{kernel.product->fast_accumulation};
+  const std::optional<OuterScales> scales = split_outer_scales(kernel);
+  if (!scales) {
+    return options;
+  }
+  const ir::Program& program = kernel.parts.front().program;
+  const bool are_vectors = scales->left.row_stride != 0;
+  options.a_scales = place(kernel, scales->left, are_vectors ? program.rows : Size(1), 1, false);
+  options.b_scales = place(kernel, scales->right, 1, are_vectors ? program.columns : Size(1), true);
+  if (!options.a_scales || !options.b_scales ||
+      std::min(options.a_scales->alignment, options.b_scales->alignment) < 16) {
+    return refuse("cuBLASLt takes scales that start on 16 bytes");
+  }
+  if (call.outputs.is_row_major) {
+    std::swap(options.a_scales, options.b_scales);
+  }
+  return options;
 }
 
 }  // namespace rabbet::cuda

@@ -42,11 +42,25 @@ struct BlasCall {
   bool is_aligned() const;
 };
 
+// What a call with fp8 operands has besides.
+struct Fp8Options {
+  bool fast_accumulation = false;
+  // Both have one element, or one for each row of D and one for each of its columns.
+  std::optional<BlasMatrix> a_scales, b_scales;
+
+  bool has_vectors() const {
+    return a_scales && a_scales->rows.size * b_scales.value().rows.size > 1;
+  }
+};
+
 // Matches a kernel's program with one of the library's epilogues. It checks neither the product's
 // operands nor the dtype of a bias's gradient: a kernel that is still growing holds that sum before
 // it holds the cast that rounds it.
 Refusable<BlasOutputs> as_blas_outputs(const ir::Kernel& kernel);
 
 Refusable<BlasCall> as_blas_call(const ir::Kernel& kernel);
+
+// For a kernel that gave this call.
+Refusable<Fp8Options> as_fp8_options(const ir::Kernel& kernel, const BlasCall& call);
 
 }  // namespace rabbet::cuda

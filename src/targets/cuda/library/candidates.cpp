@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "ir/products.h"
 #include "support/convert_description.h"
 #include "support/fail.h"
 #include "support/size_trace.h"
@@ -17,6 +18,7 @@ RABBET_DESCRIBE(BlasMatrix, buffer, dtype, offset_bytes, alignment, rows, column
                 batch_stride, transposed);
 RABBET_DESCRIBE(BlasOutputs, is_row_major, alpha, beta, activation, d, c, auxiliary, bias);
 RABBET_DESCRIBE(BlasCall, batch, a, b, outputs);
+RABBET_DESCRIBE(Fp8Options, fast_accumulation, a_scales, b_scales);
 
 namespace {
 
@@ -32,6 +34,12 @@ struct CublasLtParameters {
 };
 RABBET_DESCRIBE(CublasLtParameters, call, allow_tf32, algorithm, workspace_bytes);
 
+struct Fp8Parameters {
+  CublasLtParameters product;
+  Fp8Options options;
+};
+RABBET_DESCRIBE(Fp8Parameters, product, options);
+
 Algorithm first_pick(const Matmul& matmul, std::size_t workspace_bytes) {
   for (const Algorithm& algorithm : matmul.algorithms(listed_algorithms)) {
     if (algorithm.workspace_bytes <= workspace_bytes) {
@@ -43,8 +51,9 @@ Algorithm first_pick(const Matmul& matmul, std::size_t workspace_bytes) {
 
 class LibraryLaunch final : public runtime::Launch {
  public:
-  LibraryLaunch(std::shared_ptr<const CublasLt> library, const CublasLtParameters& parameters)
-      : matmul_(std::move(library), parameters.call, parameters.allow_tf32),
+  LibraryLaunch(std::shared_ptr<const CublasLt> library, const CublasLtParameters& parameters,
+                const Fp8Options& fp8 = {})
+      : matmul_(std::move(library), parameters.call, parameters.allow_tf32, fp8),
         algorithm_(parameters.algorithm
                        ? Algorithm{*parameters.algorithm, parameters.workspace_bytes}
                        : first_pick(matmul_, parameters.workspace_bytes)) {}
@@ -63,6 +72,9 @@ class LibraryLaunch final : public runtime::Launch {
 double relative_rate(const BlasCall& call, bool allow_tf32) {
   if (call.a.dtype == DType::f64 || (call.a.dtype == DType::f32 && !allow_tf32)) {
     return 0.07;
+  }
+  if (byte_size(call.a.dtype) == 1) {
+    return 1.7;
   }
   return (call.a.dtype == DType::f32 ? 0.45 : 1) * (call.is_aligned() ? 1 : 0.2);
 }
@@ -85,12 +97,17 @@ target::Candidate rejection(std::string reason) {
   return {.name = "cublaslt", .kind = target::StepKind::library, .rejected = std::move(reason)};
 }
 
-target::Candidate candidate(int rank, double microseconds, const CublasLtParameters& parameters) {
+target::Candidate candidate(int rank, double microseconds, const CublasLtParameters& parameters,
+                            const Fp8Options& fp8) {
   return {.name = fmt::format("cublaslt_{}", rank),
           .kind = target::StepKind::library,
           .estimated_microseconds = microseconds * (1 + 0.02 * rank),
           .workspace_bytes = static_cast<std::int64_t>(parameters.workspace_bytes),
-          .generate = [parameters] {
+          .generate = [parameters, fp8] {
+            if (ir::is_fp8(parameters.call.a.dtype)) {
+              return target::Generated{
+                  {}, {cublaslt_fp8_launch_kind, to_description(Fp8Parameters{parameters, fp8})}};
+            }
             return target::Generated{{}, {cublaslt_launch_kind, to_description(parameters)}};
           }};
 }
@@ -103,23 +120,30 @@ std::vector<target::Candidate> cublaslt_candidates(const ir::Kernel& kernel,
   if (!call) {
     return {rejection(call.refusal().reason)};
   }
+  const auto fp8 = as_fp8_options(kernel, *call);
+  if (!fp8) {
+    return {rejection(fp8.refusal().reason)};
+  }
+  if (context.for_package && fp8->has_vectors()) {
+    return {rejection("a package may meet a cuBLASLt before 12.9, which has no scales for rows")};
+  }
   const double microseconds = SizeTrace::unnoted([&] { return estimate(kernel, *call, context); });
   if (context.for_package) {
     return {candidate(0, microseconds,
-                      {*call, context.allow_tf32, std::nullopt, most_workspace_bytes})};
+                      {*call, context.allow_tf32, std::nullopt, most_workspace_bytes}, *fp8)};
   }
   if (context.device == nullptr) {
-    return {candidate(0, microseconds, {*call, context.allow_tf32})};
+    return {candidate(0, microseconds, {*call, context.allow_tf32}, *fp8)};
   }
   std::vector<target::Candidate> candidates;
   try {
     const auto active = context.device->activate();
-    const Matmul matmul(context.library, *call, context.allow_tf32);
+    const Matmul matmul(context.library, *call, context.allow_tf32, *fp8);
     for (const Algorithm& algorithm : matmul.algorithms(listed_algorithms)) {
       const auto rank = static_cast<int>(candidates.size());
-      candidates.push_back(
-          candidate(rank, microseconds,
-                    {*call, context.allow_tf32, algorithm.opaque, algorithm.workspace_bytes}));
+      candidates.push_back(candidate(
+          rank, microseconds,
+          {*call, context.allow_tf32, algorithm.opaque, algorithm.workspace_bytes}, *fp8));
     }
   } catch (const Error& error) {
     return {rejection(error.what())};
@@ -132,6 +156,12 @@ std::shared_ptr<runtime::Launch> load_cublaslt(const Description& parameters,
                                                std::shared_ptr<const CublasLt> library) {
   return std::make_shared<LibraryLaunch>(std::move(library),
                                          from_description<CublasLtParameters>(parameters));
+}
+
+std::shared_ptr<runtime::Launch> load_cublaslt_fp8(const Description& parameters,
+                                                   std::shared_ptr<const CublasLt> library) {
+  const auto [product, options] = from_description<Fp8Parameters>(parameters);
+  return std::make_shared<LibraryLaunch>(std::move(library), product, options);
 }
 
 }  // namespace rabbet::cuda

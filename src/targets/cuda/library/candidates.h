@@ -26,4 +26,9 @@ inline constexpr const char* cublaslt_launch_kind = "cublaslt";
 std::shared_ptr<runtime::Launch> load_cublaslt(const Description& parameters,
                                                std::shared_ptr<const CublasLt> library);
 
+// The same for a call with fp8 operands, which has more parameters.
+inline constexpr const char* cublaslt_fp8_launch_kind = "cublaslt_fp8";
+std::shared_ptr<runtime::Launch> load_cublaslt_fp8(const Description& parameters,
+                                                   std::shared_ptr<const CublasLt> library);
+
 }  // namespace rabbet::cuda

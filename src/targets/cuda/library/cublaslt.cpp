@@ -1,8 +1,10 @@
 #include "targets/cuda/library/cublaslt.h"
 
 #include <algorithm>
+#include <map>
 #include <utility>
 
+#include "ir/products.h"
 #include "support/fail.h"
 #include "support/shared_library.h"
 
@@ -43,6 +45,8 @@ static_assert(sizeof(Algorithm) == 96);
 namespace operation {
 constexpr int transpose_a = 3, transpose_b = 4, epilogue = 7, bias = 8;
 constexpr int auxiliary = 11, auxiliary_leading = 12, auxiliary_batch_stride = 13;
+constexpr int a_scales = 17, b_scales = 18, fast_accumulation = 25;
+constexpr int a_scale_mode = 31, b_scale_mode = 32;  // from release 12.9
 }  // namespace operation
 namespace layout {
 constexpr int batch_count = 5, batch_stride = 6;
@@ -55,12 +59,23 @@ constexpr std::uint32_t none = 1, bias = 4, bias_gradient = 16, gelu = 32, gelu_
 constexpr std::uint32_t auxiliary = 128;
 }  // namespace epilogue
 namespace compute {
-constexpr int f32 = 68, f64 = 70, tf32 = 77;
+constexpr int f32 = 68, f64 = 70, i32 = 72, tf32 = 77;
 }
 constexpr std::uint32_t reduce_in_compute_type = 2;
+constexpr std::int32_t outer_vectors = 3;
 
 int type_code(DType dtype) {
-  return dtype == DType::f32 ? 0 : dtype == DType::f64 ? 1 : dtype == DType::f16 ? 2 : 14;
+  static const std::map<DType, int> codes{
+      {DType::f32, 0},  {DType::f64, 1},   {DType::f16, 2},     {DType::i8, 3},
+      {DType::i32, 10}, {DType::bf16, 14}, {DType::f8e4m3, 28}, {DType::f8e5m2, 29}};
+  return codes.at(dtype);
+}
+
+int compute_code(DType operands, bool allow_tf32) {
+  if (operands == DType::f64 || operands == DType::i8) {
+    return operands == DType::f64 ? compute::f64 : compute::i32;
+  }
+  return operands == DType::f32 && allow_tf32 ? compute::tf32 : compute::f32;
 }
 
 std::uint32_t epilogue_code(const BlasOutputs& outputs) {
@@ -143,14 +158,14 @@ Matmul::Descriptor Matmul::make_layout(const BlasMatrix& matrix) const {
   return descriptor;
 }
 
-Matmul::Matmul(std::shared_ptr<const CublasLt> library, const BlasCall& call, bool allow_tf32)
-    : library_(std::move(library)), api_(library_->api()), call_(call) {
+Matmul::Matmul(std::shared_ptr<const CublasLt> library, const BlasCall& call, bool allow_tf32,
+               const Fp8Options& fp8)
+    : library_(std::move(library)), api_(library_->api()), call_(call), fp8_(fp8) {
   const BlasOutputs& outputs = call.outputs;
   const DType dtype = call.a.dtype;
-  const int single = dtype == DType::f32 && allow_tf32 ? compute::tf32 : compute::f32;
   void* made = nullptr;
-  api_.check(api_.operation_create(&made, dtype == DType::f64 ? compute::f64 : single,
-                                   type_code(compute_type(dtype))),
+  api_.check(api_.operation_create(&made, compute_code(dtype, allow_tf32),
+                                   type_code(ir::accumulator_type(dtype))),
              "describing a product");
   operation_ = Descriptor(made, api_.operation_destroy);
   set<std::int32_t>(operation::transpose_a, call.a.transposed ? 1 : 0);
@@ -164,6 +179,17 @@ Matmul::Matmul(std::shared_ptr<const CublasLt> library, const BlasCall& call, bo
     set<std::uintptr_t>(operation::auxiliary, outputs.auxiliary->alignment);
     set<std::int64_t>(operation::auxiliary_leading, outputs.auxiliary->leading);
     set<std::int64_t>(operation::auxiliary_batch_stride, outputs.auxiliary->batch_stride);
+  }
+  if (fp8.a_scales && fp8.b_scales) {
+    set<std::uintptr_t>(operation::a_scales, fp8.a_scales->alignment);
+    set<std::uintptr_t>(operation::b_scales, fp8.b_scales->alignment);
+  }
+  if (fp8.has_vectors()) {
+    set(operation::a_scale_mode, outer_vectors);
+    set(operation::b_scale_mode, outer_vectors);
+  }
+  if (fp8.fast_accumulation) {
+    set<std::int8_t>(operation::fast_accumulation, 1);
   }
   a_ = make_layout(call.a);
   b_ = make_layout(call.b);
@@ -205,8 +231,17 @@ void Matmul::run(const Algorithm& algorithm, std::span<void* const> buffers, voi
   const bool is_wide = call_.a.dtype == DType::f64;
   const void* alpha = is_wide ? static_cast<const void*>(&outputs.alpha) : &narrow[0];
   const void* beta = is_wide ? static_cast<const void*>(&outputs.beta) : &narrow[1];
+  static constexpr std::array<std::int32_t, 2> one_and_zero{1, 0};
+  if (call_.a.dtype == DType::i8) {
+    alpha = &one_and_zero.front();
+    beta = &one_and_zero.back();
+  }
 
   const std::scoped_lock lock(mutex_);
+  if (fp8_.a_scales && fp8_.b_scales) {
+    set(operation::a_scales, address(*fp8_.a_scales));
+    set(operation::b_scales, address(*fp8_.b_scales));
+  }
   if (outputs.bias) {
     set(operation::bias, address(*outputs.bias));
   }

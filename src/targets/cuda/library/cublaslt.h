@@ -49,7 +49,8 @@ struct Algorithm {
 // Everything here needs the device, activated. Safe to share.
 class Matmul {
  public:
-  Matmul(std::shared_ptr<const CublasLt> library, const BlasCall& call, bool allow_tf32);
+  Matmul(std::shared_ptr<const CublasLt> library, const BlasCall& call, bool allow_tf32,
+         const Fp8Options& fp8 = {});
 
   // The library's own picks, best first. All accumulate in the compute type, in a fixed order.
   std::vector<Algorithm> algorithms(int most) const;
@@ -67,6 +68,7 @@ class Matmul {
   std::shared_ptr<const CublasLt> library_;
   const CublasLt::Api& api_;
   BlasCall call_;
+  Fp8Options fp8_;
   Descriptor operation_, a_, b_, c_, d_;
   mutable std::mutex mutex_;  // the operation's descriptor holds addresses
 };
