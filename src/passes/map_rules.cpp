@@ -138,6 +138,25 @@ Rewritten neutral_operand(Editor& editor, ValueId value) {
                                                              : std::nullopt;
 }
 
+// Integers wrap, so this is exact. A product with a u8 operand adds the sums of its weights'
+// columns, and a program that made the u8 out of an i8 takes them off again.
+Rewritten add_and_subtract(Editor& editor, ValueId value) {
+  const ir::Graph& graph = editor.graph();
+  const auto is = [](const ir::Node& node, MapOp op) {
+    const auto* map = node.as<ir::Map>();
+    return map != nullptr && map->op == op && is_integer(map->dtype);
+  };
+  const ir::Node& difference = graph.producer(value);
+  if (!is(difference, MapOp::sub)) {
+    return std::nullopt;
+  }
+  const ir::Node& sum = graph.producer(difference.operands[0]);
+  if (!is(sum, MapOp::add) || sum.operands[1] != difference.operands[1]) {
+    return std::nullopt;
+  }
+  return sum.operands[0];
+}
+
 // An index that is made of positions is never negative, so it need not count from the end.
 Rewritten decided_comparison(Editor& editor, ValueId value) {
   const ir::Graph& graph = editor.graph();

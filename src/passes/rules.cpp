@@ -28,6 +28,7 @@ std::span<const Rule> rules() {
       {"widen_and_narrow", widen_and_narrow},
       {"fold_constants", fold_constants},
       {"neutral_operand", neutral_operand},
+      {"add_and_subtract", add_and_subtract},
       {"decided_comparison", decided_comparison},
       {"decided_select", decided_select},
       {"map_of_expands", map_of_expands},

@@ -34,6 +34,6 @@ RuleFunction identity_view, reshape_of_reshape, permute_of_permute, permute_of_u
 
 // Elementwise operations, in map_rules.cpp and fold_constants.cpp.
 RuleFunction same_dtype, widen_and_narrow, neutral_operand, decided_comparison, decided_select,
-    map_of_expands, fold_constants, narrow_extreme;
+    map_of_expands, fold_constants, narrow_extreme, add_and_subtract;
 
 }  // namespace rabbet::passes

@@ -57,6 +57,18 @@ def test_unsigned_left_operand():
     assert_matches_eager(lambda a, b: torch._int_mm(a, b), a, b, strict=True)
 
 
+@pytest.mark.skipif(torch.__version__ < "2.12", reason="earlier versions take only int8")
+def test_an_offset_that_is_taken_off_again_costs_no_pass_over_the_weight():
+    def function(a, b):
+        """As torchao multiplies on a CPU with VNNI."""
+        shifted = torch._int_mm((a.int() + 128).to(torch.uint8), b)
+        return shifted.sub_(b.sum(dim=0, keepdim=True, dtype=torch.int32) * 128)
+
+    a, b = int8("cpu", 9, 40), int8("cpu", 16, 40).T
+    assert_compiles_to(exact_product(a, b), function, a, b)
+    assert kinds(report_of(function, a, b, choices="template")) == ["template"]
+
+
 @pytest.mark.parametrize("dtype", [torch.int8, torch.float32])
 def test_out_dtype(device, dtype):
     a, b = int8(device, 32, 64).to(dtype), int8(device, 64, 16).to(dtype)

@@ -5,6 +5,7 @@
 
 #include "random/attention.h"
 #include "random/input_data.h"
+#include "random/quantized.h"
 
 namespace rabbet::random {
 namespace {
@@ -445,13 +446,18 @@ ir::Graph generate(std::uint64_t seed, const Profile& profile) {
   if (attends) {
     attention(d);
   }
-  if (!attends && d.one_in(3)) {
+  const bool is_quantized = seed % 8 == 3;
+  if (is_quantized) {
+    quantized_products(d);
+  }
+  const bool has_started = attends || is_quantized;
+  if (!has_started && d.one_in(3)) {
     d.one_of({plain_map, view, normalize, gather, concat})(d);
   }
-  if (!attends && !d.one_in(6)) {
+  if (!has_started && !d.one_in(6)) {
     d.one_of({products, products, products, chain})(d);
   }
-  for (std::int64_t steps = attends ? d.between(0, 2) : d.between(1, 5); steps > 0; --steps) {
+  for (std::int64_t steps = has_started ? d.between(0, 2) : d.between(1, 5); steps > 0; --steps) {
     if (profile.orders && d.one_in(8)) {
       d.one_of({running_total, running_total, sort})(d);
     }

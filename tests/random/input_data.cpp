@@ -17,6 +17,11 @@ interpreter::Tensor data_for(const ir::Input& input) {
   for (std::int64_t& number : tensor.integers) {
     number = static_cast<std::int64_t>(bits() % (byte_size(type.dtype) > 1 ? 1000 : 2));
   }
+  if (input.name.starts_with(any_byte_prefix)) {
+    for (std::int64_t& number : tensor.integers) {
+      number = static_cast<std::int64_t>(bits() % 256) - (type.dtype == DType::i8 ? 128 : 0);
+    }
+  }
   if (input.name.starts_with(wild_prefix) && tensor.floats.size() > 3) {
     for (double special : {NAN, INFINITY, -INFINITY}) {
       if (bits() % 3 != 0) {
