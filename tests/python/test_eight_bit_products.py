@@ -160,15 +160,17 @@ def test_scales_by_recipe(device, recipes):
         return (powers_of_two(device, *shape).T,) * 2
 
     def function(a, b, x, y):
-        return torch._scaled_mm_v2(a, b, [x], kinds[:1], [0], [y], kinds[1:], [0], None, x.dtype)
+        return aten._scaled_mm_v2(a, b, [x], codes[:1], [0], [y], codes[1:], [0], None, x.dtype)
 
-    kinds = [recipe.value for recipe in recipes]
+    codes = [recipe.value for recipe in recipes]
     a, b = fp8_operands(device, 256, 384, 256)
     (left, given_left), (right, given_right) = map(scales, recipes)
     if recipes[0] == ScalingType.RowWise:
         given_left, given_right = left.flatten()[:, None], right.flatten()[None]
     exact = scaled_exactly(a, b, left, right.T)
     assert_compiles_to(exact, function, a, b, given_left, given_right)
+    if device == "cuda":  # where eager has every recipe
+        assert torch.equal(function(a, b, given_left, given_right), exact)
 
 
 def to_fp8(x, block):

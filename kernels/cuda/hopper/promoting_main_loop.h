@@ -12,63 +12,79 @@
 
 namespace rabbet::hopper {
 
-// One thread's scales of one K block.
-template <class Config, class Part, bool = Config::scaled>
+// One thread's scales of a tile: those of the current K block, and the next one's on their way.
+template <class Config, class Part, class Arguments, bool = Config::scaled>
 class BlockScales {
  public:
-  template <class Corner>
-  RABBET_FUNCTION BlockScales(const Corner& corner, int first_row, int k_block)
-      : k_block_(k_block) {
+  using Corner = epilogue::Strip<Part, Arguments>;
+
+  // `row` is the thread's first within the tile.
+  RABBET_FUNCTION BlockScales(const Corner& corner, int row, int first_k_block)
+      : corner_(corner), row_(corner.row + row), k_block_(first_k_block - 1) {
+    fetch_next();
+  }
+
+  RABBET_FUNCTION void fetch_next() {
 #pragma unroll
-    for (int i = 0; i < 2 * tiling.panels(); ++i) {
-      const int row = corner.row + first_row + i / 2 * panel_rows + i % 2 * 8;
-      left_[i / 2][i % 2] = scale_at<typename Config::LeftScales, Stop::later>(
-          corner.arguments, corner.batch, row, k_block);
+    for (int i = 0; i < rows; ++i) {
+      left_[i] = scale_at<typename Config::LeftScales, Stop::later>(
+          corner_.arguments, corner_.batch, row_ + i / 2 * panel_rows + i % 2 * 8, k_block_ + 1);
     }
 #pragma unroll
-    for (int i = 0; are_few && i < tiling.columns / shared; ++i) {
-      right_[i] = fetch_right(corner, i * shared, 0);
+    for (int i = 0; are_few && i < groups; ++i) {
+      right_[i] = fetch_right(k_block_ + 1, i * shared, 0);
     }
   }
 
+  // Multiplying here frees the registers for the next loads. A copy would wait for those.
+  RABBET_FUNCTION void advance() {
+    ++k_block_;
+#pragma unroll
+    for (int i = 0; i < rows * groups; ++i) {
+      factors_[i] = are_few ? left_[i / groups] * right_[i % groups] : left_[i];
+    }
+    pin(factors_);
+  }
+
   // For element `number` of a panel's accumulators.
-  template <class Corner>
-  RABBET_FUNCTION f32 of(const Corner& corner, int panel, int number) const {
+  RABBET_FUNCTION f32 of(int panel, int number) const {
+    const int row = 2 * panel + number / 2 % 2;
     const int column = number / 4 * 8;
-    return left_[panel][number / 2 % 2] *
-           (are_few ? right_[column / shared]
-                    : fetch_right(corner, column, lane_number() % 4 * 2 + number % 2));
+    if constexpr (are_few) {
+      return factors_[row * groups + column / shared];
+    } else {
+      return factors_[row] * fetch_right(k_block_, column, lane_number() % 4 * 2 + number % 2);
+    }
   }
 
  private:
   static constexpr Tiling tiling = Config::tiling;
+  static constexpr int rows = 2 * tiling.panels();
   static constexpr int shared = Part::rights.scale_columns;
-  static constexpr bool are_few = shared >= 32;  // and so are held in registers
+  // Whether the right operands' scales are held in registers, and not loaded as they are needed.
+  static constexpr bool are_few = shared >= 32;
+  static constexpr int groups = are_few ? tiling.columns / shared : 1;
 
   // `column` is one of the tile, and the scale is that of `along` columns further on.
-  template <class Corner>
-  RABBET_FUNCTION f32 fetch_right(const Corner& corner, int column, int along) const {
+  RABBET_FUNCTION f32 fetch_right(int k_block, int column, int along) const {
     constexpr int width = Part::plan.width;
     return member_scale_at<Stop::later>(typename Part::RightScales{}, column / width,
-                                        corner.arguments, corner.batch, k_block_,
-                                        corner.column + column % width + along);
+                                        corner_.arguments, corner_.batch, k_block,
+                                        corner_.column + column % width + along);
   }
 
-  int k_block_;
-  f32 left_[tiling.panels()][2];
-  f32 right_[are_few ? tiling.columns / shared : 1];
+  Corner corner_;
+  int row_, k_block_;
+  f32 left_[rows], right_[groups], factors_[rows * groups];
 };
 
-template <class Config, class Part>
-class BlockScales<Config, Part, false> {
+template <class Config, class Part, class Arguments>
+class BlockScales<Config, Part, Arguments, false> {
  public:
-  template <class Corner>
-  RABBET_FUNCTION BlockScales(const Corner&, int, int) {}
-
-  template <class Corner>
-  RABBET_FUNCTION f32 of(const Corner&, int, int) const {
-    return 1;
-  }
+  RABBET_FUNCTION BlockScales(const epilogue::Strip<Part, Arguments>&, int, int) {}
+  RABBET_FUNCTION void fetch_next() {}
+  RABBET_FUNCTION void advance() {}
+  RABBET_FUNCTION f32 of(int, int) const { return 1; }
 };
 
 template <class Config>
@@ -78,7 +94,7 @@ class PromotingConsumer : public WgmmaConsumer<Config> {
   using Accumulators = typename Base::Accumulators;
   using Base::Base;
 
-  // Multiplies all K blocks. Each one's scales are asked for a block ahead.
+  // Multiplies and promotes all K blocks, which leaves nothing for `finish`.
   template <class Part, class Arguments>
   RABBET_FUNCTION void start(Accumulators& accumulators, KRange range,
                              const epilogue::Strip<Part, Arguments>& corner) {
@@ -89,12 +105,11 @@ class PromotingConsumer : public WgmmaConsumer<Config> {
     const int warp = threadIdx.x / epilogue::warp_threads % epilogue::warpgroup_warps;
     const int first_row =
         this->left_offset_ / line_bytes + warp * epilogue::mma_strip_rows + lane_number() / 4;
-    BlockScales<Config, Part> next(corner, first_row, range.first);
+    BlockScales<Config, Part, Arguments> scales(corner, first_row, range.first);
 #pragma unroll 1
-    for (int k_block = range.first; k_block < range.first + range.count; ++k_block) {
-      const BlockScales<Config, Part> scales = next;
-      next = {corner, first_row, k_block + 1};
-      multiply_stage(accumulators, [&](int panel, int i) { return scales.of(corner, panel, i); });
+    for (int i = 0; i < range.count; ++i) {
+      scales.advance();
+      multiply_stage(accumulators, scales);
     }
   }
 
@@ -107,8 +122,8 @@ class PromotingConsumer : public WgmmaConsumer<Config> {
   static constexpr int pieces = tiling.panels() * pieces_across;
   using Ring = Pipeline<Config>;
 
-  template <class Scale>
-  RABBET_FUNCTION void multiply_stage(Accumulators& accumulators, Scale scale) {
+  template <class Scales>
+  RABBET_FUNCTION void multiply_stage(Accumulators& accumulators, Scales& scales) {
     auto& at = this->at_;
     const unsigned stage = shared_address(at.stage * Ring::stage_bytes);
     const auto left = Descriptor<true>::at(stage + this->left_offset_);
@@ -128,6 +143,9 @@ class PromotingConsumer : public WgmmaConsumer<Config> {
                                       right.bits(column, slice));
       }
       wgmma_commit();
+      if (piece == 0) {
+        scales.fetch_next();
+      }
       wgmma_wait<0>();
       pin(sums);
       if (piece == pieces - 1) {
@@ -136,7 +154,7 @@ class PromotingConsumer : public WgmmaConsumer<Config> {
 #pragma unroll
       for (int i = 0; i < width / 2; ++i) {
         f32& total = accumulators[panel][column / 2 + i];
-        total = fmaf(sums[i], scale(panel, column / 2 + i), total);
+        total = fmaf(sums[i], scales.of(panel, column / 2 + i), total);
       }
       // The next piece needs the registers of these sums.
       pin(accumulators[panel]);
