@@ -122,6 +122,24 @@ def test_scaled_product(device, left, right, dtypes, fast):
     assert_compiles_to(scaled_exactly(*args), function, *args)
 
 
+@pytest.mark.parametrize("by_recipe", [False, True])
+def test_scales_of_blocks_at_sizes_that_vary(device, by_recipe):
+    of_rows, of_squares = ScalingType.BlockWise1x128.value, ScalingType.BlockWise128x128.value
+
+    def function(a, b, x, y):
+        if by_recipe:
+            return aten._scaled_mm_v2(
+                a, b, [x], [of_rows], [0], [y], [of_squares], [0], None, x.dtype
+            )
+        return torch._scaled_mm(a, b, x, y, out_dtype=x.dtype)
+
+    run = compiled(function, strict=True)
+    for rows, k in [(20, 512), (70, 1024), (200, 1536)]:
+        scales = powers_of_two(device, k // 128, rows).T, powers_of_two(device, 2, k // 128).T
+        args = *fp8_operands(device, rows, k, 256), *scales
+        assert torch.equal(run(*args), scaled_exactly(*args))
+
+
 def test_scaled_product_with_a_bias(device):
     def function(a, b, scale_a, scale_b, bias):
         return torch._scaled_mm(a, b, scale_a, scale_b, bias, out_dtype=bias.dtype).relu()

@@ -6,7 +6,7 @@ import torch
 from torch._higher_order_ops.out_dtype import out_dtype
 from torch.nn.functional import ScalingType
 
-from rabbet._native import DType
+from rabbet._native import DType, floor_quotient
 from rabbet.dtypes import DTYPES, TORCH_DTYPES, is_float
 from rabbet.lowering.expr import Declined, Expr
 from rabbet.lowering.operation import Operation, lowers
@@ -103,7 +103,7 @@ def _by_recipe(scales: Sequence[Expr], recipes: Sequence[int], k: Size, is_left:
     if recipe not in (ScalingType.BlockWise1x128, ScalingType.BlockWise128x128):
         raise Declined(f"its scales are {recipe.name}")
     is_k_first = recipe == ScalingType.BlockWise128x128
-    x = x.slice(0 if is_k_first else 1, 0, (k + _BLOCK - 1) // _BLOCK)
+    x = x.slice(0 if is_k_first else 1, 0, floor_quotient(k + _BLOCK - 1, _BLOCK))
     return x.new(x.graph.permute(x.value, [1, 0])) if is_k_first == is_left else x
 
 

@@ -25,10 +25,11 @@ Size count_tiles(const ir::Kernel& kernel, const TileFit& fit) {
   return count * kernel.parts.front().program.batch;
 }
 
-int choose_block_k(int all_columns, const Size& rows, bool is_computed) {
+int choose_block_k(int all_columns, const Size& rows, bool is_computed, bool is_scaled) {
   const int least = !is_computed && all_columns <= 128 && rows <= 16 ? 128 : 64;
+  const int most = is_scaled && rows > 16 ? 128 : 256;  // registers hold a stage's scales
   return static_cast<int>(
-      std::clamp<std::int64_t>(power_of_two_from(weights_in_a_stage / all_columns), least, 256));
+      std::clamp<std::int64_t>(power_of_two_from(weights_in_a_stage / all_columns), least, most));
 }
 
 // Half of an SM's shared memory stays free, so that the next kernel can start early and prefetch.
@@ -98,7 +99,8 @@ Refusable<std::vector<FewRowsPlan>> few_rows_plans(const ir::Kernel& kernel,
         .rows = static_cast<int>(16 * ceil_div(rows, 16).value()),
         .columns = columns,
         .members = problem.members,
-        .block_k = choose_block_k(columns * problem.members, rows, computed.has_value()),
+        .block_k = choose_block_k(columns * problem.members, rows, computed.has_value(),
+                                  kernel.product->left_scales.has_value()),
         .run_width = fit->width,
         .right_k_major = problem.right_k_major};
     if (computed) {
