@@ -121,6 +121,9 @@ class BasicBuilder {
   // each 128 elements of K, and with `fast_accumulation` of all K. `scales` are none, or two that
   // multiply each of those sums: f32 [B, M, ceil(K / 128)] and f32 [B, ceil(K / 128), N].
   V contract_fp8(V left, V right, bool fast_accumulation, Values scales = {});
+  // `ends` is an i32 vector with the end of each of E segments. Along rows, [M, K] by [E, K, N]
+  // gives [M, N], with zeros past the last end. Along K, [M, K] by [K, N] gives [E, M, N].
+  V segmented_matmul(Segmented along, V left, V right, V ends, std::optional<DType> result = {});
 
   // Axis a of `base` is read at the result's coordinate on axis follows[a], or, where that is -1,
   // at the next of `indices`. Those are i64 and are broadcast together, which gives the result's

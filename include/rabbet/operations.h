@@ -86,6 +86,9 @@ enum class ReduceKind : std::uint8_t { sum, product, max, min, argmax, argmin };
 // cummin. Narrow floats accumulate in f32. logcumsumexp takes only floats.
 enum class ScanKind : std::uint8_t { cumsum, cumprod, cummax, cummin, logcumsumexp };
 
+// What a product's *segments* cut into consecutive ranges, such as one for each expert.
+enum class Segmented : std::uint8_t { none, rows, k };
+
 // The enumerator's own spelling, which is also the name in IR text and in kernels.
 std::string_view name_of(MapOp op);
 std::string_view name_of(ReduceKind kind);

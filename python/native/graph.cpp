@@ -81,6 +81,7 @@ void bind_primitives(nb::class_<Graph>& graph) {
       .def("argsort", &Graph::argsort)
       .def("matmul", &Graph::matmul)
       .def("contract_fp8", &Graph::contract_fp8)
+      .def("segmented_matmul", &Graph::segmented_matmul)
       .def("gather", &Graph::gather)
       .def("scatter", &Graph::scatter)
       .def("scatter_reduce", &Graph::scatter_reduce)
@@ -123,6 +124,7 @@ void bind_graph(nb::module_& module) {
   bind_enum<MapOp>(module, "MapOp", has_name);
   bind_enum<ReduceKind>(module, "ReduceKind", has_name);
   bind_enum<ScanKind>(module, "ScanKind", has_name);
+  nb::enum_<Segmented>(module, "Segmented").value("rows", Segmented::rows).value("k", Segmented::k);
   bind_sizes(module);
   bind_specs(module);
 

@@ -25,6 +25,7 @@ from rabbet.convolution import prepare_convolutions
 from rabbet.device import Device, device_of
 from rabbet.forward_ad import keep_tangents
 from rabbet.fused_dropout import fuse_dropout
+from rabbet.grouped_products import leave_grouped_products
 from rabbet.inlining import inline_regions
 from rabbet.likely_sizes import likely_sizes
 from rabbet.lowering import Declined
@@ -82,6 +83,7 @@ def translate(
         overlap_collectives(module.graph)
     read_repeated_heads_once(module.graph)
     prepare_convolutions(module.graph, is_for_gpu(options))
+    leave_grouped_products(module.graph, device, options)
     translation = Translation(module, device, options)
     translation.frame.wait = wait
     if wait is Wait.never and device.type == "cuda":

@@ -124,3 +124,10 @@ def device_type_of(options: Options) -> str:
 def is_for_gpu(options: Options) -> bool:
     """Whether its kernels are a GPU's, as SYCL's are even on the CPU device."""
     return not options.target.startswith("cpu")
+
+
+def is_for_hopper(device: torch.device, options: Options) -> bool:
+    if options.target not in ("", "cuda"):
+        return options.target == "cuda:sm_90a"
+    is_nvidia = device.type == "cuda" and torch.version.hip is None
+    return is_nvidia and torch.cuda.get_device_capability(device) == (9, 0)

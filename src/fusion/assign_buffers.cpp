@@ -4,6 +4,7 @@
 
 #include "fusion/place_operands.h"
 #include "fusion/write_values.h"
+#include "ir/segments.h"
 #include "ir/view_chain.h"
 
 namespace rabbet::fusion {
@@ -152,6 +153,9 @@ class BufferAssigner {
           product_operands_[id].push_back(placer_.for_product(
               product.operands[i], i == 0 ? Side::left : Side::right, rules_.operands));
         }
+        if (ir::is_segmented(product)) {
+          product_operands_[id].push_back(placer_.for_ends(product.operands.back()));
+        }
       }
     }
   }
@@ -176,6 +180,9 @@ class BufferAssigner {
         const int task = tasks_.providers[results[i]]->computed_by;
         attach(task, operands[0]);
         attach(task, operands[1 + i]);
+        if (ir::is_segmented(graph_.node(id))) {
+          attach(task, operands.back());
+        }
       }
     }
   }

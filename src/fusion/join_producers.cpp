@@ -8,6 +8,7 @@
 #include "fusion/saving_operands.h"
 #include "fusion/weights_chain.h"
 #include "ir/program_copier.h"
+#include "ir/segments.h"
 #include "ir/summed_products.h"
 #include "support/contains.h"
 
@@ -187,6 +188,8 @@ class ProducerJoiner {
   bool can_link(const Group& producer, int product) const {
     const GroupPart& part = producer.parts.front();
     return producer.has_product() && producer.parts.size() == 1 &&
+           !ir::is_segmented(tasks_.node_of(product)) &&
+           !ir::is_segmented(tasks_.node_of(part.products.front())) &&
            producer.links.size() < most_links && !producer.has_online_softmax &&
            !producer.has_recomputed_weights &&
            tasks_.graph->shape(tasks_.operand_value(product, Side::left)) ==

@@ -9,6 +9,7 @@
 #include "ir/index_growth.h"
 #include "ir/loop_parts.h"
 #include "ir/scalar_operations.h"
+#include "ir/segments.h"
 #include "support/contains.h"
 #include "support/overloaded.h"
 
@@ -50,6 +51,10 @@ bool reads_what_it_stores(const ir::Kernel& kernel, const ir::Access& store) {
     if (operand->as<ir::Matrix>() != nullptr && operand->matrix().buffer == store.buffer) {
       return true;
     }
+  }
+  if (kernel.product && kernel.product->segments &&
+      kernel.product->segments->buffer == store.buffer) {
+    return true;
   }
   for (const ir::Program* program : ir::programs_of(kernel)) {
     const bool may_read = !kernel.product && !program->grouping && ir::is_static(store.offset);
@@ -168,6 +173,9 @@ LoweredGroup number_buffers(const TaskGraph& tasks, ir::Kernel kernel) {
   }
   if (kernel.product) {
     renumber_operand(kernel.product->left);
+    if (kernel.product->segments) {
+      renumber(kernel.product->segments->buffer);
+    }
     if (kernel.product->visited_k) {
       renumber_program(kernel.product->visited_k->program);
     }
@@ -196,6 +204,9 @@ class GroupLowerer {
                  }} {}
 
   Refusable<LoweredGroup> lower() && {
+    if (auto refusal = check_segments()) {
+      return *refusal;
+    }
     for (std::size_t i = 0; i < group_.links.size(); ++i) {
       const GroupPart& next = i + 1 < group_.links.size() ? group_.links[i + 1] : group_.parts[0];
       if (auto refusal = add_link(group_.links[i], next)) {
@@ -234,6 +245,17 @@ class GroupLowerer {
   }
 
  private:
+  std::optional<Refused> check_segments() const {
+    std::vector<int> products = group_.products();
+    std::ranges::copy(Group{group_.links}.products(), std::back_inserter(products));
+    const auto is_segmented = [&](int task) { return ir::is_segmented(tasks_.node_of(task)); };
+    const auto is_sibling = [&](int task) { return tasks_.are_siblings(task, products.front()); };
+    if (std::ranges::any_of(products, is_segmented) && !std::ranges::all_of(products, is_sibling)) {
+      return refuse("a product in segments shares a kernel only with its siblings");
+    }
+    return std::nullopt;
+  }
+
   std::optional<Refused> add_link(const GroupPart& link, const GroupPart& next) {
     if (link.reduced && link.reduced->variable != ir::column_variable) {
       return refuse("a reduction over rows lies between the products");
@@ -283,6 +305,11 @@ class GroupLowerer {
         return scales.refusal();
       }
       product.left_scales = std::move(*scales);
+    }
+    if (const ir::Node& node = tasks_.node_of(task); ir::is_segmented(node)) {
+      const Placement& ends = tasks_.tasks[task].operands.back();
+      product.segments = {node.as<ir::Contract>()->segmented, ends.buffer, ends.layout.offset,
+                          ends.layout.shape[0]};
     }
     return product;
   }

@@ -187,6 +187,15 @@ PlacedOperand OperandPlacer::for_product(ir::ValueId value, Side side, Operands 
                "the library takes only matrices with a unit stride and no overlap");
 }
 
+PlacedOperand OperandPlacer::for_ends(ir::ValueId value) {
+  const ir::Graph& graph = *tasks_.graph;
+  if (ir::is_on_host(graph, source_of(value))) {
+    return store(value, ir::contiguous_layout(graph.shape(value)),
+                 "a product reads the ends of its segments on the device");
+  }
+  return for_call(value, {1}, "a segmented product");
+}
+
 PlacedOperand OperandPlacer::for_call(ir::ValueId value, const Strides& strides,
                                       const std::string& name) {
   const ir::Graph& graph = *tasks_.graph;

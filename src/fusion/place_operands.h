@@ -23,6 +23,8 @@ class OperandPlacer {
   OperandPlacer(TaskGraph& tasks, ValueWriter& writer) : tasks_(tasks), writer_(writer) {}
 
   PlacedOperand for_product(ir::ValueId value, Side side, Operands operands);
+  // The ends of a product's segments, side by side in the device's memory.
+  PlacedOperand for_ends(ir::ValueId value);
   PlacedOperand for_call(ir::ValueId value, const Strides& strides, const std::string& name);
 
   // The place of a value that must be a view of a provided one.

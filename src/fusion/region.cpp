@@ -9,6 +9,7 @@
 #include "fusion/partition.h"
 #include "ir/inference.h"
 #include "ir/products.h"
+#include "ir/segments.h"
 #include "ir/view_chain.h"
 #include "support/interrupt.h"
 
@@ -158,6 +159,9 @@ class RegionExtractor {
         member.operands.push_back(copy(scales));
       }
       members.push_back(std::move(member));
+    }
+    if (ir::is_segmented(node)) {
+      members.front().operands.push_back(add_input(tasks_.tasks[products[0]].operands.back()));
     }
     const ir::Node joined = ir::join_members(members);
     const ir::NodeId id = region().add(joined.operation, joined.operands, node.origin);

@@ -8,8 +8,10 @@
 #include "fusion/bundle_loops.h"
 #include "fusion/lower_group.h"
 #include "fusion/overwrites.h"
+#include "fusion/pad_segments.h"
 #include "fusion/partition.h"
 #include "fusion/split_k.h"
+#include "ir/segments.h"
 #include "ir/widen_products.h"
 #include "support/contains.h"
 #include "support/fail.h"
@@ -31,6 +33,9 @@ std::vector<int> origins_of(const TaskGraph& tasks, const Group& group) {
 
 Split split_graph(const ir::Graph& graph, const Region& region, const SplitRule& rule,
                   const LibraryAccepts& accepts) {
+  if (!contains(rule.forms, ir::Form::segments) && ir::has_segments(graph)) {
+    return split_graph(pad_segments(graph), region, rule, accepts);
+  }
   // Concatenations were assembled, where that pays, when the regions were formed.
   Partition cut = partition(graph, {false, rule.operands}, rule, accepts);
   if (region.is_bundle) {

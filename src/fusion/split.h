@@ -26,7 +26,8 @@ struct SplitRule {
   Epilogue epilogue = Epilogue::reductions;
   bool siblings_apart = false;
   Operands operands = Operands::strided;
-  // The forms that kernels may have. With none, a computed operand is stored before its product.
+  // The forms that kernels may have. With none, a computed operand is stored before its product,
+  // and segments are padded (pad_segments.h).
   std::vector<ir::Form> forms;
   // If positive, reductions wider than this leave one partial result for each block of this many
   // elements, and a second kernel finishes them.

@@ -5,6 +5,7 @@
 
 #include "ir/products.h"
 #include "ir/replace_products.h"
+#include "ir/segments.h"
 
 namespace rabbet::fusion {
 namespace {
@@ -40,8 +41,8 @@ std::vector<ValueId> multiply_in_pieces(ir::Builder& build, const ir::Node& prod
 }  // namespace
 
 Refusable<ir::Graph> split_k(const ir::Graph& graph, std::int64_t pieces) {
-  if (std::ranges::count_if(graph.nodes(), is_product) != 1) {
-    return refuse("K is split only in a region with one product");
+  if (std::ranges::count_if(graph.nodes(), is_product) != 1 || ir::has_segments(graph)) {
+    return refuse("K is split only in a region with one product, which has no segments");
   }
   const ir::Node& product = *std::ranges::find_if(graph.nodes(), is_product);
   if (product.as<ir::Contract>()->scaled) {

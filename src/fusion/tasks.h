@@ -26,7 +26,7 @@ struct Task {
   bool must_store = false;  // it is stored even if only its own group reads it
   std::string copy_reason;
 
-  std::vector<Placement> operands;   // of a product (left, right) or a call
+  std::vector<Placement> operands;   // of a product (left, right, ends of segments) or a call
   std::vector<ir::ValueId> sources;  // the provided values that it reads
   std::vector<int> reads;            // the tasks that provide those and the operands
   std::vector<int> after;  // tasks that must be over first, though it reads nothing of theirs

@@ -4,6 +4,7 @@
 
 #include "fusion/placement_checks.h"
 #include "fusion/verify.h"
+#include "ir/segments.h"
 #include "support/contains.h"
 #include "support/fail.h"
 
@@ -30,7 +31,11 @@ std::vector<ir::ValueId> placed_operands(const Task& task, const ir::Node& node)
     return node.operands;
   }
   if (task.kind == Task::Kind::compute && node.as<ir::Contract>() != nullptr) {
-    return {node.operands[0], node.operands[1 + task.value - node.results.front()]};
+    std::vector operands{node.operands[0], node.operands[1 + task.value - node.results.front()]};
+    if (ir::is_segmented(node)) {
+      operands.push_back(node.operands.back());
+    }
+    return operands;
   }
   return {};
 }

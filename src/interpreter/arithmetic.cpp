@@ -11,6 +11,7 @@
 #include "interpreter/scalars.h"
 #include "ir/products.h"
 #include "ir/scalar_operations.h"
+#include "ir/segments.h"
 
 namespace rabbet::interpreter {
 namespace {
@@ -249,6 +250,31 @@ Tensor scaled_by_blocks(Tensor operand, const Tensor& scales, int axis) {
     operand.floats[i] *= scales.floats[(outer * scales.shape[axis] + block) * inner + i % inner];
   }
   return operand;
+}
+
+void evaluate_segments(Segmented along, const Tensor& left, const Tensor& right, const Tensor& ends,
+                       Tensor& result) {
+  const std::int64_t rows = left.shape[1];
+  const std::int64_t k_extent = left.shape[2];
+  const std::int64_t columns = right.shape[2];
+  const bool cuts_rows = along == Segmented::rows;
+  const auto bounds = ir::segment_bounds(ends.integers, cuts_rows ? rows : k_extent);
+  const auto add_term = [&](std::int64_t to, std::int64_t row, std::int64_t k, std::int64_t line) {
+    for (std::int64_t column = 0; column < columns; ++column) {
+      result.floats[to * columns + column] +=
+          left.floats[row * k_extent + k] * right.floats[line * columns + column];
+    }
+  };
+  for (std::int64_t segment = 0; segment < ends.count(); ++segment) {
+    for (std::int64_t inside = bounds[segment]; inside < bounds[segment + 1]; ++inside) {
+      for (std::int64_t k = 0; cuts_rows && k < k_extent; ++k) {
+        add_term(inside, inside, k, segment * k_extent + k);
+      }
+      for (std::int64_t row = 0; !cuts_rows && row < rows; ++row) {
+        add_term(segment * rows + row, row, inside, inside);
+      }
+    }
+  }
 }
 
 }  // namespace rabbet::interpreter

@@ -15,6 +15,8 @@ void evaluate_reduce(const ir::Reduce& reduce, const Tensor& operand, Tensor& re
 void evaluate_scan(const ir::Scan& scan, const Tensor& operand, Tensor& result);
 void evaluate_argsort(const ir::Argsort& sort, const Tensor& operand, Tensor& result);
 void evaluate_product(const Tensor& left, const Tensor& right, Tensor& result);
+void evaluate_segments(Segmented along, const Tensor& left, const Tensor& right, const Tensor& ends,
+                       Tensor& result);
 
 // Sets target[to] to `op` of itself and source[from].
 void combine_element(MapOp op, Tensor& target, std::int64_t to, const Tensor& source,

@@ -102,6 +102,9 @@ class NodeEvaluator {
         const std::vector<ir::ValueId> scales = ir::scales_of(node_, i);
         evaluate_product(scaled_by_blocks(operand(0), values_[scales.front()], 2),
                          scaled_by_blocks(operand(i + 1), values_[scales.back()], 1), result(i));
+      } else if (contract.segmented != Segmented::none) {
+        evaluate_segments(contract.segmented, operand(0), operand(i + 1),
+                          operand(node_.operands.size() - 1), result(i));
       } else {
         evaluate_product(operand(0), operand(i + 1), result(i));
       }

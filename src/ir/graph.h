@@ -138,6 +138,11 @@ struct Contract {
   // For fp8: each block's sum is multiplied by two f32 scales. Those follow the right operands:
   // [B, M, blocks] for the left operand, then [B, blocks, N_i] for each right one.
   bool scaled = false;
+  // A segmented product, of 16 bits or more, has one more operand: the i32 ends of E segments
+  // (ir/segments.h). Along rows it is [1, M, K] by [E, K, N_i], giving [1, M, N_i]: segment e takes
+  // matrix e, and rows past the last end are 0. Along K it is [1, M, K] by [1, K, N_i], giving a
+  // sum for each segment, [E, M, N_i].
+  Segmented segmented = Segmented::none;
 };
 
 // In `follows`: this axis of the base takes the next index operand.

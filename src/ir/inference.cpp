@@ -159,13 +159,19 @@ class Inference {
   }
 
   Types operator()(const Contract& contract) const {
-    expect_at_least(2);
+    const bool is_segmented = contract.segmented != Segmented::none;
+    expect_at_least(is_segmented ? 3 : 2);
     const DType left = type(0).dtype;
+    if (is_segmented && (contract.scaled || byte_size(left) < 2)) {
+      fail("a product in segments has 16 bits or more and no scales, but this is {}",
+           name_of(left));
+    }
     if (contract.scaled && (operands_.size() < 4 || operands_.size() % 2 != 0)) {
       fail("each of two or more matrices needs its scales, but there are {} operands",
            operands_.size());
     }
-    const std::size_t matrices = operands_.size() / (contract.scaled ? 2 : 1);
+    const std::size_t matrices =
+        operands_.size() / (contract.scaled ? 2 : 1) - (is_segmented ? 1 : 0);
     expect_one_dtype(is_fp8(left) && is_fp8(type(1).dtype) ? 1 : 0, matrices);
     if (!is_float(left) && left != DType::i8) {
       fail("the operands must be floats or i8, but are {}", name_of(left));
@@ -182,7 +188,9 @@ class Inference {
       if (is_float(left) ? !is_float(dtype) : dtype != DType::i32) {
         fail("a result must be {}, but is {}", is_float(left) ? "a float" : "i32", name_of(dtype));
       }
-      results.push_back({dtype, product_shape(type(0).shape, type(results.size() + 1).shape)});
+      const Shape& right = type(results.size() + 1).shape;
+      results.push_back({dtype, is_segmented ? segmented_shape(contract.segmented, right)
+                                             : product_shape(type(0).shape, right)});
     }
     for (std::size_t i = 0; contract.scaled && i < matrices; ++i) {
       Type wanted{DType::f32, type(i).shape};
@@ -310,6 +318,26 @@ class Inference {
     expect_equal('B', left[0], right[0]);
     expect_equal('K', left[2], right[1]);
     return {more_telling(left[0], right[0]), left[1], right[2]};
+  }
+
+  Shape segmented_shape(Segmented along, const Shape& right) const {
+    const Shape& left = type(0).shape;
+    const Type& ends = type(operands_.size() - 1);
+    if (ends.dtype != DType::i32 || ends.shape.size() != 1 || ends.shape[0] == 0) {
+      fail("the ends of the segments must be a vector of one or more i32, but are {}{}",
+           name_of(ends.dtype), to_string(ends.shape));
+    }
+    const Size& count = ends.shape[0];
+    const Size batches = along == Segmented::rows ? count : Size(1);
+    if (left.size() != 3 || right.size() != 3 || left[0] != 1 || right[0] != batches) {
+      fail(
+          "with {} segments of {} the operands must be [1, M, K] and [{}, K, N], but are {} and {}",
+          count.value(), along == Segmented::rows ? "rows" : "K", batches.value(), to_string(left),
+          to_string(right));
+    }
+    Shape shape = product_shape({right[0], left[1], left[2]}, right);
+    shape[0] = along == Segmented::rows ? Size(1) : count;
+    return shape;
   }
 
   // Operand 1 has the shape that every index must have.

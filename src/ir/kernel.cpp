@@ -99,12 +99,13 @@ std::vector<Form> forms_of(const Kernel& kernel) {
     note(Form::scan, has<scalar::Scan>(part.program));
     note(Form::sort, has<scalar::Argsort>(part.program));
   }
+  note(Form::segments, kernel.product && kernel.product->segments);
   note(Form::loop_parts, !kernel.product && kernel.parts.size() > 1);
   return forms;
 }
 
 std::string_view name_of(Form form) {
-  constexpr std::array<std::string_view, 10> names{
+  constexpr std::array<std::string_view, 11> names{
       "an operand that is computed inside the product",
       "a chain of products",
       "a reduction between the products of a chain",
@@ -114,7 +115,8 @@ std::string_view name_of(Form form) {
       "a sort",
       "several loops in one launch",
       "products of different left operands in one program",
-      "an operand that is computed inside the product to save traffic"};
+      "an operand that is computed inside the product to save traffic",
+      "a product in segments"};
   return names[static_cast<std::size_t>(form)];
 }
 
@@ -161,6 +163,17 @@ std::vector<Matrix> right_matrices(const Part& part) {
     matrices.push_back(right.matrix());
   }
   return matrices;
+}
+
+Size left_batches(const Product& product, const Size& batch) {
+  return product.segments ? Size(1) : batch;
+}
+
+Size right_batches(const Product& product, const Size& batch) {
+  if (!product.segments) {
+    return batch;
+  }
+  return product.segments->along == Segmented::rows ? product.segments->count : Size(1);
 }
 
 std::int64_t partner_distance(const Program& program) {

@@ -207,6 +207,15 @@ struct BlockMask {
   Program program;
 };
 
+// The segments of a product, as a graph's `Contract` has them. The left operand has one batch.
+// Along rows so do the parts, and the right operands have one for each segment. Along K it is the
+// other way round. Such a kernel has no links, side products or block masks.
+struct Segments {
+  Segmented along;
+  int buffer;  // holds the i32 ends side by side, from `offset` on
+  Size offset, count;
+};
+
 // One matrix product (GEMM), apart from its right operands, which belong to the parts.
 struct Product {
   Operand left;
@@ -223,6 +232,7 @@ struct Product {
   // 8 bits is in no chain and has no side products.
   bool fast_accumulation = false;
   std::optional<Program> left_scales;
+  std::optional<Segments> segments;
 };
 
 // A product that meets a part's others in its program, but has a left operand of its own. It has
@@ -282,6 +292,7 @@ enum class Form {
   // Only the operand programs that save traffic, for a target that reads stored operands in place.
   // `forms_of` does not tell those from others.
   saving_operand_program,
+  segments,
 };
 
 // The forms that the kernel has, each once.
@@ -304,6 +315,10 @@ DType right_dtype(const Kernel& kernel);
 
 // The right operands of a part whose operands are all stored.
 std::vector<Matrix> right_matrices(const Part& part);
+
+// The batches of the left and of the right operands of a product whose parts have `batch`.
+Size left_batches(const Product& product, const Size& batch);
+Size right_batches(const Product& product, const Size& batch);
 
 // Whether the program has an instruction of this kind.
 template <class Operation>

@@ -93,6 +93,12 @@ class KernelPrinter {
       program(level + 1, "left scales = ", *product.left_scales);
     }
     mask(level + 1, "visited_k", product.visited_k);
+    if (const auto& segments = product.segments) {
+      line(level + 1,
+           fmt::format("{} segments of {}, ends = b{} offset={}", size_text(segments->count),
+                       segments->along == Segmented::rows ? "rows" : "K", segments->buffer,
+                       size_text(segments->offset)));
+    }
   }
 
   void part(std::size_t level, const Part& part) {

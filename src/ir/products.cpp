@@ -23,6 +23,9 @@ Node member_of(const Node& product, std::size_t member) {
   contract.dtypes = {contract.dtypes[member]};
   std::vector<ValueId> operands{product.operands[0], product.operands[1 + member]};
   std::ranges::copy(scales_of(product, member), std::back_inserter(operands));
+  if (contract.segmented != Segmented::none) {
+    operands.push_back(product.operands.back());
+  }
   return {std::move(contract), std::move(operands), {}, product.origin};
 }
 
@@ -40,6 +43,9 @@ Node join_members(const std::vector<Node>& members) {
     for (const Node& member : members) {
       operands.push_back(scales_of(member, 0).back());
     }
+  }
+  if (contract.segmented != Segmented::none) {
+    operands.push_back(first.operands.back());
   }
   return {std::move(contract), std::move(operands), {}, first.origin};
 }

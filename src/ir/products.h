@@ -36,7 +36,8 @@ std::vector<ValueId> scales_of(const Node& product, std::size_t member);
 // The product with only one of its right operands, and no results yet.
 Node member_of(const Node& product, std::size_t member);
 
-// The inverse: one product of members that have the same left operand, scales and accumulation.
+// The inverse: one product of members that have the same left operand, scales, segments and
+// accumulation.
 Node join_members(const std::vector<Node>& members);
 
 }  // namespace rabbet::ir

@@ -173,7 +173,7 @@ class KernelVerifier {
   // `prefix` starts each place in a message, and `link` is the program just before the product.
   void check_left(const Product& product, const Program* link, const std::string& prefix) const {
     const Program& last = kernel_.parts.front().program;
-    const Shape space{last.batch, last.rows, product.k};
+    const Shape space{left_batches(product, last.batch), last.rows, product.k};
     if (product.k < 1) {
       reject(prefix + "product", "K is {}", size_text(product.k));
     }
@@ -223,7 +223,7 @@ class KernelVerifier {
     check_scales(product, part, role.place);
     const bool may_mix = is_fp8(product.dtype) && is_fp8(right_dtype(kernel_));
     for (std::size_t number = 0; number < part.rights.size(); ++number) {
-      check_operand(part.rights[number], {last.batch, product.k, columns},
+      check_operand(part.rights[number], {right_batches(product, last.batch), product.k, columns},
                     may_mix ? right_dtype(kernel_) : product.dtype,
                     fmt::format("{}, right operand {}", role.place, number));
     }
@@ -240,7 +240,25 @@ class KernelVerifier {
     }
   }
 
+  void check_segments(const Segments& segments) const {
+    const Size& batch = kernel_.parts.front().program.batch;
+    if (segments.count < 1 || batch != (segments.along == Segmented::k ? segments.count : 1)) {
+      reject("segments", "there are {}, and the parts have a batch of {}",
+             size_text(segments.count), size_text(batch));
+    }
+    if (std::ranges::any_of(forms_of(kernel_), [](Form form) {
+          return form == Form::chain || form == Form::side_products || form == Form::block_mask;
+        })) {
+      reject("segments", "the kernel also has links, side products or block masks");
+    }
+    check_matrix({segments.buffer, segments.offset, 0, 0, 1}, {1, 1, segments.count}, DType::i32,
+                 "segments");
+  }
+
   void check_products() const {
+    if (const std::optional<Segments>& segments = kernel_.product.value().segments) {
+      check_segments(*segments);
+    }
     const Program* previous = nullptr;
     for (std::size_t number = 0; number < kernel_.links.size(); ++number) {
       const Link& link = kernel_.links[number];

@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "ir/segments.h"
 #include "passes/recomputed_weights.h"
 
 namespace rabbet::passes {
@@ -30,7 +31,7 @@ std::vector<bool> lead_to_softmax(const ir::Graph& graph) {
     found[id] = own.maximum && own.weights;
     if (const auto* reduce = node.as<ir::Reduce>()) {
       reach[graph.producer_id(node.operands[0])].maximum |= reduce->kind == ReduceKind::max;
-    } else if (node.as<ir::Contract>() != nullptr) {
+    } else if (ir::is_plain_product(node)) {
       reach[graph.producer_id(node.operands[0])].product = true;
     } else if (is_pointwise(graph, node)) {
       for (const ValueId operand : node.operands) {
@@ -52,7 +53,7 @@ std::vector<AttentionPair> attention_pairs(const ir::Graph& graph) {
   std::vector<std::optional<NodeId>> scores_behind(graph.node_count());
   for (NodeId id = 0; id < graph.node_count(); ++id) {
     const ir::Node& node = graph.node(id);
-    if (node.as<ir::Contract>() == nullptr) {
+    if (!ir::is_plain_product(node)) {
       for (const ValueId operand : node.operands) {
         const std::optional<NodeId> scores = scores_behind[graph.producer_id(operand)];
         if (scores && is_pointwise(graph, node)) {
@@ -72,7 +73,7 @@ std::vector<AttentionRole> attention_products(const ir::Graph& graph) {
   const std::vector<bool> leads_to_softmax = lead_to_softmax(graph);
   std::vector<AttentionRole> roles(graph.node_count());
   for (NodeId id = 0; id < graph.node_count(); ++id) {
-    if (leads_to_softmax[id] && graph.node(id).as<ir::Contract>() != nullptr) {
+    if (leads_to_softmax[id] && ir::is_plain_product(graph.node(id))) {
       roles[id] = AttentionRole::scores;
     }
   }

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "ir/products.h"
+#include "ir/segments.h"
 #include "ir/view_chain.h"
 #include "passes/rules.h"
 
@@ -90,7 +91,8 @@ Rewritten product_with_k_zero(Editor& editor, ValueId value) {
 
 Rewritten product_with_k_one(Editor& editor, ValueId value) {
   const ir::Graph& graph = editor.graph();
-  if (!has_k(graph, value, 1) || graph.producer(value).as<ir::Contract>()->scaled) {
+  if (!has_k(graph, value, 1) || graph.producer(value).as<ir::Contract>()->scaled ||
+      ir::is_segmented(graph.producer(value))) {
     return std::nullopt;
   }
   const ir::Type result = graph.type(value);

@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "ir/segments.h"
 #include "ir/view_chain.h"
 #include "passes/editor.h"
 #include "passes/sums_of_products.h"
@@ -48,7 +49,7 @@ class FactorMover {
   void move_to_results() && {
     for_each_value([&](ValueId result) {
       ir::Node product = graph_.producer(result);
-      if (product.as<ir::Contract>() == nullptr || product.results.size() != 1) {
+      if (!ir::is_plain_product(product) || product.results.size() != 1) {
         return;
       }
       double factor = 1;
@@ -75,7 +76,7 @@ class FactorMover {
       }
       const ValueId result = ir::base_of(graph_, scaled->value);
       ir::Node product = graph_.producer(result);
-      if (product.as<ir::Contract>() != nullptr && product.results.size() == 1 &&
+      if (ir::is_plain_product(product) && product.results.size() == 1 &&
           graph_.dtype(product.operands[0]) == DType::bf16 && is_product(product.operands[0])) {
         product.operands[0] = times(product.operands[0], scaled->factor);
         const ValueId moved = editor_.add(product.operation, product.operands);
@@ -114,14 +115,14 @@ class FactorMover {
 
   bool is_product(ValueId value) const {
     const ir::Node& node = graph_.producer(ir::base_of(graph_, value));
-    return node.as<ir::Contract>() != nullptr ||
+    return ir::is_plain_product(node) ||
            (node.as<ir::Store>() != nullptr && is_product(node.operands[0]));
   }
 
   bool reaches_product(ValueId value) const {
     return std::ranges::any_of(users_[value], [&](ir::NodeId user) {
       const ir::Node& node = graph_.node(user);
-      return node.as<ir::Contract>() != nullptr ||
+      return ir::is_plain_product(node) ||
              (node.as<ir::View>() != nullptr && reaches_product(node.results[0]));
     });
   }
@@ -134,7 +135,7 @@ class FactorMover {
   bool feeds_only_products(ValueId value) const {
     return std::ranges::all_of(users_[value], [&](ir::NodeId user) {
       const ir::Node& node = graph_.node(user);
-      return node.as<ir::Contract>() != nullptr ||
+      return ir::is_plain_product(node) ||
              (node.as<ir::View>() != nullptr && feeds_only_products(node.results[0]));
     });
   }

@@ -54,7 +54,7 @@ struct KeyWriter {
   void operator()(const ir::Scan& scan) { write(scan.kind, scan.axis, scan.block); }
   void operator()(const ir::Argsort& sort) { write(sort.axis, sort.descending); }
   void operator()(const ir::Contract& contract) {
-    write(contract.dtypes, contract.fast_accumulation, contract.scaled);
+    write(contract.dtypes, contract.fast_accumulation, contract.scaled, contract.segmented);
   }
   void operator()(const ir::Gather& gather) { write(gather.follows); }
   void operator()(const ir::Scatter& scatter) {

@@ -6,6 +6,7 @@
 
 #include "ir/block_masks.h"
 #include "ir/products.h"
+#include "ir/segments.h"
 
 namespace rabbet::passes {
 namespace {
@@ -39,7 +40,7 @@ std::vector<bool> statistics_of_products(const ir::Graph& graph) {
   for (ValueId value = 0; value < graph.value_count(); ++value) {
     const ir::Node& node = graph.producer(value);
     const bool passes_on = node.as<ir::Map>() != nullptr || node.as<ir::View>() != nullptr;
-    follows_product[value] = node.as<ir::Contract>() != nullptr;
+    follows_product[value] = ir::is_plain_product(node);
     for (const ValueId operand : node.operands) {
       follows_product[value] = follows_product[value] || (passes_on && follows_product[operand]);
       found[value] = found[value] || (passes_on && found[operand]) ||
@@ -64,7 +65,7 @@ class LineageTracer {
  private:
   Lineage trace(ValueId value) const {
     const ir::Node& node = graph_.producer(value);
-    if (node.as<ir::Contract>() != nullptr) {
+    if (ir::is_plain_product(node)) {
       const ir::Type& left = graph_.type(node.operands[0]);
       const bool fits =
           node.results.size() == 1 && byte_size(left.dtype) == 2 && ir::is_head_size(left.shape[2]);
@@ -123,7 +124,7 @@ RecomputedWeights::RecomputedWeights(const ir::Graph& graph) : gives_scores_(gra
   const LineageTracer tracer(graph);
   for (ir::NodeId id = 0; id < graph.node_count(); ++id) {
     const ir::Node& node = graph.node(id);
-    if (node.as<ir::Contract>() == nullptr || node.results.size() != 1 ||
+    if (!ir::is_plain_product(node) || node.results.size() != 1 ||
         ir::is_eight_bit_product(graph, node)) {
       continue;
     }

@@ -10,6 +10,7 @@
 #include "ir/index_growth.h"
 #include "ir/layout.h"
 #include "ir/products.h"
+#include "ir/segments.h"
 #include "ir/view_chain.h"
 
 namespace rabbet::passes {
@@ -185,7 +186,7 @@ std::vector<std::vector<Operand>> sort_operands(const ir::Graph& graph) {
   std::vector<std::vector<Operand>> sorted;
   for (ir::NodeId id = 0; id < graph.node_count(); ++id) {
     const ir::Node& node = graph.node(id);
-    if (!node.as<ir::Contract>() || node.results.size() != 1) {
+    if (!ir::is_plain_product(node) || node.results.size() != 1) {
       continue;
     }
     const ir::Contract& contract = *node.as<ir::Contract>();
@@ -211,11 +212,29 @@ std::vector<std::vector<Operand>> sort_operands(const ir::Graph& graph) {
   return sorted;
 }
 
+// Segmented products are siblings if they have the same left operand and the same segments.
+std::vector<std::vector<Sibling>> segmented_sets(const ir::Graph& graph) {
+  std::map<std::tuple<ValueId, ValueId, Segmented>, std::vector<Sibling>> sorted;
+  for (ir::NodeId id = 0; id < graph.node_count(); ++id) {
+    if (const ir::Node& node = graph.node(id); ir::is_segmented(node) && node.results.size() == 1) {
+      sorted[{node.operands[0], node.operands[2], node.as<ir::Contract>()->segmented}].push_back(
+          {id, node.operands[0], node.operands[1], false});
+    }
+  }
+  std::vector<std::vector<Sibling>> sets;
+  for (auto& [shared, set] : sorted) {
+    if (set.size() > 1) {
+      sets.push_back(std::move(set));
+    }
+  }
+  return sets;
+}
+
 }  // namespace
 
 std::vector<std::vector<Sibling>> find_sibling_sets(Editor& editor) {
   const ir::Graph& graph = editor.graph();
-  std::vector<std::vector<Sibling>> sets;
+  std::vector<std::vector<Sibling>> sets = segmented_sets(graph);
   for (const std::vector<Operand>& operands : sort_operands(graph)) {
     if (operands.size() < 2) {
       continue;

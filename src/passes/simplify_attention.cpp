@@ -8,6 +8,7 @@
 
 #include "ir/products.h"
 #include "ir/scalar_operations.h"
+#include "ir/segments.h"
 #include "ir/view_chain.h"
 #include "passes/attention_products.h"
 #include "passes/rules.h"
@@ -155,7 +156,7 @@ Rewritten test_total_for_nan(Editor& editor, ValueId value) {
 
 // The left operand of a product, before it is reshaped.
 Found left_operand(const ir::Graph& graph, ValueId product) {
-  if (graph.producer(product).as<ir::Contract>() == nullptr ||
+  if (!ir::is_plain_product(graph.producer(product)) ||
       graph.producer(product).results.size() != 1 ||
       ir::is_eight_bit_product(graph, graph.producer(product))) {
     return std::nullopt;

@@ -4,6 +4,8 @@
 #include <map>
 #include <vector>
 
+#include "ir/segments.h"
+
 namespace rabbet::passes {
 namespace {
 
@@ -23,7 +25,7 @@ std::vector<Way> ways_to_products(const ir::Graph& graph) {
     const ir::Node& node = graph.producer(value);
     const auto* slice = node.as_view<ir::Slice>();
     const Way way = ways[value];
-    if (node.as<ir::Contract>() != nullptr ||
+    if (ir::is_plain_product(node) ||
         (way == Way::product && node.as_view<ir::Reshape>() != nullptr)) {
       reach(node.operands[0], Way::product);
     } else if (way == Way::product && slice != nullptr && slice->axis == last_axis(graph, value)) {

@@ -8,6 +8,7 @@
 
 #include "ir/block_masks.h"
 #include "ir/scalar_operations.h"
+#include "ir/segments.h"
 #include "ir/view_chain.h"
 #include "passes/block_bounds.h"
 #include "passes/editor.h"
@@ -43,7 +44,7 @@ class MaskFinder {
       const bool passes_on =
           node.as<ir::Map>() != nullptr || node.as_view<ir::Reshape>() != nullptr;
       follows_product_[value] =
-          node.as<ir::Contract>() != nullptr ||
+          ir::is_plain_product(node) ||
           (passes_on && std::ranges::any_of(node.operands, [&](ValueId operand) -> bool {
              return follows_product_[operand];
            }));
@@ -155,7 +156,7 @@ class MaskFinder {
   bool has_only_these_biases(ValueId scores, const std::vector<Masking>& maskings) const {
     std::size_t passed = 0;
     std::optional<ValueId> step = scores;
-    for (; step && graph_.producer(*step).as<ir::Contract>() == nullptr;
+    for (; step && !ir::is_plain_product(graph_.producer(*step));
          step = operand_from_product(*step)) {
       const bool is_unmasked = passed == maskings.size();
       if (!is_unmasked && maskings[passed].step == *step) {
@@ -471,7 +472,7 @@ ir::Graph summarize_masks(ir::Graph graph, bool wide, bool recomputed) {
   }
   for (ir::NodeId id = 0; id < graph.node_count(); ++id) {
     const ir::Node& node = graph.node(id);
-    if (node.as<ir::Contract>() != nullptr && !readers.contains(id) &&
+    if (ir::is_plain_product(node) && !readers.contains(id) &&
         (wide || byte_size(graph.dtype(node.operands[0])) == 2)) {
       add(finder.maskings_of(node.operands[0]));
     }

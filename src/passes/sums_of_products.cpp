@@ -1,5 +1,6 @@
 #include "passes/sums_of_products.h"
 
+#include "ir/segments.h"
 #include "ir/summed_products.h"
 
 namespace rabbet::passes {
@@ -22,7 +23,7 @@ ProductTerms::ProductTerms(const ir::Graph& graph)
   for (ir::ValueId value = 0; value < graph.value_count(); ++value) {
     const ir::Node& node = graph.producer(value);
     std::vector<ir::NodeId>& terms = terms_[value];
-    if (node.as<ir::Contract>() != nullptr && ir::can_be_summed(graph.type(node.operands[0]))) {
+    if (ir::is_plain_product(node) && ir::can_be_summed(graph.type(node.operands[0]))) {
       terms = {graph.producer_id(value)};
     } else if (passes_terms_on(node)) {
       for (const ir::ValueId operand : node.operands) {

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "ir/layout.h"
+#include "ir/segments.h"
 #include "ir/view_chain.h"
 #include "passes/rules.h"
 
@@ -189,7 +190,7 @@ Rewritten slice_of_concat(Editor& editor, ValueId value) {
 Rewritten product_with_one_right_matrix(Editor& editor, ValueId value) {
   const ir::Graph& graph = editor.graph();
   const ir::Node& node = graph.producer(value);
-  if (!node.as<ir::Contract>() || node.as<ir::Contract>()->scaled) {
+  if (!ir::is_plain_product(node) || node.as<ir::Contract>()->scaled) {
     return std::nullopt;
   }
   const ir::Operation product = node.operation;

@@ -6,6 +6,7 @@
 
 #include "fusion/split.h"
 #include "ir/products.h"
+#include "ir/segments.h"
 #include "support/contains.h"
 #include "support/fail.h"
 #include "target/families.h"
@@ -107,6 +108,10 @@ class ChoiceLister {
   }
 
   RegionChoices list() && {
+    if (ir::has_segments(region_.graph) && !target_.runs(ir::Form::segments)) {
+      const Refused refusal = fusion::check_forms({ir::Form::segments}, {}).value();
+      result_.refusals.push_back({origins_of(region_.graph), refusal.reason});
+    }
     if (!eight_bit_dtype_ || target_.multiplies_in(*eight_bit_dtype_)) {
       offer_all(false);
     }
@@ -159,7 +164,7 @@ class ChoiceLister {
     }
     if (is_first && !any_legal) {
       result_.refusals.push_back({origins_of(region_.graph), last_refusal_});
-    } else if (any_legal && family.rule.operands == fusion::Operands::aligned && !has_siblings_) {
+    } else if (any_legal && family.name == "aligned" && !has_siblings_) {
       result_.refusals.clear();  // all of it is fused after all, and the copy has its reason
     }
   }

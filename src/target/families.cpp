@@ -24,7 +24,7 @@ std::vector<Family> make_table() {
   constexpr Conditions fallback{.fallback = true};
   constexpr Conditions siblings_fallback{.siblings = true, .fallback = true};
 
-  return {
+  std::vector<Family> table{
       {"loop", StepKind::loop, {reductions, together, strided, {loop_parts}}},
 
       {"fused", own, {reductions, together, strided, both}},
@@ -39,12 +39,19 @@ std::vector<Family> make_table() {
       {"apart_pointwise", own, {pointwise, apart, strided}, siblings_fallback},
       {"plain", own, {none, apart, strided}, fallback},
       {"aligned", own, {reductions, apart, aligned}, fallback},
+      {"padded", own, {reductions, apart, aligned}, fallback},
 
       {"library", library, {reductions, apart, dense}},
       {"library_bias", library, {bias, apart, dense}},
       {"library_plain", library, {none, apart, dense}},
       {"library_aligned", library, {reductions, apart, aligned}},
   };
+  for (Family& family : table) {
+    if (family.kind == own && family.name != "padded") {
+      family.rule.forms.push_back(segments);
+    }
+  }
+  return table;
 }
 
 }  // namespace

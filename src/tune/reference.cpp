@@ -170,12 +170,31 @@ class ReferenceWriter {
     return result;
   }
 
-  bool is_read_in_place(ValueId value) const {
-    return region_.producer(ir::base_of(region_, value)).as<ir::Input>() != nullptr;
+  // Whether each element is an input's or 0, as in gathered rows.
+  bool is_read_from_inputs(ValueId value) const {
+    const ValueId base = ir::base_of(region_, value);
+    const ir::Node& node = region_.producer(base);
+    if (const auto* constant = node.as<ir::Constant>()) {
+      return constant->value == ir::Scalar(0.0);
+    }
+    if (const auto* map = node.as<ir::Map>()) {
+      return map->op == MapOp::select && bounds_[base].exact() &&
+             is_read_from_inputs(node.operands[1]) && is_read_from_inputs(node.operands[2]);
+    }
+    return node.as<ir::Input>() != nullptr ||
+           (node.as<ir::Gather>() != nullptr && bounds_[base].exact() &&
+            is_read_from_inputs(node.operands[0]));
   }
 
-  ValueId multiply(ValueId left, ValueId right) {
-    return graph_.add_value(ir::Contract{{compute_type(graph_.dtype(left))}}, {left, right});
+  // Multiplies these operands as the region's `product` does its own.
+  ValueId multiply(const ir::Node& product, ValueId left, ValueId right) {
+    const ir::Contract contract{.dtypes = {compute_type(graph_.dtype(left))},
+                                .segmented = product.as<ir::Contract>()->segmented};
+    std::vector<ValueId> operands{left, right};
+    if (contract.segmented != Segmented::none) {
+      operands.push_back(bounds_[product.operands.back()].low);
+    }
+    return graph_.add_value(contract, operands);
   }
 
   // An interval as its middle and half its width. An exact value has no radius.
@@ -194,7 +213,8 @@ class ReferenceWriter {
 
   // Computed operands are not exact, and their products are not known to be near 1 in size. That
   // size is taken to be the sum of the terms' magnitudes over the root of K, as for random signs.
-  Interval product_of_computed(const Ball& left, const Ball& right, double error) {
+  Interval product_of_computed(const ir::Node& node, const Ball& left, const Ball& right,
+                               double error) {
     const auto plus = [&](ValueId value, std::optional<ValueId> radius) {
       return radius ? write_.map(MapOp::add, {value, *radius}) : value;
     };
@@ -202,12 +222,12 @@ class ReferenceWriter {
     const double term_error = 2 * error / std::sqrt(k);
     const ValueId left_size = write_.map(MapOp::abs, {left.centre});
     const ValueId right_size = write_.map(MapOp::abs, {right.centre});
-    ValueId radius = multiply(plus(left_size, left.radius),
+    ValueId radius = multiply(node, plus(left_size, left.radius),
                               plus(write_.scaled(right_size, term_error), right.radius));
     if (left.radius) {
-      radius = plus(radius, multiply(*left.radius, right_size));
+      radius = plus(radius, multiply(node, *left.radius, right_size));
     }
-    const ValueId result = multiply(left.centre, right.centre);
+    const ValueId result = multiply(node, left.centre, right.centre);
     return intervals_.loosened_by(intervals_.loosened({result, result}, error), radius);
   }
 
@@ -248,11 +268,13 @@ class ReferenceWriter {
     const Interval lefts = factor(node, 0);
     const Interval rights = factor(node, 1);
     Interval interval{};
-    if (!contract.scaled && is_read_in_place(left) && is_read_in_place(right)) {
-      const ValueId result = multiply(lefts.low, rights.low);
+    if (!contract.scaled && is_read_from_inputs(left) && is_read_from_inputs(right)) {
+      const DType exact = byte_size(dtype) == 1 ? DType::f32 : dtype;
+      const ValueId result =
+          multiply(node, write_.cast(lefts.low, exact), write_.cast(rights.low, exact));
       interval = intervals_.loosened({result, result}, error, error);
     } else {
-      interval = product_of_computed(ball_around(lefts), ball_around(rights), error);
+      interval = product_of_computed(node, ball_around(lefts), ball_around(rights), error);
     }
     const DType stored = contract.dtypes.front();
     const ValueId low = write_.cast(interval.low, compute_type(stored));

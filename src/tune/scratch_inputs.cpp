@@ -9,6 +9,7 @@
 #include "interpreter/tensor.h"
 #include "ir/layout.h"
 #include "ir/scalar_operations.h"
+#include "ir/segments.h"
 #include "ir/view_chain.h"
 
 namespace rabbet::tune {
@@ -37,6 +38,9 @@ std::int64_t indexed_extent(const ir::Graph& graph, const ir::Node& node,
 
 // What a node asks of its operand, given what is asked of its result.
 InputRange demand(const ir::Graph& graph, const ir::Node& node, int operand, InputRange range) {
+  if (ir::is_segmented(node) && operand + 1 == std::ssize(node.operands)) {
+    return {.segmented_extent = ir::segmented_extent(graph, node).value()};
+  }
   if (node.as<ir::Contract>()) {
     if (operand > std::ssize(node.results)) {
       return {};  // scales near 1 keep the result near 1
@@ -82,6 +86,16 @@ void draw_distinct(std::span<std::int64_t> values, std::int64_t limit, std::mt19
   }
 }
 
+// The ends of segments to which each of `extent` elements has been sent at random.
+void draw_ends(std::span<std::int64_t> ends, std::int64_t extent, std::mt19937_64& random) {
+  std::int64_t end = 0;
+  for (std::size_t i = 0; i < ends.size(); ++i) {
+    const double share = 1.0 / static_cast<double>(ends.size() - i);
+    end += std::binomial_distribution<std::int64_t>(extent - end, share)(random);
+    ends[i] = end;
+  }
+}
+
 // Values to repeat over an input: one period at most, unless they are to be distinct.
 std::vector<std::byte> pattern(DType dtype, const InputRange& range, std::int64_t elements,
                                std::uint64_t seed) {
@@ -102,7 +116,9 @@ std::vector<std::byte> pattern(DType dtype, const InputRange& range, std::int64_
     const std::int64_t largest = ir::integer_range(dtype).second;
     integer = decltype(integer)(0, std::clamp<std::int64_t>(range.index_limit - 1, 0, largest));
   }
-  if (distinct) {
+  if (range.segmented_extent > 0) {
+    draw_ends(tensor.integers, range.segmented_extent, random);
+  } else if (distinct) {
     draw_distinct(tensor.integers, integer.max() + 1, random);
   } else {
     std::ranges::generate(tensor.integers, [&] { return integer(random); });
@@ -141,6 +157,7 @@ std::vector<InputRange> input_ranges(const ir::Graph& graph) {
       range.positive = range.positive || asked.positive;
       range.index_limit = std::min(range.index_limit, asked.index_limit);
       range.distinct = range.distinct || asked.distinct;
+      range.segmented_extent = std::max(range.segmented_extent, asked.segmented_extent);
     }
   }
   std::vector<InputRange> of_inputs;

@@ -22,6 +22,7 @@ struct InputRange {
   bool positive = false;                // it reaches a root or a logarithm
   std::int64_t index_limit = no_limit;  // it indexes an axis of this extent
   bool distinct = false;                // it says where to write, so its values should differ
+  std::int64_t segmented_extent = 0;    // if positive, it holds the ends of segments of this extent
 };
 
 std::vector<InputRange> input_ranges(const ir::Graph& graph);

@@ -23,7 +23,8 @@ struct Planned {
 // The forms that the planner can make, but for an online softmax, which would take the place of
 // most reducing links.
 inline const std::vector<ir::Form> all_forms{ir::Form::operand_program, ir::Form::chain,
-                                             ir::Form::reducing_link, ir::Form::loop_parts};
+                                             ir::Form::reducing_link, ir::Form::loop_parts,
+                                             ir::Form::segments};
 
 Planned plan(const ir::Graph& graph, const std::vector<ir::Form>& forms = {});
 Planned plan(std::string_view text);

@@ -357,6 +357,9 @@ class KernelSimulator {
   std::vector<double> multiply(const ir::Product& product, const ir::Operand& right_operand,
                                const Space& space, std::size_t yield,
                                const ir::Program* right_scales = nullptr) {
+    if (product.segments) {
+      return multiply_segments(product, *product.segments, right_operand, space);
+    }
     const std::int64_t k = product.k.value();
     const Space left_space{space.batch, space.rows, k};
     std::vector<double> left = product.left.as<ir::Chained>() != nullptr
@@ -391,6 +394,26 @@ class KernelSimulator {
     scales.shape = interpreter::values_of({program.batch, program.rows, program.columns});
     const Tensor matrix{DType::f32, {space.batch, space.rows, space.columns}, std::move(operand)};
     return interpreter::scaled_by_blocks(matrix, scales, axis).floats;
+  }
+
+  std::vector<double> multiply_segments(const ir::Product& product, const ir::Segments& segments,
+                                        const ir::Operand& right, const Space& space) {
+    const auto tensor = [&](const ir::Operand& operand, const Space& own) {
+      return Tensor{
+          product.dtype, {own.batch, own.rows, own.columns}, elements(operand, product.dtype, own)};
+    };
+    Tensor ends = Tensor::zeros(DType::i32, {segments.count.value()});
+    for (std::int64_t i = 0; i < ends.count(); ++i) {
+      const Place from = launch_.place(segments.buffer, segments.offset.value() + i, true);
+      launch_.reads[from].insert({nullptr, 0});
+      ends.copy_element(i, from.first->values, from.second);
+    }
+    const std::int64_t k = product.k.value();
+    const std::int64_t batches = ir::right_batches(product, space.batch).value();
+    Tensor sums = Tensor::zeros(product.dtype, {space.batch, space.rows, space.columns});
+    interpreter::evaluate_segments(segments.along, tensor(product.left, {1, space.rows, k}),
+                                   tensor(right, {batches, k, space.columns}), ends, sums);
+    return sums.floats;
   }
 
   std::vector<double> elements(const ir::Operand& operand, DType dtype, const Space& space) {

@@ -216,7 +216,7 @@ def test_the_lowerings_are_right_on_the_cpu(name):
     function, args = CASES[name]("cpu")
     with (
         mock.patch.object(own_kernel, "_is_for_cpu", return_value=False),
-        mock.patch.object(own_kernel, "_is_for_hopper", return_value=True),
+        mock.patch.object(own_kernel, "is_for_hopper", return_value=True),
     ):
         assert_near_float64(compiled(function, strict=True), function, args)
 

@@ -24,6 +24,7 @@ from rabbet.attention.operands import before_repeat, traced
 from rabbet.inlining import module_of
 from rabbet.lowering.attention import ALIGNED_ELEMENTS, OWN_ATTENTION, attention, has_aligned_lines
 from rabbet.lowering.trained_attention import TRAINED_ATTENTION, trained_attention
+from rabbet.options import is_for_hopper
 from rabbet.saved_values import recompute
 
 Tensor = torch.Tensor
@@ -53,13 +54,6 @@ def _is_for_cpu(device: torch.device, options: Options) -> bool:
     return (options.target or device.type).partition(":")[0] == "cpu"
 
 
-def _is_for_hopper(device: torch.device, options: Options) -> bool:
-    if options.target not in ("", "cuda"):
-        return options.target == "cuda:sm_90a"
-    is_nvidia = device.type == "cuda" and torch.version.hip is None
-    return is_nvidia and torch.cuda.get_device_capability(device) == (9, 0)
-
-
 def _has_every_backend() -> bool:
     """A user who has turned one off wants one of the others."""
     cuda = torch.backends.cuda
@@ -78,7 +72,7 @@ def _has_kernel(result: Tensor, head_sizes: Sequence[int], options: Options) -> 
     return (
         result.dtype in (torch.bfloat16, torch.float16)
         and all(size <= _LARGEST_HEAD and size % ALIGNED_ELEMENTS == 0 for size in head_sizes)
-        and _is_for_hopper(result.device, options)
+        and is_for_hopper(result.device, options)
     )
 
 

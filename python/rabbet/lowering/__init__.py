@@ -14,6 +14,7 @@ from rabbet.lowering import (  # noqa: F401  (each adds to the table)
     eight_bit_products,
     flex_attention,
     foreach,
+    histograms,
     indexing,
     losses,
     normalization,

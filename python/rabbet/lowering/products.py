@@ -2,7 +2,7 @@
 
 import torch
 
-from rabbet._native import DType
+from rabbet._native import DType, Segmented
 from rabbet.dtypes import compute_type
 from rabbet.lowering.expr import Declined, Expr, Operand
 from rabbet.lowering.operation import Operation, fixed, lowers
@@ -45,6 +45,34 @@ def add_product(
     result = _multiply(op, left, right, op.dtype if plain else compute_type(op.dtype)).scaled(alpha)
     # With a beta of 0, not even the addend's NaNs come through.
     return result if beta == 0 else result + result.like(addend).scaled(beta)
+
+
+@lowers(aten._grouped_mm.default)
+def grouped_product(
+    op: Operation,
+    left: Expr,
+    right: Expr,
+    offs: Expr | None = None,
+    bias: Expr | None = None,
+    out_dtype: object = None,
+) -> Expr:
+    """The groups cut the one axis that only matrices have: the rows, the columns, or else K."""
+    if reason := op.node.meta.get("host_reason"):
+        raise Declined(reason)
+    if bias is not None or left.dtype != right.dtype or left.dtype != op.dtype:
+        raise Declined("eager takes no bias, and only one dtype")
+    if offs is None:
+        return _multiply(left, right, op.dtype)
+    if offs.shape == [0] or left.dtype not in (DType.f16, DType.bf16, DType.f32):
+        raise Declined(f"it has no groups, or multiplies matrices of {left.dtype.name}")
+    graph, a, b, ends = op.graph, left.value, right.value, offs.value
+    if left.rank == 3:
+        a, b = graph.permute(b, [1, 0]), graph.permute(a, [0, 2, 1])
+        return left.new(
+            graph.permute(graph.segmented_matmul(Segmented.rows, a, b, ends, None), [1, 0])
+        )
+    along = Segmented.rows if right.rank == 3 else Segmented.k
+    return left.new(graph.segmented_matmul(along, a, b, ends, None))
 
 
 def in_epilogue_of(x: torch.Tensor, _product: torch.Tensor) -> torch.Tensor:

@@ -2,12 +2,15 @@
 
 import functools
 import math
+import operator
 
 import torch
+from torch.fx import Node
 
 from rabbet._native import DType, ReduceKind
 from rabbet.dtypes import TORCH_DTYPES, is_float
 from rabbet.lowering.expr import Declined, Expr
+from rabbet.lowering.long_sorts import long_order, permuted
 from rabbet.lowering.operation import Operation, lowers
 from rabbet.sizes import Size, example
 
@@ -15,6 +18,8 @@ aten = torch.ops.aten
 
 _LONGEST_SORT = 4096  # as the builder's argsort takes them; half as many of 64 bits
 _LONGEST_SORT_FOR_TOP = 1024  # on a GPU, eager's selection beats sorting a longer row
+_LONGEST_MERGED_SORT = 2**16  # beyond it, a GPU is faster with eager's radix sort
+_LONGEST_SORT_FOR_INVERSE = 256  # of a permutation; a scatter takes a kernel more
 _MOST_ROUNDS = 4
 _SHARE_FOR_HEAP = 64  # on the CPU, eager takes up to one element in this many with a heap
 
@@ -24,11 +29,32 @@ def _as_stored(x: Expr) -> Expr:
     return x.cast(x.dtype).with_an_axis()
 
 
+def _is_worth_merging(op: Operation, x: Expr) -> bool:
+    """Beside grouped products, a host call would cost more than the merges do."""
+    if x.rank != 1 or is_float(x.dtype) or x.dtype == DType.boolean:
+        return False
+    length = x.shape[0]
+    if op.for_gpu and isinstance(length, int) and length <= _LONGEST_MERGED_SORT:
+        return True
+    return bool(op.node.graph.find_nodes(op="call_function", target=aten._grouped_mm.default))
+
+
+def _is_permutation(node: object) -> bool:
+    """Whether the node is the indices that sort a vector."""
+    if not isinstance(node, Node) or node.target is not operator.getitem or node.args[1] != 1:
+        return False
+    source = node.all_input_nodes[0]
+    is_sort = source.target in (aten.sort.default, aten.sort.stable)
+    return is_sort and node.meta["val"].dim() == 1
+
+
 def _order(op: Operation, x: Expr, axis: int, descending: bool = False) -> Expr:
     if op.for_sycl:
         raise Declined("the SYCL target has no kernel for sorting")
     length = x.shape[axis]
     longest = _LONGEST_SORT // 2 if x.dtype in (DType.i64, DType.f64) else _LONGEST_SORT
+    if not (isinstance(length, int) and length <= longest) and _is_worth_merging(op, x):
+        return long_order(op, x, descending)
     if not isinstance(length, int):
         raise Declined("the length of its rows changes, and only short rows are sorted")
     if length > longest:
@@ -46,6 +72,10 @@ def sort(
     op: Operation, x: Expr, dim: int = -1, descending: bool = False, **_stable: bool
 ) -> list[Expr]:
     x, axis = _as_stored(x), x.axis(dim)
+    length = x.shape[axis]
+    is_short = isinstance(length, int) and length <= _LONGEST_SORT_FOR_INVERSE
+    if not descending and not is_short and _is_permutation(op.node.args[0]):
+        return [op.iota(length), permuted(op, op.iota(length), x)]
     return _with_values(op, x, axis, _order(op, x, axis, descending))
 
 

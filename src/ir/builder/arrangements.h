@@ -51,6 +51,16 @@ V BasicBuilder<V>::matmul(V left, V right, std::optional<DType> result) {
 }
 
 template <class V>
+V BasicBuilder<V>::segmented_matmul(Segmented along, V left, V right, V ends,
+                                    std::optional<DType> result) {
+  const ir::Contract contract{.dtypes = {result.value_or(dtype(left))}, .segmented = along};
+  if (along == Segmented::rows) {
+    return squeeze(ir::append(*this, contract, {unsqueeze(left, 0), right, ends}), 0);
+  }
+  return ir::append(*this, contract, {unsqueeze(left, 0), unsqueeze(right, 0), ends});
+}
+
+template <class V>
 V BasicBuilder<V>::linear(V x, V weight, std::optional<V> bias) {
   if (rank(weight) != 2 || rank(x) == 0 || extent(x, -1) != extent(weight, 1)) {
     fail("linear: the operands must be [..., K] and [N, K], but are {} and {}",

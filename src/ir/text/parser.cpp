@@ -21,7 +21,7 @@ namespace {
 struct Attribute {
   std::string_view name;
   std::variant<bool*, int*, Size*, std::string*, std::vector<int>*, std::vector<Size>*,
-               std::vector<DType>*, std::vector<HostTensor>*, ReduceKind*>
+               std::vector<DType>*, std::vector<HostTensor>*, ReduceKind*, Segmented*>
       target;
   bool required = false;
 };
@@ -254,9 +254,11 @@ class Parser {
       Contract contract;
       attributes({{"dtypes", &contract.dtypes},
                   {"fast_accumulation", &contract.fast_accumulation},
-                  {"scaled", &contract.scaled}});
-      if (contract.dtypes.empty() && operands.size() > 1) {
-        contract.dtypes.assign(operands.size() / (contract.scaled ? 2 : 1) - 1,
+                  {"scaled", &contract.scaled},
+                  {"segments", &contract.segmented}});
+      const std::size_t others = operands.size() - (contract.segmented == Segmented::none ? 0 : 1);
+      if (contract.dtypes.empty() && others > 1) {
+        contract.dtypes.assign(others / (contract.scaled ? 2 : 1) - 1,
                                default_product_type(graph_.dtype(operands.front())));
       }
       return contract;
@@ -346,6 +348,15 @@ class Parser {
   void read(std::string& text) { text = lexer_.string(); }
   void read(DType& type) { type = dtype(); }
   void read(HostTensor& tensor) { tensor = host_tensor(); }
+
+  void read(Segmented& along) {
+    const std::string_view name = lexer_.token().text;
+    if (name != "rows" && name != "k") {
+      lexer_.unexpected("rows or k");
+    }
+    along = name == "rows" ? Segmented::rows : Segmented::k;
+    lexer_.advance();
+  }
 
   void read(ReduceKind& kind) {
     const std::optional<ReduceKind> named = reduce_kind_named(lexer_.token().text);

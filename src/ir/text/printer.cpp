@@ -303,6 +303,9 @@ class Printer {
       write(" dtypes=", contract.dtypes);
     }
     write(contract.fast_accumulation ? " fast_accumulation" : "", contract.scaled ? " scaled" : "");
+    if (contract.segmented != Segmented::none) {
+      write(contract.segmented == Segmented::rows ? " segments=rows" : " segments=k");
+    }
   }
 
   void attributes(const Gather& gather, const Node& /*node*/) {

@@ -30,6 +30,25 @@ void ChainWorker::run(Count batch, Range rows, Range bands) {
   }
 }
 
+void ChainWorker::run(const SegmentBlock& block, Count band) {
+  const std::vector<Band>& bands = products_.front().bands;
+  batch_ = block.right_batch;
+  rows_ = block.rows;
+  if (block.k.size() == 0) {
+    multipliers_.front().clear_accumulators();
+  } else {
+    if (segment_block_ != &block) {
+      multipliers_.front().set_left({products_.front().product.left, buffers_, 0, rows_, block.k});
+      segment_block_ = &block;
+    }
+    const Piece next{bands[(band + 1) % bands.size()], block.k};
+    multiply(0, {bands[band], block.k}, right_of(next, batch_), false);
+  }
+  Tile tile = tile_of(0, bands[band]);
+  tile.batches = {block.batch, block.batch + 1};
+  programs_.run(tile);
+}
+
 bool ChainWorker::batches_share_left() const {
   const OperandParameters& left = products_.back().product.left;
   return left.is_stored() && left.memory->batch_digits.empty();

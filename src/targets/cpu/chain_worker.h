@@ -9,6 +9,7 @@
 #include "targets/cpu/block_multiplier.h"
 #include "targets/cpu/product_parameters.h"
 #include "targets/cpu/running_softmax.h"
+#include "targets/cpu/segment_blocks.h"
 
 namespace rabbet::cpu {
 
@@ -35,6 +36,8 @@ class ChainWorker {
 
   // Runs one work item: these bands of the last product.
   void run(Count batch, Range rows, Range bands);
+  // The same for one band of a segmented product. The block lives as long as the worker.
+  void run(const SegmentBlock& block, Count band);
 
  private:
   // A block of a product's right operands.
@@ -63,6 +66,7 @@ class ChainWorker {
   std::span<void* const> buffers_;
   std::vector<BlockMultiplier> multipliers_;  // one for each product
   std::optional<RunningSoftmax> softmax_;
+  const SegmentBlock* segment_block_ = nullptr;  // whose left operand is set
   Count batch_ = -1;
   Range rows_{-1, -1};
 };

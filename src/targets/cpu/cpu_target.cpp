@@ -27,7 +27,8 @@ class CpuTarget final : public target::Target {
   bool runs(ir::Form form) const override {
     return form == ir::Form::operand_program || form == ir::Form::chain ||
            form == ir::Form::reducing_link || form == ir::Form::scan || form == ir::Form::sort ||
-           form == ir::Form::loop_parts || form == ir::Form::online_softmax;
+           form == ir::Form::loop_parts || form == ir::Form::online_softmax ||
+           form == ir::Form::segments;
   }
 
   bool runs_wide_softmax() const override { return true; }
@@ -81,6 +82,9 @@ class CpuTarget final : public target::Target {
     }
     if (launch.kind == product_launch_kind) {
       return load_product(launch.parameters, binaries);
+    }
+    if (launch.kind == segments_launch_kind) {
+      return load_segments(launch.parameters, binaries);
     }
     if (launch.kind == onednn_launch_kind) {
       return load_onednn(launch.parameters, library_folders_);

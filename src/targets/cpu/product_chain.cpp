@@ -110,6 +110,11 @@ class ChainDescriber {
     if (has_softmax) {
       add_softmax();
     }
+    if (const std::optional<ir::Segments>& segments = kernel_.product->segments) {
+      if (auto refusal = add_segments(*segments)) {
+        return *refusal;
+      }
+    }
     return std::move(chain_);
   }
 
@@ -128,6 +133,36 @@ class ChainDescriber {
     for (ir::Part& part : parts) {
       std::ranges::for_each(part.rights, read);
     }
+  }
+
+  // Segments start anywhere, so nothing may need its blocks to start at a multiple.
+  std::optional<Refused> add_segments(const ir::Segments& segments) {
+    ChainProduct& product = chain_.products.back();
+    const std::int64_t count = SizeTrace::peek(segments.count);
+    const bool cuts_rows = segments.along == Segmented::rows;
+    const auto runs_along = [](const ChainOperand& operand, bool rows) {
+      return operand.kind == ChainOperand::Kind::computed && operand.vectors_along_rows == rows;
+    };
+    bool needs_multiples = runs_along(product.left, cuts_rows);
+    for (const ChainPart& part : product.parts) {
+      needs_multiples |= cuts_rows && row_unit(*part.program, part.width) != 1;
+      for (const ChainOperand& right : part.rights) {
+        needs_multiples |= !cuts_rows && right.kind == ChainOperand::Kind::computed;
+      }
+    }
+    if (needs_multiples) {
+      return refuse("a program works on several {} at once, which may lie in different segments",
+                    cuts_rows ? "rows" : "values of K");
+    }
+    if (cuts_rows) {
+      // The blocking is made for segments somewhat longer than the mean, and cuts any longer one.
+      const std::int64_t rows = chain_.rows;
+      chain_.batches = std::min(count, rows);
+      chain_.rows = std::min(rows, divide_up(rows + rows / 4, count) + 2);
+    } else {
+      product.visited_share = 1.0 / static_cast<double>(count);
+    }
+    return std::nullopt;
   }
 
   void add_softmax() {

@@ -32,8 +32,10 @@ using ChainPtr = std::shared_ptr<const ProductChain>;
 class ProductLaunch final : public runtime::Launch {
  public:
   // The first binary has the programs, and each of the others one product's routines.
-  ProductLaunch(ChainParameters chain, target::Binaries binaries)
+  ProductLaunch(ChainParameters chain, target::Binaries binaries,
+                std::optional<SegmentParameters> segments = std::nullopt)
       : chain_(std::move(chain)),
+        segments_(std::move(segments)),
         programs_(binaries.front(), chain_.arguments),
         routines_(binaries.begin() + 1, binaries.end()) {
     for (std::size_t i = 0; i < chain_.products.size(); ++i) {
@@ -58,6 +60,13 @@ class ProductLaunch final : public runtime::Launch {
     const Count row_blocks = divide_up(chain_.rows, chain_.grid.item_rows);
     const Count shares = chain_.grid.items_per_row_block;
     const Count bands = std::ssize(products_.back().bands);
+    if (segments_) {
+      const std::vector<SegmentBlock> blocks = cut_segments(chain_, *segments_, buffers);
+      run_work_items(std::ssize(blocks) * bands, threads, team, [&](Count item, int thread) {
+        workers[thread].run(blocks[item / bands], item % bands);
+      });
+      return;
+    }
     // Work items that follow one another share their block of the left operand.
     const auto run_item = [&](Count item, int thread) {
       const Count share = item % shares;
@@ -83,6 +92,7 @@ class ProductLaunch final : public runtime::Launch {
   }
 
   ChainParameters chain_;
+  std::optional<SegmentParameters> segments_;
   TileKernel programs_;
   std::vector<std::shared_ptr<target::Binary>> routines_;
   std::vector<BoundProduct> products_;  // they refer to the members above
@@ -114,8 +124,10 @@ target::Generated generate(const ChainPtr& chain, const ChainPlan& plan, int til
                           ? paired_routines_source(tile_vectors)
                           : routines_source(chain->products[i].dtype, tile_vectors));
   }
+  const bool has_segments = chain->kernel->product.value().segments.has_value();
   return {std::move(sources),
-          {product_launch_kind, describe_launch(*chain, plan, std::move(code.arguments))}};
+          {has_segments ? segments_launch_kind : product_launch_kind,
+           describe_launch(*chain, plan, std::move(code.arguments))}};
 }
 
 }  // namespace
@@ -124,7 +136,8 @@ std::vector<target::Candidate> product_candidates(const target::KernelPtr& kerne
                                                   const Machine& machine) {
   Refusable<ProductChain> described = describe_chain(*kernel, machine);
   if (!described) {
-    return {{"online_softmax", target::StepKind::own_product, described.refusal().reason}};
+    return {{kernel->links.empty() ? "segments" : "online_softmax", target::StepKind::own_product,
+             described.refusal().reason}};
   }
   const auto chain = std::make_shared<const ProductChain>(std::move(*described));
   std::vector<target::Candidate> candidates;
@@ -148,6 +161,12 @@ std::vector<target::Candidate> product_candidates(const target::KernelPtr& kerne
 std::shared_ptr<runtime::Launch> load_product(const Description& parameters,
                                               target::Binaries binaries) {
   return std::make_shared<ProductLaunch>(read_chain_parameters(parameters), binaries);
+}
+
+std::shared_ptr<runtime::Launch> load_segments(const Description& parameters,
+                                               target::Binaries binaries) {
+  SegmentedChain read = read_segmented_chain(parameters);
+  return std::make_shared<ProductLaunch>(std::move(read.chain), binaries, read.segments);
 }
 
 }  // namespace rabbet::cpu

@@ -19,4 +19,9 @@ inline constexpr const char* product_launch_kind = "cpu_product";
 std::shared_ptr<runtime::Launch> load_product(const Description& parameters,
                                               target::Binaries binaries);
 
+inline constexpr const char* segments_launch_kind = "cpu_segmented_product";
+// As Target::load, for that kind.
+std::shared_ptr<runtime::Launch> load_segments(const Description& parameters,
+                                               target::Binaries binaries);
+
 }  // namespace rabbet::cpu

@@ -18,6 +18,8 @@ RABBET_DESCRIBE(OperandParameters, memory, element_bytes, program, vectors_along
 RABBET_DESCRIBE(PartParameters, program, columns, rights);
 RABBET_DESCRIBE(ProductParameters, k, left, parts);
 RABBET_DESCRIBE(ChainParameters, batches, rows, products, softmax, grid, arguments);
+RABBET_DESCRIBE(SegmentParameters, cuts_rows, buffer, offset, count);
+RABBET_DESCRIBE(SegmentedChain, chain, segments);
 
 namespace {
 
@@ -66,13 +68,23 @@ Description describe_launch(const ProductChain& chain, const ChainPlan& plan,
   for (std::size_t i = 0; i < chain.products.size(); ++i) {
     const ir::Product& product =
         i < kernel.links.size() ? kernel.links[i].product : kernel.product.value();
-    parameters.products.push_back(product_parameters(chain.products[i], product.k, space.batch));
+    parameters.products.push_back(
+        product_parameters(chain.products[i], product.k, ir::right_batches(product, space.batch)));
+  }
+  if (const std::optional<ir::Segments>& segments = kernel.product.value().segments) {
+    const bool cuts_rows = segments->along == Segmented::rows;
+    return to_description(SegmentedChain{
+        std::move(parameters), {cuts_rows, segments->buffer, segments->offset, segments->count}});
   }
   return to_description(parameters);
 }
 
 ChainParameters read_chain_parameters(const Description& description) {
   return from_description<ChainParameters>(description);
+}
+
+SegmentedChain read_segmented_chain(const Description& description) {
+  return from_description<SegmentedChain>(description);
 }
 
 }  // namespace rabbet::cpu

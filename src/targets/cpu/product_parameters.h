@@ -52,8 +52,22 @@ struct ChainParameters {
   emit::ArgumentWords arguments;
 };
 
+// The fields mean what those of ir::Segments do.
+struct SegmentParameters {
+  bool cuts_rows;
+  int buffer;
+  LaunchSize offset, count;
+};
+
+struct SegmentedChain {
+  ChainParameters chain;
+  SegmentParameters segments;
+};
+
+// Describes a SegmentedChain if the product has segments, and else ChainParameters.
 Description describe_launch(const ProductChain& chain, const ChainPlan& plan,
                             emit::ArgumentWords arguments);
 ChainParameters read_chain_parameters(const Description& description);
+SegmentedChain read_segmented_chain(const Description& description);
 
 }  // namespace rabbet::cpu
