@@ -64,55 +64,75 @@ RABBET_FUNCTION void visit_part(List<Part, Later...>, int number, F f) {
   }
 }
 
+// What this CTA multiplies: a tile of one part's columns in one batch, over a range of K.
+template <class Config>
+struct Share {
+  static constexpr Tiling tiling = Config::tiling;
+  static constexpr int used_columns = Config::Part0::plan.used_width;  // the same for every part
+
+  int batch, part = 0, column;
+  int first_k, k_blocks;
+
+  RABBET_FUNCTION explicit Share(const Operands<Config>& operands) {
+    const u32 cluster = blockIdx.x / tiling.split_k;
+    const int tile = cluster % u32(operands.tiles);
+    batch = cluster / u32(operands.tiles);
+#pragma unroll
+    for (int i = 1; i < Config::Parts::count; ++i) {
+      part = tile >= operands.parts[i].first_tile ? i : part;
+    }
+    column = (tile - operands.parts[part].first_tile) * used_columns;
+    const int rank = SplitK<Config>::Ctas::rank();
+    const int all_blocks = divide_up(int(operands.k), tiling.block_k);
+    const int first_block = all_blocks * rank / tiling.split_k;
+    first_k = first_block * tiling.block_k;
+    k_blocks = all_blocks * (rank + 1) / tiling.split_k - first_block;
+  }
+
+  // Starts the windows at this share of the right operands' `matrix`th batch.
+  template <class Arguments>
+  RABBET_FUNCTION void find_rights(const Arguments& arguments, const Operands<Config>& operands,
+                                   int matrix, Window (&rights)[tiling.members]) const {
+    const int end_column = ::min(int(operands.parts[part].columns), column + used_columns);
+    const int k = operands.k;
+#pragma unroll
+    for (int i = 0; i < tiling.members; ++i) {
+      const Operand& right = operands.parts[part].rights[i];
+      rights[i] = tiling.right_k_major
+                      ? window_of(arguments, right, matrix, end_column, k).skip(column, first_k)
+                      : window_of(arguments, right, matrix, k, end_column).skip(first_k, column);
+    }
+  }
+};
+
 template <class Config, class Programs, class Arguments>
 RABBET_FUNCTION void run(Programs, const Arguments& arguments, const Operands<Config>& operands) {
   using Ctas = typename SplitK<Config>::Ctas;
   constexpr Tiling tiling = Config::tiling;
-  constexpr int used_columns = Config::Part0::plan.used_width;  // the same for every part
   extern __shared__ __align__(128) f32 memory[];
-
-  const u32 cluster = blockIdx.x / tiling.split_k;
-  const int batch = cluster / u32(operands.tiles);
-  const int tile = cluster % u32(operands.tiles);
-  int number = 0;
-#pragma unroll
-  for (int i = 1; i < Config::Parts::count; ++i) {
-    number = tile >= operands.parts[i].first_tile ? i : number;
-  }
-  const auto& part = operands.parts[number];
-  const int column = (tile - part.first_tile) * used_columns;
-  const int end_column = ::min(int(part.columns), column + used_columns);
-  const int k = operands.k;
-  const int k_blocks = divide_up(k, tiling.block_k);
-  const int first_k_block = k_blocks * Ctas::rank() / tiling.split_k;
-  const int skipped = first_k_block * tiling.block_k;
+  const Share<Config> share(operands);
 
   constexpr bool computes = tiling.fetched_blocks > 0;
   typename Choose<computes, ComputingMainLoop<Config>, MainLoop<Config>>::Type main_loop;
-  main_loop.k_blocks = k_blocks * (Ctas::rank() + 1) / tiling.split_k - first_k_block;
-  main_loop.left = window_of(arguments, operands.left, batch, operands.rows, k).skip(0, skipped);
+  main_loop.k_blocks = share.k_blocks;
+  main_loop.left = window_of(arguments, operands.left, share.batch, operands.rows, operands.k)
+                       .skip(0, share.first_k);
   if constexpr (computes) {
-    visit_part(typename Config::Parts{}, number, [&]<class Part>(Part) {
-      main_loop.template multiply<typename Part::Rights>(__cvta_generic_to_shared(memory),
-                                                         arguments, {batch, 0, column}, skipped,
-                                                         operands.prefetched_k_blocks);
+    visit_part(typename Config::Parts{}, share.part, [&]<class Part>(Part) {
+      main_loop.template multiply<typename Part::Rights>(
+          __cvta_generic_to_shared(memory), arguments, {share.batch, 0, share.column},
+          share.first_k, operands.prefetched_k_blocks);
     });
   } else {
-#pragma unroll
-    for (int i = 0; i < tiling.members; ++i) {
-      const Operand& right = part.rights[i];
-      main_loop.rights[i] =
-          tiling.right_k_major
-              ? window_of(arguments, right, batch, end_column, k).skip(column, skipped)
-              : window_of(arguments, right, batch, k, end_column).skip(skipped, column);
-    }
+    share.find_rights(arguments, operands, share.batch, main_loop.rights);
     main_loop.prefetch_weights(operands.prefetched_k_blocks);
     wait_for_previous_kernel();
     main_loop.multiply(__cvta_generic_to_shared(memory), [&](int k_block) {
       typename Choose<Config::scaled, StageScales<Config>, NoScales>::Type scales;
       if constexpr (Config::scaled) {
-        visit_part(typename Config::Parts{}, number, [&](auto own) {
-          scales.fetch(own, arguments, {batch, 0, column}, skipped + k_block * tiling.block_k);
+        visit_part(typename Config::Parts{}, share.part, [&](auto own) {
+          scales.fetch(own, arguments, {share.batch, 0, share.column},
+                       share.first_k + k_block * tiling.block_k);
         });
       }
       return scales;
@@ -120,8 +140,8 @@ RABBET_FUNCTION void run(Programs, const Arguments& arguments, const Operands<Co
   }
   const SplitK<Config> split_k(memory);
   split_k.exchange(main_loop, operands.rows);
-  visit_part(typename Config::Parts{}, number, [&]<class Part>(Part) {
-    run_epilogue<Config, Part>(arguments, split_k, {batch, Ctas::rank(), column},
+  visit_part(typename Config::Parts{}, share.part, [&]<class Part>(Part) {
+    run_epilogue<Config, Part>(arguments, split_k, {share.batch, Ctas::rank(), share.column},
                                Part::Program::rows(arguments));
   });
 }

@@ -71,6 +71,11 @@ struct Mbarrier {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory");
   }
 
+  // Arrives once all of this thread's earlier cp.async copies have landed.
+  RABBET_FUNCTION void arrive_after_cp_async() const {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(address) : "memory");
+  }
+
   RABBET_FUNCTION void arrive_in_cta(int rank) const {
     asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(address_in_cta(address, rank))
                  : "memory");

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ir/gathered_rows.h"
+
 namespace rabbet::fusion {
 namespace {
 
@@ -53,9 +55,16 @@ bool saves(const ir::Kernel& kernel, const ir::Operand& operand, const Size& oth
 std::optional<Refused> check_savings(const ir::Kernel& kernel) {
   const ir::Product& product = kernel.product.value();
   const ir::Part& first = kernel.parts.front();
-  if (!kernel.links.empty() || !first.side_products.empty() || product.segments ||
+  if (!kernel.links.empty() || !first.side_products.empty() ||
       (product.dtype != DType::bf16 && product.dtype != DType::f16)) {
     return refuse("no available kernel computes an operand inside this kind of product");
+  }
+  if (product.segments) {
+    const bool gathers = product.segments->along == Segmented::rows && ir::gathered_rows(kernel);
+    if (!gathers || ir::programs_of(kernel).size() != kernel.parts.size() + 1) {
+      return refuse("no available kernel does more than gather rows inside a segmented product");
+    }
+    return std::nullopt;
   }
   bool all_save = product.left.as<ir::Program>() == nullptr || first.program.rows >= fewest_rows;
   Size columns = 0;

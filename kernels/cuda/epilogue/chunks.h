@@ -187,6 +187,9 @@ class ChunkStorer {
       if constexpr (is_chunked<Part, A> && A::use == Use::store && A::sweep == sweep) {
         constexpr Route route = route_of<Part, A>;
         const int start = take_slot();
+        // TMA cuts a box off at the end of the tensor, but not at that of a segment.
+        const bool uses_tma = route.path == Path::tma &&
+                              (!Part::plan.has_row_segments || strip.has_row(mma_strip_rows - 1));
         if constexpr (route.path == Path::transposed) {
           send_transposed<A>(start, strip, held.template of<A>());
         } else if constexpr (route.path == Path::pieces) {
@@ -194,12 +197,16 @@ class ChunkStorer {
           send_pieces<A, route.piece>(start, strip);
         } else {
           write(start, held.template of<A>());
-          send_with_tma<typename A::Type>(start, maps_[route.map], strip);
+          if (uses_tma) {
+            send_with_tma<typename A::Type>(start, maps_[route.map], strip);
+          } else if constexpr (Part::plan.has_row_segments) {
+            send_pieces<A, 16 / sizeof(typename A::Type)>(start, strip);
+          }
         }
         // Each use of a slot commits one bulk group, even an empty one, so that `take_slot` can
         // count.
-        if constexpr (memory.stores_with_tma && route.path != Path::tma) {
-          if (is_elected()) {
+        if constexpr (memory.stores_with_tma) {
+          if (!uses_tma && is_elected()) {
             commit_tma_stores();
           }
         }

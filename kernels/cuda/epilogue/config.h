@@ -83,9 +83,11 @@ struct PartPlan {
   bool ragged_rows, ragged_columns;  // whether a tile may reach past the last row or column
   bool ragged_runs;                  // whether a run may
   bool integer_sums;                 // whether the accumulators are i32, and not f32
+  bool has_row_segments;             // whether the rows end at the tile's `end_row`
 
   RABBET_FIELDS(members, width, used_width, span, iterations, group, group_ctas, borrowed_stages,
-                has_short_group, ragged_rows, ragged_columns, ragged_runs, integer_sums)
+                has_short_group, ragged_rows, ragged_columns, ragged_runs, integer_sums,
+                has_row_segments)
 };
 
 // How an access reaches global memory.

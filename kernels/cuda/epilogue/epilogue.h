@@ -62,7 +62,8 @@ class Epilogue {
   using Config = typename Warp::Config;
 
   RABBET_FUNCTION Epilogue(const Arguments& arguments, Tile tile, Warp& warp)
-      : warp_(warp), corner_{arguments, tile.batch, tile.row + first_row(warp), tile.column} {}
+      : warp_(warp),
+        corner_{arguments, tile.batch, tile.row + first_row(warp), tile.column, tile.end_row} {}
 
   // Starts the loads of row and column vectors. Goes before the main loop, and the result's
   // `publish` after it.
@@ -354,7 +355,8 @@ RABBET_FUNCTION void run_with_interior_copy(const Arguments& arguments, Tile til
   if constexpr (Part::plan.has_short_group && Part::plan.group_ctas == 1) {
     using Shape = Fragments<typename Warp::Config>;
     constexpr int tile_rows = Shape::geometry.sharers * Shape::warpgroup_rows;
-    if (tile.row + tile_rows <= Part::Program::rows(arguments) &&
+    const auto rows = Part::plan.has_row_segments ? tile.end_row : Part::Program::rows(arguments);
+    if (tile.row + tile_rows <= rows &&
         tile.column + Part::plan.width <= Part::Program::columns(arguments)) {
       Epilogue<Warp, Interior<Part>, Arguments>(arguments, tile, warp).run(accumulators);
       return;

@@ -47,13 +47,18 @@ struct Strip {
 
   const Arguments& arguments;
   int batch, row, column;
+  int end_row = 0;  // as in a Tile
 
   RABBET_FUNCTION Strip moved(int down, int along) const {
-    return {arguments, batch, row + down, column + along};
+    return {arguments, batch, row + down, column + along, end_row};
+  }
+
+  RABBET_FUNCTION auto rows() const {
+    return Part::plan.has_row_segments ? end_row : Program::rows(arguments);
   }
 
   RABBET_FUNCTION bool has_row(int down) const {
-    return !Part::plan.ragged_rows || row + down < Program::rows(arguments);
+    return !Part::plan.ragged_rows || row + down < rows();
   }
   RABBET_FUNCTION bool has_column(int along) const {
     return !Part::plan.ragged_columns || column + along < Program::columns(arguments);

@@ -12,7 +12,7 @@ struct NoScales {
   RABBET_FUNCTION f32 of(int, int, int, int) const { return 1; }
 };
 
-template <class Config>
+template <class Config, class LeftWindow = Window>
 class MainLoop {
  public:
   static constexpr Tiling tiling = Config::tiling;
@@ -25,7 +25,7 @@ class MainLoop {
   using Sum = typename Choose<is_same<Element, i8>, i32, f32>::Type;
 
   // The windows start at this CTA's first column and first k.
-  Window left;
+  LeftWindow left;
   Window rights[tiling.members];
   int k_blocks;
   // This warp's partial sums, as one mma.sync accumulator for each 16 rows and each fragment.

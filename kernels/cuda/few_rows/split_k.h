@@ -19,8 +19,8 @@ class SplitK {
 
   // Sends the partial sums of the first `rows` rows to their owners, and waits for this CTA's own.
   // Every thread of the cluster calls this.
-  RABBET_FUNCTION void exchange(const MainLoop<Config>& main_loop, int rows) const {
-    using Loop = MainLoop<Config>;
+  template <class Loop>
+  RABBET_FUNCTION void exchange(const Loop& main_loop, int rows) const {
     constexpr int warps_along_k = tiling.warps_along_k();
     __syncthreads();
     Ctas::open();

@@ -26,6 +26,8 @@ using epilogue::warpgroup_threads;
 inline constexpr int block_k = 64;  // 16-bit elements of K in one stage, which fill a line
 inline constexpr int panel_rows = epilogue::mma_layout.panel_rows();  // that one wgmma computes
 
+inline constexpr int gathering_warps = 2;  // the producer warpgroup's last, if rows are gathered
+
 // Neither a wgmma nor a TMA box is wider than 256, so a wider tile goes in two halves.
 constexpr int count_halves(int extent) {
   return extent > 256 ? 2 : 1;
@@ -50,9 +52,10 @@ struct Tiling {
   KernelSchedule schedule;
   int rows, columns;  // of a CTA's tile; joined right operands divide the columns among them
   int cluster_rows = 1, cluster_columns = 1;
-  int producers = 1;  // warpgroups; 2 if they compute operands
+  int producers = 1;          // warpgroups; 2 if they compute operands
+  bool gathers_left = false;  // with cp.async, and so not with TMA
 
-  RABBET_FIELDS(schedule, rows, columns, cluster_rows, cluster_columns, producers)
+  RABBET_FIELDS(schedule, rows, columns, cluster_rows, cluster_columns, producers, gathers_left)
 
   constexpr bool is_pingpong() const { return schedule == KernelSchedule::pingpong; }
   constexpr int consumers() const { return rows == 3 * panel_rows ? 3 : 2; }
@@ -74,7 +77,7 @@ struct Tiling {
   // The accumulators and the registers of each thread of a consumer.
   constexpr int accumulators() const { return consumer_rows() * columns / warpgroup_threads; }
   constexpr int registers() const {
-    return consumers() == 3 ? 160 : computes_operands() ? 176 : 240;
+    return consumers() == 3 ? 160 : computes_operands() ? 176 : gathers_left ? 232 : 240;
   }
 
   // What is left for each thread of the producer, of the registers that the CTA starts with.

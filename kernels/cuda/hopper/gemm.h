@@ -23,10 +23,10 @@ struct TensorMaps {
 inline constexpr int turn_barrier = 1;
 static_assert(turn_barrier + 2 <= epilogue::first_named_barrier);
 
-template <class Scheduler, class MainLoop, class Arguments>
+template <class Scheduler, class Producer, class Arguments>
 RABBET_FUNCTION void produce(const TensorMap* maps, const Arguments& arguments, int k_blocks) {
   const Scheduler scheduler(arguments, k_blocks);
-  typename MainLoop::Producer producer(maps, arguments);
+  Producer producer(maps, arguments);
   wait_for_previous_kernel();
   let_next_kernel_start();
 #pragma unroll 1
@@ -98,13 +98,18 @@ RABBET_FUNCTION void gemm(const TensorMaps<Config>& maps, const Arguments& argum
   if (warp == producer_warp && lane_number() < Config::maps) {
     prefetch_tensor_map(maps.map[lane_number()]);
   }
+  Scheduler::prepare(arguments, k_blocks);
   MainLoop::initialize_mbarriers();
   epilogue::Merger<Config>::initialize_mbarriers();
   publish_mbarriers<(tiling.cluster() > 1)>();
   if (warp >= producer_warp) {
     give_up_registers<tiling.producer_registers()>();
     if (tiling.computes_operands() || (warp == producer_warp && is_elected())) {
-      produce<Scheduler, MainLoop>(maps.map, arguments, k_blocks);
+      produce<Scheduler, typename MainLoop::Producer>(maps.map, arguments, k_blocks);
+    } else if constexpr (tiling.gathers_left) {
+      if (warp >= producer_warp + epilogue::warpgroup_warps - gathering_warps) {
+        produce<Scheduler, typename MainLoop::Gatherer>(maps.map, arguments, k_blocks);
+      }
     }
   } else {
     take_registers<tiling.registers()>();

@@ -21,12 +21,16 @@ class TmaProducer {
   // Issues the TMA loads of a tile's K blocks, then lends the stages that its epilogue borrows.
   template <class Part>
   RABBET_FUNCTION void load(Part, Tile tile, KRange range) {
+    constexpr int gathered_bytes = tiling.gathers_left ? tiling.rows * line_bytes : 0;
+    shift_ = range.shift;
 #pragma unroll 1
     for (int k_block = range.first; k_block < range.first + range.count; ++k_block) {
       wait_until_empty();
-      Ring::full(at_.stage).arrive_expecting(Ring::stage_bytes);
+      Ring::full(at_.stage).arrive_expecting(Ring::stage_bytes - gathered_bytes);
       const Term term = term_of(k_block, Part::rights.first_map);
-      load_left(term.left_map, tile, term.k_block);
+      if constexpr (!tiling.gathers_left) {
+        load_left(term.left_map, tile, term.k_block);
+      }
       load_rights<Part>(term.right_map, tile, term.k_block);
       at_.advance();
     }
@@ -115,7 +119,7 @@ class TmaProducer {
                                     Multicast multicast) const {
     constexpr int lines = box_lines(extent, k_major);
     const int line = slices == 1 ? 0 : multicast.slice * (lines / slices);
-    const int k = k_block * (line_bytes / int{sizeof(typename Config::Element)});
+    const int k = k_block * (line_bytes / int{sizeof(typename Config::Element)}) + shift_;
 #pragma unroll
     for (int along = 0; along < extent; along += lines) {
       const unsigned to =
@@ -131,6 +135,7 @@ class TmaProducer {
   }
 
   const TensorMap* maps_;
+  int shift_ = 0;  // of the present tile's KRange
   typename Ring::Position at_;
 };
 
@@ -198,6 +203,10 @@ class WgmmaConsumer {
     const auto left = Descriptor<plan.left_k_major>::at(stage + left_offset_);
     const auto right = Descriptor<plan.right_k_major>::at(stage + tiling.rows * line_bytes);
     Ring::full(at_.stage).wait(at_.parity);
+    if constexpr (tiling.gathers_left) {
+      // The gathering warps do not wait for their copies, so the fence is on this side.
+      fence_async_proxy();
+    }
     wgmma_fence();
     issue_slice<adds>(accumulators, left, right, 0);
 #pragma unroll

@@ -53,8 +53,9 @@ struct Pipeline {
     constexpr Tiling tiling = Config::tiling;
     constexpr int writers =
         tiling.computes_operands() ? tiling.producers * epilogue::warpgroup_warps : 0;
+    constexpr int gatherers = tiling.gathers_left ? gathering_warps * epilogue::warp_threads : 0;
     if (threadIdx.x < stages) {
-      full(threadIdx.x).initialize(1 + writers);
+      full(threadIdx.x).initialize(1 + writers + gatherers);
       empty(threadIdx.x).initialize(readers);
     }
   }

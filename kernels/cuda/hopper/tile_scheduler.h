@@ -24,6 +24,9 @@ class StaticTileScheduler {
     });
   }
 
+  // Every thread calls this before the CTA's first barrier.
+  RABBET_FUNCTION static void prepare(const Arguments& /*arguments*/, int /*k_blocks*/) {}
+
   // This cluster takes first(), then after() of that, and so on while exists().
   RABBET_FUNCTION static unsigned first() { return blockIdx.x / Grid::size; }
   RABBET_FUNCTION static unsigned after(unsigned cluster_tile, unsigned count = 1) {
@@ -40,20 +43,12 @@ class StaticTileScheduler {
   template <class F>
   RABBET_FUNCTION void visit(unsigned cluster_tile, F f) const {
     const unsigned batch = batches_ == 1 ? 0 : cluster_tile / (rows_ * columns_);
-    const unsigned in_batch = cluster_tile - batch * rows_ * columns_;
-    const unsigned band = in_batch / (band_rows * columns_);
-    const unsigned in_band = in_batch - band * band_rows * columns_;
-
-    const unsigned last_height = (rows_ - 1) % band_rows + 1;
-    const bool is_last = (band + 1) * band_rows >= rows_;
-    const unsigned along = is_last ? in_band / last_height : in_band / band_rows;
-    const unsigned down = in_band - along * (is_last ? last_height : band_rows);
-    const int row = (band * band_rows + down) * tiling.cluster_rows + Grid::row();
-    dispatch(typename Config::Parts{}, batch, row * tiling.rows,
-             band % 2 == 0 ? along : columns_ - 1 - along, f);
+    rasterise(cluster_tile - batch * rows_ * columns_, rows_, [&](auto part, int row, int column) {
+      f(part, Tile{static_cast<int>(batch), row, column});
+    });
   }
 
- private:
+ protected:
   static constexpr Tiling tiling = Config::tiling;
   static constexpr int band_rows = tiling.band();
   using Grid = ClusterGrid<tiling.cluster_rows, tiling.cluster_columns>;
@@ -68,15 +63,29 @@ class StaticTileScheduler {
     return divide_up(Part::Program::columns(arguments_), Part::plan.width * tiling.cluster_columns);
   }
 
+  // Calls f(part, row, column) for a cluster tile of a matrix that has `rows` of them.
+  template <class F>
+  RABBET_FUNCTION void rasterise(unsigned cluster_tile, unsigned rows, F f) const {
+    const unsigned band = cluster_tile / (band_rows * columns_);
+    const unsigned in_band = cluster_tile - band * band_rows * columns_;
+
+    const unsigned last_height = (rows - 1) % band_rows + 1;
+    const bool is_last = (band + 1) * band_rows >= rows;
+    const unsigned along = is_last ? in_band / last_height : in_band / band_rows;
+    const unsigned down = in_band - along * (is_last ? last_height : band_rows);
+    const int row = (band * band_rows + down) * tiling.cluster_rows + Grid::row();
+    dispatch(typename Config::Parts{}, row * tiling.rows,
+             band % 2 == 0 ? along : columns_ - 1 - along, f);
+  }
+
   // Finds the part in which a column of cluster tiles lies.
   template <class F, class Part, class... Later>
-  RABBET_FUNCTION void dispatch(List<Part, Later...>, int batch, int row, unsigned wide_column,
-                                F& f) const {
+  RABBET_FUNCTION void dispatch(List<Part, Later...>, int row, unsigned wide_column, F& f) const {
     if (sizeof...(Later) == 0 || wide_column < columns_of(Part{})) {
       const int column = wide_column * tiling.cluster_columns + Grid::column();
-      f(Part{}, Tile{batch, known_small(row), known_small(column * Part::plan.width)});
+      f(Part{}, known_small(row), known_small(column * Part::plan.width));
     } else if constexpr (sizeof...(Later) > 0) {
-      dispatch(List<Later...>{}, batch, row, wide_column - columns_of(Part{}), f);
+      dispatch(List<Later...>{}, row, wide_column - columns_of(Part{}), f);
     }
   }
 

@@ -18,6 +18,7 @@
 #include "targets/cuda/loops/parts.h"
 #include "targets/cuda/loops/pointwise.h"
 #include "targets/cuda/loops/reductions.h"
+#include "targets/cuda/segments/candidates.h"
 #include "targets/cuda/skeleton.h"
 
 namespace rabbet::cuda {
@@ -109,7 +110,7 @@ class CudaTarget final : public target::Target {
       return gpu_.is_hopper();
     }
     return form == ir::Form::saving_operand_program || form == ir::Form::scan ||
-           form == ir::Form::sort || form == ir::Form::loop_parts;
+           form == ir::Form::sort || form == ir::Form::loop_parts || form == ir::Form::segments;
   }
 
   bool multiplies_in(DType dtype) const override { return dtype == DType::i8 || gpu_.has_fp8(); }
@@ -117,6 +118,9 @@ class CudaTarget final : public target::Target {
   std::vector<Candidate> own_candidates(const KernelPtr& kernel) const override {
     if (!kernel->product) {
       return loop_candidates(kernel, gpu_);
+    }
+    if (kernel->product->segments) {
+      return segment_candidates(*kernel, gpu_);
     }
     if (!kernel->links.empty()) {
       return attention_candidates(kernel, gpu_);
@@ -143,7 +147,9 @@ class CudaTarget final : public target::Target {
       return {};
     }
     std::vector<std::int64_t> blocks = hopper_partial_blocks(kernel, gpu_);
-    std::ranges::copy(few_rows_partial_blocks(kernel), std::back_inserter(blocks));
+    if (!kernel.product->segments) {
+      std::ranges::copy(few_rows_partial_blocks(kernel), std::back_inserter(blocks));
+    }
     return blocks;
   }
 

@@ -65,8 +65,9 @@ target::Candidate rejection(const Refused& refused) {
 
 }  // namespace
 
-std::vector<target::Candidate> few_rows_candidates(const target::KernelPtr& kernel,
-                                                   const Gpu& gpu) {
+std::vector<target::Candidate> few_rows_candidates(
+    const target::KernelPtr& kernel, const Gpu& gpu,
+    const std::function<target::Generated(SkeletonUse)>& write) {
   const auto problem = few_rows_problem(*kernel);
   if (!problem) {
     return {rejection(problem.refusal())};
@@ -81,8 +82,9 @@ std::vector<target::Candidate> few_rows_candidates(const target::KernelPtr& kern
                           .kind = target::StepKind::own_product,
                           .estimated_microseconds = SizeTrace::unnoted(
                               [&] { return estimate_microseconds(*kernel, *problem, plan, gpu); }),
-                          .generate = [kernel, problem = *problem, plan, gpu] {
-                            return generate(*kernel, skeleton_use(*kernel, problem, plan, gpu));
+                          .generate = [kernel, problem = *problem, plan, gpu, write] {
+                            SkeletonUse use = skeleton_use(*kernel, problem, plan, gpu);
+                            return write ? write(std::move(use)) : generate(*kernel, use);
                           }});
   }
   std::ranges::stable_sort(candidates, {}, &target::Candidate::estimated_microseconds);

@@ -40,10 +40,6 @@ bool checks_indices(const ir::Kernel& kernel) {
   });
 }
 
-struct MainLoopNames {
-  std::string_view header, type;
-};
-
 MainLoopNames main_loop_of(const ComputedOperands& computed, const Plan& plan) {
   if (computed.any()) {
     return {"computing_main_loop", "ComputingMainLoop<Config, Arguments>"};
@@ -55,12 +51,13 @@ MainLoopNames main_loop_of(const ComputedOperands& computed, const Plan& plan) {
 }
 
 std::string source_text(const ir::Kernel& kernel, const ComputedOperands& computed,
-                        const Plan& plan, const std::string& programs, const std::string& entry) {
-  const MainLoopNames main_loop = main_loop_of(computed, plan);
+                        const Plan& plan, const Pieces& pieces, const std::string& programs,
+                        const std::string& entry) {
+  const MainLoopNames main_loop = pieces.main_loop.value_or(main_loop_of(computed, plan));
   return fmt::format(
       R"(#include "cuda/hopper/gemm.h"
 #include "cuda/hopper/{}.h"
-#include "cuda/hopper/tile_scheduler.h"
+#include "cuda/hopper/{}.h"
 
 namespace rabbet::hopper {{
 
@@ -71,13 +68,14 @@ struct Config {{
 extern "C" __global__ __launch_bounds__({}, 1) void {}(
     const __grid_constant__ TensorMaps<Config> maps, const __grid_constant__ Arguments arguments,
     int k_blocks) {{
-  gemm<Config, StaticTileScheduler<Config, Arguments>, {}>(maps, arguments, k_blocks);
+  gemm<Config, {}<Config, Arguments>, {}>(maps, arguments, k_blocks);
 }}
 
 {}}}  // namespace rabbet::hopper
 )",
-      main_loop.header, programs, config_text(kernel, computed, plan), plan.tiling.threads(), entry,
-      main_loop.type, assertion_text(kernel, entry));
+      main_loop.header, pieces.scheduler_header, programs,
+      config_text(kernel, computed, plan) + pieces.config, plan.tiling.threads(), entry,
+      pieces.scheduler, main_loop.type, assertion_text(kernel, entry));
 }
 
 }  // namespace
@@ -95,13 +93,13 @@ std::string assertion_text(const ir::Kernel& kernel, const std::string& entry) {
 }
 
 target::Generated generate(const ir::Kernel& kernel, const ComputedOperands& computed,
-                           const Plan& plan) {
+                           const Plan& plan, const Pieces& pieces) {
   emit::EmittedPrograms programs = emit::emit_programs(
       kernel, computed.emit_options(kernel, {.width = run_width,
                                              .one_plus = true,
                                              .widths = program_widths(kernel, run_width)}));
   const std::string entry = fmt::format("{}_{}", kernel.name, tiling_name(plan.tiling));
-  return {.sources = {{entry, source_text(kernel, computed, plan, programs.source, entry)}},
+  return {.sources = {{entry, source_text(kernel, computed, plan, pieces, programs.source, entry)}},
           .launch = describe_launch(
               {.clusters = plan.cluster_tiles(),
                .is_persistent = true,
