@@ -83,7 +83,13 @@ def translate(
         overlap_collectives(module.graph)
     read_repeated_heads_once(module.graph)
     prepare_convolutions(module.graph, is_for_gpu(options))
-    leave_grouped_products(module.graph, device, options)
+    leave_grouped_products(
+        module.graph,
+        device,
+        options,
+        lambda alone: translate(alone, parsed).runner,
+        wait is Wait.for_tuning,
+    )
     translation = Translation(module, device, options)
     translation.frame.wait = wait
     if wait is Wait.never and device.type == "cuda":

@@ -40,6 +40,12 @@ def has_timer(device: torch.device) -> bool:
     return device.type == "cpu"
 
 
+def can_run_now(device: torch.device) -> bool:
+    """Whether choices can be tried, which a stream's capture must not record."""
+    is_capturing = device.type == "cuda" and torch.cuda.is_current_stream_capturing()
+    return has_timer(device) and not is_capturing
+
+
 def _identity(device: torch.device) -> str:
     if device.type == "cuda":
         hardware = f"{torch.cuda.get_device_name(device)}, cuDNN {torch.backends.cudnn.version()}"

@@ -14,6 +14,8 @@ from comparison import (
     report_of,
     whole,
 )
+from rabbet import grouped_products
+from rabbet.host_choices import Timing
 
 BF16 = torch.bfloat16
 
@@ -170,3 +172,19 @@ def test_the_library_can_be_asked_for(device):
     x, weights = whole(device, 16, 16, dtype=BF16), whole(device, 2, 8, 16, dtype=BF16)
     report = report_of(grouped, x, weights, ends_on(device, 3, 16), choices="library")
     assert left_to_host(report) == {"aten._grouped_mm"}
+
+
+@pytest.mark.parametrize(("own_time", "is_left"), [(11.0, False), (13.0, True)])
+def test_pytorchs_kernel_is_taken_where_it_is_clearly_faster(
+    device, monkeypatch, own_time, is_left
+):
+    def rank_choices(name, signature, device, prepare, **_):
+        own, eagers = prepare()
+        own.check()
+        return [Timing(eagers.name, 10.0, ""), Timing(own.name, own_time, "")]
+
+    monkeypatch.setattr(grouped_products, "rank_choices", rank_choices)
+    monkeypatch.setattr(grouped_products, "_FEWEST_ELEMENTS_TIMED", 0)
+    x, weights = whole(device, 16, 16, dtype=BF16), whole(device, 2, 8, 16, dtype=BF16)
+    report = report_of(grouped, x, weights, ends_on(device, 3, 16), tune="fast")
+    assert bool(left_to_host(report)) == is_left

@@ -24,14 +24,15 @@ double largest_exact_integer(DType dtype) {
 
 Profile profile_for(std::string_view target) {
   if (target.starts_with("cuda")) {
-    return {{DType::bf16, DType::bf16, DType::bf16, DType::f16}, true, 300, true, true};
+    return {{DType::bf16, DType::bf16, DType::bf16, DType::f16}, true, 300, true, true, true};
   }
   const bool is_cpu = !target.starts_with("sycl");
   return {{DType::f32, DType::f32, DType::f32, DType::bf16, DType::f16, DType::f64},
           false,
           150,
           is_cpu,
-          is_cpu};
+          is_cpu,
+          true};
 }
 
 Draft::Draft(std::uint64_t seed, const Profile& profile) : profile(profile), bits_(seed) {

@@ -19,8 +19,9 @@ struct Profile {
   std::vector<DType> dtypes;  // a program's floats start as one of these
   bool aligned = false;       // rows of matrices start at multiples of 16 bytes, as TMA needs
   std::int64_t longest_axis = 150;
-  bool orders = true;    // the target runs scans and sorts
-  bool attends = false;  // some programs start with an attention, whose axes may be longer
+  bool orders = true;     // the target runs scans and sorts
+  bool attends = false;   // some programs start with an attention, whose axes may be longer
+  bool segments = false;  // some start with a segmented product
 };
 
 // Programs that the target's own product can mostly run.

@@ -6,6 +6,7 @@
 #include "random/attention.h"
 #include "random/input_data.h"
 #include "random/quantized.h"
+#include "random/segments.h"
 
 namespace rabbet::random {
 namespace {
@@ -450,7 +451,11 @@ ir::Graph generate(std::uint64_t seed, const Profile& profile) {
   if (is_quantized) {
     quantized_products(d);
   }
-  const bool has_started = attends || is_quantized;
+  const bool has_segments = profile.segments && seed % 8 == 5;
+  if (has_segments) {
+    segmented_product(d);
+  }
+  const bool has_started = attends || is_quantized || has_segments;
   if (!has_started && d.one_in(3)) {
     d.one_of({plain_map, view, normalize, gather, concat})(d);
   }

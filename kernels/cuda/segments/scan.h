@@ -39,12 +39,12 @@ RABBET_FUNCTION void for_each_segment(const Arguments& arguments, int extent, F 
   int ends[held];
 #pragma unroll
   for (int i = 0; i < held; ++i) {
-    ends[i] = first + i < plan.count ? given[first + i] : extent;
+    ends[i] = first + i < plan.count ? int{given[first + i]} : extent;
   }
   int latest = 0;
 #pragma unroll
-  for (int& end : ends) {
-    end = latest = ::max(latest, ::min(end, extent));
+  for (int i = 0; i < held; ++i) {
+    ends[i] = latest = ::max(latest, ::min(ends[i], extent));
   }
   latest = scan_lanes(latest, [](int a, int b) { return ::max(a, b); });
   const int below = __shfl_up_sync(~0U, latest, 1);
@@ -56,10 +56,10 @@ RABBET_FUNCTION void for_each_segment(const Arguments& arguments, int extent, F 
   int start = first_start;
   int tiles = 0;
 #pragma unroll
-  for (int& end : ends) {
-    end = ::max(end, first_start);
-    tiles += tiles_between(start, end);
-    start = end;
+  for (int i = 0; i < held; ++i) {
+    ends[i] = ::max(ends[i], first_start);
+    tiles += tiles_between(start, ends[i]);
+    start = ends[i];
   }
   int first_tile = scan_lanes(tiles, [](int a, int b) { return a + b; }) - tiles;
   start = first_start;

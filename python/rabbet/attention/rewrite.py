@@ -25,7 +25,7 @@ from rabbet.attention.operands import (
     without_fixed_mask,
 )
 from rabbet.attention.own_kernel import attention_alone
-from rabbet.host_choices import HostChoice, Timing, has_timer, rank_choices
+from rabbet.host_choices import HostChoice, Timing, can_run_now, rank_choices
 from rabbet.lowering.attention import OWN_ATTENTION
 
 aten = torch.ops.aten
@@ -237,12 +237,6 @@ class Rewriter:
             self._graph.erase_node(replaced)
 
 
-def _can_run_now(device: torch.device) -> bool:
-    """Rewriting evaluates masks and runs a form, which a stream's capture must not record."""
-    is_capturing = device.type == "cuda" and torch.cuda.is_current_stream_capturing()
-    return has_timer(device) and not is_capturing
-
-
 def tune_attention(
     module: torch.fx.GraphModule, options: Options, keep_backend: bool, compile_own: Compile
 ) -> None:
@@ -252,7 +246,7 @@ def tune_attention(
     """
     found = [(node, read_attention(node)) for node in module.graph.nodes]
     attentions = [(node, attention) for node, attention in found if attention is not None]
-    if not attentions or not _can_run_now(traced(attentions[0][1].query).device):
+    if not attentions or not can_run_now(traced(attentions[0][1].query).device):
         return
     rewriter = Rewriter(module.graph, options, keep_backend, compile_own)
     for node, attention in attentions:

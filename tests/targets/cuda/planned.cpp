@@ -24,10 +24,11 @@ std::vector<target::Source> sources_of(const target::Choice& choice) {
 
 }  // namespace
 
-Planned::Planned(const Graph& graph, const std::string& architecture)
+Planned::Planned(const Graph& graph, const std::string& architecture,
+                 const std::vector<ir::Form>& forms)
     : target_(make_target({.architecture = architecture})) {
   const fusion::Schedule schedule = fusion::form_regions(
-      passes::run_pipeline(passes::specialize(graph.ir(), graph.example_sizes())));
+      passes::run_pipeline(passes::specialize(graph.ir(), graph.example_sizes())), false, forms);
   expect(schedule.steps.size() == 1, "the graph forms one region");
   const fusion::Region& region = std::get<fusion::RegionStep>(schedule.steps.front()).region;
   choices_ = target::list_choices(region, *target_).choices;

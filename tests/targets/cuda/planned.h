@@ -14,7 +14,8 @@ namespace rabbet::cuda::testing {
 // The graph must form one region.
 class Planned {
  public:
-  explicit Planned(const Graph& graph, const std::string& architecture = "sm_90a");
+  explicit Planned(const Graph& graph, const std::string& architecture = "sm_90a",
+                   const std::vector<ir::Form>& forms = {});
 
   // The best choice, legal or not, whose name has this in it. Throws if there is none.
   const target::Choice& choice(const std::string& name_part = "") const;
