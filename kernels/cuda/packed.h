@@ -77,9 +77,15 @@ RABBET_FUNCTION ComputeType<T> unpack_element(u32 word, int i) {
   } else if constexpr (is_same<T, f8e5m2>) {
     return widen_f16(shifted << 8);
   } else if constexpr (is_same<T, f8e4m3>) {
+#if __CUDA_ARCH__ >= 890
+    u32 pair;
+    asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(static_cast<u16>(shifted)));
+    return widen_f16(pair);
+#else
     // As an f16 with the same exponent field, the value is 2^8 too small.
     const u32 magnitude = shifted & 0x7f;
     return 256.0F * widen_f16(magnitude == 0x7f ? 0x7fff : (shifted & 0x80) << 8 | magnitude << 7);
+#endif
   } else if constexpr (is_same<T, f32>) {
     return __uint_as_float(word);
   } else if constexpr (is_same<T, boolean>) {

@@ -101,8 +101,7 @@ template <class T, class V>
 RABBET_FUNCTION auto cast(const V& value) {
   const auto converted =
       each_lane([](auto x) { return scalar::convert<ComputeType<T>>(x); }, value);
-  using From = typename Describe<V>::Element;
-  if constexpr (!is_narrow_float<T> || (sizeof(T) == 2 && sizeof(From) == 1)) {  // exact
+  if constexpr (!is_narrow_float<T>) {
     return converted;
   } else if constexpr (Describe<V>::width == 0) {
     return unpack(pack<T, 1>(converted)).lane[0];

@@ -7,6 +7,7 @@
 #include "support/fail.h"
 #include "support/parallel.h"
 #include "targets/cuda/compiler.h"
+#include "targets/cuda/computed_programs.h"
 #include "targets/cuda/cuda_target.h"
 #include "targets/cuda/few_rows/candidates.h"
 #include "targets/cuda/hopper/candidates.h"
@@ -137,6 +138,9 @@ class HopperPrograms : public ::testing::TestWithParam<HopperProgram> {
 INSTANTIATE_TEST_SUITE_P(Each, HopperPrograms, ::testing::ValuesIn(hopper_programs()),
                          [](const auto& program) { return program.param.name; });
 
+INSTANTIATE_TEST_SUITE_P(Computed, HopperPrograms, ::testing::ValuesIn(computed_programs()),
+                         [](const auto& program) { return program.param.name; });
+
 TEST_P(HopperPrograms, KeepsItsValuesInRegistersAtALargeSize) {
   HopperProgram program = GetParam();
   program.extents.rows = program.extents.rows * 33;
@@ -182,9 +186,23 @@ std::vector<HopperProgram> few_rows_programs() {
   return programs;
 }
 
+std::vector<HopperProgram> few_rows_computed_programs() {
+  std::vector<HopperProgram> programs = computed_programs();
+  std::erase_if(programs, [](const HopperProgram& one) { return one.name.starts_with("left"); });
+  for (HopperProgram& program : programs) {
+    program.extents.rows = program.extents.rows % 57;
+    program.extents.k = program.extents.k + 2048;
+  }
+  return programs;
+}
+
 class FewRowsPrograms : public HopperPrograms {};
 
 INSTANTIATE_TEST_SUITE_P(Each, FewRowsPrograms, ::testing::ValuesIn(few_rows_programs()),
+                         [](const auto& program) { return program.param.name; });
+
+INSTANTIATE_TEST_SUITE_P(Computed, FewRowsPrograms,
+                         ::testing::ValuesIn(few_rows_computed_programs()),
                          [](const auto& program) { return program.param.name; });
 
 TEST_P(FewRowsPrograms, KeepsItsValuesInRegisters) {

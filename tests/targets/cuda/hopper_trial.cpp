@@ -48,14 +48,16 @@ FusedProduct::FusedProduct(const HopperProgram& program) {
   ir::Graph graph;
   ir::Builder builder(graph);
   graph.outputs = program.build(builder, program.extents);
+  const std::vector forms{ir::Form::operand_program};
   const fusion::Schedule schedule =
-      fusion::form_regions(passes::run_pipeline(passes::specialize(graph, {})));
+      fusion::form_regions(passes::run_pipeline(passes::specialize(graph, {})), false, forms);
   for (const auto& step : schedule.steps) {
     if (has_product(std::get<fusion::RegionStep>(step).region.graph)) {
       region = std::get<fusion::RegionStep>(step).region;
     }
   }
-  const Refusable<fusion::Split> cut = fusion::split_region(region, {.block = program.block});
+  const Refusable<fusion::Split> cut =
+      fusion::split_region(region, {.forms = forms, .block = program.block});
   if (!cut) {
     fail("{}", cut.refusal().reason);
   }

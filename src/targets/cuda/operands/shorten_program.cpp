@@ -37,6 +37,10 @@ class Shortener {
       const int factor = append(program_, {Constant{std::numbers::log2e}, DType::f32});
       return apply(MapOp::exp2, DType::f32, {apply(MapOp::mul, DType::f32, {exponent, factor})});
     }
+    if (applies(instruction, MapOp::cast) && byte_size(instruction.dtype) == 2 &&
+        is_float(instruction.dtype) && is_widened_code(source_.instructions[operands[0]])) {
+      return copier_.copy(operands[0]);
+    }
     for (std::size_t side = 0; side < 2 && applies(instruction, MapOp::eq); ++side) {
       const auto* position = source_.instructions[operands[side]].as<Position>();
       if (position != nullptr && position->index.stride(ir::column_variable) == Size(1) &&
@@ -45,6 +49,14 @@ class Shortener {
       }
     }
     return std::nullopt;
+  }
+
+  // Whether it is an integer or an 8-bit float, as an f32.
+  bool is_widened_code(const ir::Instruction& instruction) const {
+    if (applies(instruction, MapOp::cast) && instruction.dtype == DType::f32) {
+      return !is_float(source_.instructions[instruction.operands[0]].dtype);
+    }
+    return is_float(instruction.dtype) && byte_size(instruction.dtype) == 1;
   }
 
   // Whether `index`, which grows by one with each column, is `wanted`.

@@ -6,8 +6,9 @@
 
 namespace rabbet::cuda {
 
-// `exp` becomes `exp2` of a product, and a comparison of the column with one index for the whole
-// run becomes a comparison of the lane's number in 32 bits.
+// A quantized value is not rounded to 16 bits before it is scaled. `exp` becomes `exp2` of a
+// product. A comparison of the column with one index for the whole run becomes a comparison of the
+// lane's number in 32 bits.
 ir::Program shorten_program(const ir::Kernel& kernel, const ir::Program& program, int width);
 
 }  // namespace rabbet::cuda
