@@ -21,6 +21,29 @@ RABBET_FUNCTION auto one_plus_erf(const V& value) {
   return each_lane([](f32 x) { return scalar::one_plus_erf(x); }, value);
 }
 
+// As a literal, this could not share an instruction with the mask that picks a nibble.
+static __constant__ u32 bits_of_2_to_the_23 = 0x4b000000U;
+
+// The conversion instruction has an eighth of the adder's rate. So a byte becomes the low bits of
+// 2^23, from which that is then taken.
+template <class T, int width>
+requires is_same<T, f32> RABBET_FUNCTION Lanes<f32, width> cast(const Lanes<u8, width>& bytes) {
+  return each_lane([](u8 x) { return __uint_as_float(bits_of_2_to_the_23 | x) - 0x1p23F; }, bytes);
+}
+
+// Signed bytes are seldom masked first, and the instruction picks one from a word for nothing. So
+// the two ways share the lanes.
+template <class T, int width>
+requires is_same<T, f32> RABBET_FUNCTION Lanes<f32, width> cast(const Lanes<i8, width>& bytes) {
+  Lanes<f32, width> result;
+#pragma unroll
+  for (int i = 0; i < width; ++i) {
+    const u32 biased = (bits_of_2_to_the_23 + 128) ^ static_cast<u8>(bytes.lane[i]);
+    result.lane[i] = i % 2 == 0 ? __uint_as_float(biased) - (0x1p23F + 128) : bytes.lane[i];
+  }
+  return result;
+}
+
 // For EmitOptions::operands_flush.
 template <class V>
 RABBET_FUNCTION auto flushing_exp2(const V& exponent) {

@@ -55,20 +55,6 @@ RABBET_FUNCTION T max(T a, T b) {
   }
 }
 
-// As a literal, this could not share an instruction with the mask that picks a nibble.
-static __constant__ u32 bits_of_2_to_the_23 = 0x4b000000U;
-
-// A byte becomes the low bits of 2^23, which is four times as fast as the conversion instruction.
-template <>
-RABBET_FUNCTION f32 convert<f32, u8>(u8 value) {
-  return __uint_as_float(bits_of_2_to_the_23 | value) - 0x1p23F;
-}
-
-template <>
-RABBET_FUNCTION f32 convert<f32, i8>(i8 value) {
-  return __uint_as_float(0x4b000080U ^ static_cast<u8>(value)) - (0x1p23F + 128);
-}
-
 // The special function unit's 1 / x and 2^x: one instruction each, with subnormals flushed.
 RABBET_FUNCTION f32 approximate_reciprocal(f32 x) {
   f32 result;

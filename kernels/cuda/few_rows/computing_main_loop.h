@@ -1,7 +1,7 @@
 // The main loop of a few-rows product whose right operands are programs, such as a dequantization.
 //
-// Each thread keeps the loads of several K blocks in flight in its registers. It evaluates the
-// oldest into one of two stages, while cp.async brings the left operand.
+// Each thread evaluates its share of a K block into one of two stages, while it loads its share of
+// the next and cp.async brings the left operand.
 #pragma once
 
 #include "cuda/few_rows/main_loop.h"
@@ -20,46 +20,43 @@ class ComputingMainLoop : public MainLoop<Config> {
                                 int prefetched_k_blocks) {
     using Block = operands::ComputedBlock<Operands, typename Base::Right, threads, Stop::assertion>;
     static_assert(tiling.stages == 2);
-    constexpr int depth = tiling.fetched_blocks;
+    const int ahead = ::max(prefetched_k_blocks, 3);
     const int k_blocks = this->k_blocks;
     const auto corner = [&](int k_block) {
       return operands::corner_of<tiling.right_k_major>(tile.batch, tile.column,
                                                        first_k + k_block * tiling.block_k);
     };
 #pragma unroll 1
-    for (int k_block = 0; k_block < ::min(prefetched_k_blocks, k_blocks); ++k_block) {
+    for (int k_block = 0; k_block < ::min(ahead, k_blocks); ++k_block) {
       Block::prefetch(arguments, corner(k_block));
     }
     wait_for_previous_kernel();
 
-    Block ring[depth];
+    Block held;
     copy_left(memory, 0);
-#pragma unroll
-    for (int slot = 0; slot < depth; ++slot) {
-      if (slot < k_blocks) {
-        ring[slot].fetch(arguments, corner(slot));
-      }
-    }
+    held.fetch(arguments, corner(0));
 #pragma unroll 1
-    for (int lap = 0; lap < k_blocks; lap += depth) {
-#pragma unroll
-      for (int slot = 0; slot < depth; ++slot) {
-        const int k_block = lap + slot;
-        if (k_block < k_blocks) {
-          // The barrier of the K block before this one came after the last read of this stage.
-          ring[slot].compute(arguments, corner(k_block),
-                             stage(memory, k_block) + Base::Left::bytes);
-          if (k_block + depth < k_blocks) {
-            ring[slot].fetch(arguments, corner(k_block + depth));
-          } else {
-            let_next_kernel_start();
-          }
-          wait_for_cp_async<0>();
-          __syncthreads();
-          copy_left(memory, k_block + 1);
-          this->multiply_stage(stage(memory, k_block));
-        }
+    for (int k_block = 0; k_block < k_blocks; ++k_block) {
+      if (k_block + ahead < k_blocks) {
+        Block::prefetch(arguments, corner(k_block + ahead));
+      } else {
+        let_next_kernel_start();
       }
+      // The barrier of the K block before this one came after the last read of this stage.
+      operands::compute_and_fetch<tiling.fetched_blocks>(
+          held,
+          [&](const Block& block) {
+            block.compute(arguments, corner(k_block), stage(memory, k_block) + Base::Left::bytes);
+          },
+          [&](Block& block) {
+            if (k_block + 1 < k_blocks) {
+              block.fetch(arguments, corner(k_block + 1));
+            }
+          });
+      wait_for_cp_async<0>();
+      __syncthreads();
+      copy_left(memory, k_block + 1);
+      this->multiply_stage(stage(memory, k_block));
     }
   }
 

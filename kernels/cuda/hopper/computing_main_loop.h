@@ -32,33 +32,24 @@ class ComputingProducer : public TmaProducer<Config> {
   template <class Part>
   RABBET_FUNCTION void load(Part, Tile tile, KRange range) {
     const int end = range.first + range.count;
-    Blocks<Part> ring[depth];
-#pragma unroll
-    for (int slot = 0; slot < depth; ++slot) {
-      if (slot < range.count) {
-        ring[slot].fetch(arguments_, tile, range.first + slot);
-      }
-    }
+    Blocks<Part> held;
+    held.fetch(arguments_, tile, range.first);
 #pragma unroll 1
-    for (int k_block = range.first + depth; k_block < ::min(range.first + ahead, end); ++k_block) {
+    for (int k_block = range.first + 1; k_block < ::min(range.first + ahead, end); ++k_block) {
       Blocks<Part>::prefetch(arguments_, tile, k_block);
     }
 #pragma unroll 1
-    for (int lap = range.first; lap < end; lap += depth) {
-#pragma unroll
-      for (int slot = 0; slot < depth; ++slot) {
-        const int k_block = lap + slot;
-        if (k_block < end) {
-          fill_stage(ring[slot], tile, k_block);
-          // The fence in `fill_stage` waits for loads, so these start right after it.
-          if (k_block + depth < end) {
-            ring[slot].fetch(arguments_, tile, k_block + depth);
-          }
-          if (k_block + ahead < end) {
-            Blocks<Part>::prefetch(arguments_, tile, k_block + ahead);
-          }
-        }
+    for (int k_block = range.first; k_block < end; ++k_block) {
+      if (k_block + ahead < end) {
+        Blocks<Part>::prefetch(arguments_, tile, k_block + ahead);
       }
+      operands::compute_and_fetch<plan.fetched_blocks>(
+          held, [&](const Blocks<Part>& blocks) { fill_stage(blocks, tile, k_block); },
+          [&](Blocks<Part>& blocks) {
+            if (k_block + 1 < end) {
+              blocks.fetch(arguments_, tile, k_block + 1);
+            }
+          });
     }
     for (int i = 0; i < Part::plan.borrowed_stages; ++i) {
       this->wait_until_empty();
@@ -75,7 +66,6 @@ class ComputingProducer : public TmaProducer<Config> {
   static constexpr Tiling tiling = Config::tiling;
   static constexpr MainLoopPlan plan = Config::main_loop;
   static constexpr int threads = tiling.producers * warpgroup_threads;
-  static constexpr int depth = plan.fetched_blocks;
   static constexpr int ahead = 8;  // K blocks, for the prefetch into L2
 
   template <class Operands, int extent, bool k_major>

@@ -102,48 +102,42 @@ class Share {
  public:
   template <class Arguments>
   RABBET_FUNCTION void fetch(const Arguments& arguments, Corner corner) {
-#pragma unroll
-    for (int i = 0; i < runs; ++i) {
-      const auto site = site_of<false>(arguments, corner, i);
-      if (site.inside == width) {
-        for_each(typename Program::Accesses{}, [&]<class A>(A) {
-          if constexpr (!is_same<FootprintOf<Operand, A>, NoFootprint>) {
-            FetchedPieces<Operand, A>& own = fetched_[i];
+    for_each_run(arguments, corner, [&](int run, const auto& site) {
+      for_each(typename Program::Accesses{}, [&]<class A>(A) {
+        if constexpr (!is_same<FootprintOf<Operand, A>, NoFootprint>) {
+          FetchedPieces<Operand, A>& own = fetched_[run];
+          if (site.inside == width) {
             own.pieces = FootprintOf<Operand, A>::read(site.template address<A>(0));
           }
-        });
-      }
-    }
+        }
+      });
+    });
   }
 
   // Asks L2 for most of what `fetch` will read.
   template <class Arguments>
   RABBET_FUNCTION static void prefetch(const Arguments& arguments, Corner corner) {
     if constexpr (!is_same<typename Operand::Streamed, void>) {
-#pragma unroll
-      for (int i = 0; i < runs; ++i) {
-        const auto site = site_of<false>(arguments, corner, i);
+      for_each_run(arguments, corner, [](int /*run*/, const auto& site) {
         if (site.inside == width) {
           prefetch_line(site.template address<typename Operand::Streamed>(0));
         }
-      }
+      });
     }
   }
 
   // What lies outside the operand becomes zero.
   template <class Arguments>
   RABBET_FUNCTION void compute(const Arguments& arguments, Corner corner, u32 block) const {
-#pragma unroll
-    for (int i = 0; i < runs; ++i) {
-      auto site = site_of<false>(arguments, corner, i);
+    for_each_run(arguments, corner, [&](int run, auto site) {
       if (site.inside == width) {
-        site.fetched = fetched_ + i;
+        site.fetched = fetched_ + run;
         run_only_sweep<Program>(site);
-        write(block, i, site.result);
+        write(block, run, site.result);
       } else {
-        write(block, i, {});
+        write(block, run, {});
       }
-    }
+    });
     if (Operand::ragged_runs && corner.element + Layout::length > Program::columns(arguments)) {
       compute_ragged_runs(arguments, corner, block);
     }
@@ -169,27 +163,51 @@ class Share {
     constexpr u32 across = chunk / width;
     constexpr u32 down = 8 / across;
     static_assert(Layout::length % chunk == 0 && Layout::lines % down == 0);
-    const u32 number = threadIdx.x % threads + run * threads;
-    return {static_cast<int>(number / 8 / chunks * down + number % 8 / across),
+    // Where the threads fill whole lines, the compiler should see that runs differ by a constant.
+    constexpr bool fills_lines = threads % (8 * chunks) == 0;
+    const u32 thread = threadIdx.x % threads;
+    const u32 number = fills_lines ? thread : thread + run * threads;
+    const u32 skipped = fills_lines ? run * (threads / 8 / chunks * down) : 0;
+    return {static_cast<int>(number / 8 / chunks * down + number % 8 / across + skipped),
             static_cast<int>(number / 8 % chunks * chunk + number % across * width),
-            all_runs % threads == 0 || number < all_runs};
+            all_runs % threads == 0 || thread + run * threads < all_runs};
   }
 
-  // Unless `ragged`, a run that is cut short counts as outside.
+  // The site is wholly inside, until the caller says otherwise.
   template <bool ragged, class Arguments>
   RABBET_FUNCTION static Site<Operand, Arguments, ragged, stop> site_of(const Arguments& arguments,
                                                                         Corner corner, int run) {
-    // These change no coordinate, but tell the compiler its sign and its low bits.
-    constexpr int small = (1 << 30) - 1;
+    __builtin_assume(corner.line >= 0 && corner.line < 1 << 30);
+    __builtin_assume(corner.element >= 0 && corner.element < 1 << 30);
     const Place place = place_of(run);
-    const int line = (corner.line & small) + place.line;
-    const int element = (corner.element & small & -width) + place.element;
-    const bool has_line = place.exists && line < Program::rows(arguments);
-    const auto remaining = Program::columns(arguments) - element;
-    const int inside = ragged                           ? lanes_inside<width>(has_line, remaining)
-                       : has_line && remaining >= width ? width
-                                                        : 0;
-    return {{arguments, corner.batch, line, element, inside, false}};
+    // The mask changes nothing, but lets the compiler work out each lane's low bits.
+    const int element = (corner.element & -width) + place.element;
+    return {{arguments, corner.batch, corner.line + place.line, element, place.exists ? width : 0}};
+  }
+
+  template <class AnySite>
+  RABBET_FUNCTION static int count_inside(const AnySite& site) {
+    return lanes_inside<width>(site.inside > 0 && site.row < Program::rows(site.arguments),
+                               Program::columns(site.arguments) - site.column);
+  }
+
+  // Calls f(run, site). Blocks away from the operand's edges get a copy of f with no checks.
+  template <class Arguments, class F>
+  RABBET_FUNCTION static void for_each_run(const Arguments& arguments, Corner corner, F f) {
+    if (corner.line + Layout::lines <= Program::rows(arguments) &&
+        corner.element + Layout::length <= Program::columns(arguments)) {
+#pragma unroll
+      for (int run = 0; run < runs; ++run) {
+        f(run, site_of<false>(arguments, corner, run));
+      }
+    } else {
+#pragma unroll
+      for (int run = 0; run < runs; ++run) {
+        auto site = site_of<false>(arguments, corner, run);
+        site.inside = count_inside(site) == width ? width : 0;
+        f(run, site);
+      }
+    }
   }
 
   RABBET_FUNCTION static void write(u32 block, int run, const Result& result) {
@@ -209,6 +227,7 @@ class Share {
 #pragma unroll 1
     for (int i = 0; i < runs; ++i) {
       auto site = site_of<true>(arguments, corner, i);
+      site.inside = count_inside(site);
       if (site.inside > 0 && site.inside < width) {
         run_only_sweep<Program>(site);
 #pragma unroll
@@ -248,5 +267,20 @@ struct ComputedBlock<List<Operands...>, Layout, threads, stop>
      ...);
   }
 };
+
+// Computes the block that `held` has loaded, and leaves the next one's loads in flight there. With
+// registers for two blocks those start first. More would not help, since the assembler makes a wait
+// for any of these loads a wait for all; a prefetch into L2 goes further ahead.
+template <int blocks, class Block, class Compute, class Fetch>
+RABBET_FUNCTION void compute_and_fetch(Block& held, Compute compute, Fetch fetch) {
+  if constexpr (blocks > 1) {
+    const Block current = held;
+    fetch(held);
+    compute(current);
+  } else {
+    compute(held);
+    fetch(held);
+  }
+}
 
 }  // namespace rabbet::operands

@@ -15,7 +15,6 @@ constexpr int largest_split = 8;
 constexpr int computing_ctas = 4;        // on each SM, which leaves a thread 128 registers
 constexpr int most_computing_sums = 32;  // of a thread, with so many CTAs
 constexpr int fetching_registers = 48;
-constexpr int most_fetched_blocks = 3;
 
 Size count_tiles(const ir::Kernel& kernel, const TileFit& fit) {
   Size count = 0;
@@ -105,8 +104,7 @@ Refusable<std::vector<FewRowsPlan>> few_rows_plans(const ir::Kernel& kernel,
         .right_k_major = problem.right_k_major};
     if (computed) {
       const int registers = computed->registers(tiling.weight_bytes() / 2, few_rows::threads);
-      tiling.fetched_blocks =
-          std::clamp(fetching_registers / std::max(registers, 1), 1, most_fetched_blocks);
+      tiling.fetched_blocks = 2 * registers <= fetching_registers ? 2 : 1;
     }
     add_splits(kernel, tiling, *fit, gpu, plans);
   }

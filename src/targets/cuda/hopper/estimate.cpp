@@ -14,7 +14,7 @@ constexpr double h100_sm_flops_per_microsecond = 720e6 / 132;
 
 // Rough figures for operand programs: the nanoseconds of one lane's instruction, and the share of
 // that time by which they slow wgmma down.
-constexpr double per_computed_instruction = 0.0065;
+constexpr double per_computed_instruction = 0.009;
 constexpr double unhidden_computing = 0.15;
 
 // The share of an H100's SMs that clusters of each size can use.
