@@ -9,6 +9,7 @@
 #include "fusion/weights_chain.h"
 #include "ir/program_copier.h"
 #include "ir/segments.h"
+#include "ir/softmax_link.h"
 #include "ir/summed_products.h"
 #include "support/contains.h"
 
@@ -64,6 +65,14 @@ std::optional<Refused> check_exponential(const ir::Kernel& kernel) {
 std::optional<Refused> check_sum(const ir::Kernel& kernel) {
   if (!ir::with_summed_accumulator(kernel)) {
     return refuse("the products are not just added up");
+  }
+  return std::nullopt;
+}
+
+// Only a target that runs attention's backward pass has use for its dropout.
+std::optional<Refused> check_nothing_is_dropped(const ir::Kernel& kernel) {
+  if (ir::find_dropping(kernel.links.back().part.program) != nullptr) {
+    return refuse("no available kernel drops the weights of an online softmax");
   }
   return std::nullopt;
 }
@@ -219,7 +228,8 @@ class ProducerJoiner {
     std::vector<int> can_store = chain.row_results();
     std::erase_if(can_store, [&](int task) { return updates_memory(tasks_.tasks[task]); });
     if (serve_only(producers, reader, can_store)) {
-      merge(reader, producers, std::move(chain), any_kernel);
+      merge(reader, producers, std::move(chain),
+            contains(forms_, ir::Form::side_products) ? any_kernel : check_nothing_is_dropped);
     }
   }
 

@@ -34,6 +34,7 @@ struct Softmax {
   int scores = 0;
   int centre = 0;
   std::vector<Scaling> scalings;  // from the exponential on
+  std::optional<int> kept;        // a boolean; where it is false, a weight is dropped
   std::vector<int> maxima;
   std::vector<Sum> sums;  // in the order of the program
 };
@@ -46,6 +47,12 @@ class SoftmaxFinder {
   std::optional<Softmax> find() {
     const ir::Instruction& yield = link_.instructions.back();
     int exponential = without_rounding(yield.operands[0]);
+    if (const ir::Instruction& last = at(exponential); applies(last, MapOp::select) &&
+                                                       !per_row_[last.operands[0]] &&
+                                                       number_of(at(last.operands[2])) == 0) {
+      softmax_.kept = last.operands[0];
+      exponential = without_rounding(last.operands[1]);
+    }
     while (const std::optional<std::size_t> operand = scaled_operand(at(exponential))) {
       softmax_.scalings.insert(softmax_.scalings.begin(), {exponential, *operand});
       exponential = without_rounding(at(exponential).operands[*operand]);
@@ -137,7 +144,7 @@ class SoftmaxFinder {
         return false;
       }
     }
-    return !needs_total[softmax_.scores];
+    return !needs_total[softmax_.scores] && !(softmax_.kept && needs_total[*softmax_.kept]);
   }
 
   const ir::Program& link_;
@@ -168,7 +175,13 @@ OnlineLink write_link(const ir::Program& old, const Softmax& softmax, std::optio
   const int difference = append(link, {Apply{MapOp::sub}, dtype, {scores, maximum}});
   const int weights = append(link, {Apply{MapOp::exp}, dtype, {difference}});
   const int sum = append(link, {Running{ReduceKind::sum}, dtype, {weights}});
-  append(link, {Yield{}, old.instructions.back().dtype, {weights}});
+  int yielded = weights;
+  if (softmax.kept) {
+    const int kept = copier.copy(*softmax.kept);
+    const int zero = append(link, {Constant{0.0}, dtype});
+    yielded = append(link, {Apply{MapOp::select}, dtype, {kept, weights, zero}});
+  }
+  append(link, {Yield{}, old.instructions.back().dtype, {yielded}});
   return {std::move(link), maximum, sum};
 }
 

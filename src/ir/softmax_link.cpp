@@ -4,9 +4,17 @@
 
 namespace rabbet::ir {
 
+const Instruction* find_dropping(const Program& link) {
+  const Instruction& yielded = link.instructions[link.instructions.back().operands[0]];
+  const bool drops =
+      applies(yielded, MapOp::select) && number_of(link.instructions[yielded.operands[2]]) == 0;
+  return drops ? &yielded : nullptr;
+}
+
 std::optional<int> find_running_maximum(const Program& link) {
   const std::vector<Instruction>& all = link.instructions;
-  const int weights = all.back().operands[0];
+  const Instruction* dropping = find_dropping(link);
+  const int weights = dropping != nullptr ? dropping->operands[1] : all.back().operands[0];
   if (!applies(all[weights], MapOp::exp) || !applies(all[all[weights].operands[0]], MapOp::sub)) {
     return std::nullopt;
   }

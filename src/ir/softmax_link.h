@@ -7,8 +7,11 @@
 
 namespace rabbet::ir {
 
-// The instruction of the running maximum, if the link yields exp(x - maximum) for the x that it
-// takes the maximum of, sums only that, and reads no partners.
+// The selection that the link yields, if it drops some weights by making them 0.
+const Instruction* find_dropping(const Program& link);
+
+// The instruction of the running maximum, if the link's weights are exp(x - maximum) for the x that
+// it takes the maximum of, and it sums only those and reads no partners.
 std::optional<int> find_running_maximum(const Program& link);
 
 // The access of a boolean that the program loads for whole blocks of the mask. Where a summary

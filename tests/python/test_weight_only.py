@@ -97,7 +97,7 @@ def widened(tensor):
 def test_hopper_stores_no_weight(function):
     rows = 5 if list(WEIGHTS).index(function) % 2 else 150
     args = floats(rows, K), *WEIGHTS[function]()
-    report = report_of(function, *args, target="cuda:sm_90a", choices="templates")
+    report = report_of(function, *args, target="cuda:sm_90a", choices="template")
     assert kinds(report) == ["template"]
 
 
@@ -111,7 +111,7 @@ def test_an_activation_that_many_tiles_read_is_stored():
         return int4_interleaved(x.sigmoid(), w, scale)
 
     report = report_of(
-        project, floats(150, K), *int4_weight(), target="cuda:sm_90a", choices="templates"
+        project, floats(150, K), *int4_weight(), target="cuda:sm_90a", choices="template"
     )
     assert kinds(report) == ["loop", "template"]
 
@@ -121,7 +121,7 @@ def test_an_activation_that_many_tiles_read_is_stored():
 @pytest.mark.parametrize("rows", [1, 37, 300])
 def test_answers_on_the_gpu(function, rows):
     args = [tensor.cuda() for tensor in (floats(rows, K), *WEIGHTS[function]())]
-    result = compiled(function, choices="templates")(*args)
+    result = compiled(function, choices="template")(*args)
     assert_as_accurate(result, function(*args), function(*map(widened, args)))
 
 

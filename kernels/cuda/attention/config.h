@@ -12,6 +12,7 @@
 //     using Scores = Program5;           // yields the weights, or each score of an online softmax
 //     using Visits = Program6;           // the block mask
 //     using Switch = Program5::Access0;  // a boolean that is loaded for whole blocks, or void
+//     struct Dropout;  // a Config whose Scores drop some of a softmax's weights; or void
 //   };
 #pragma once
 

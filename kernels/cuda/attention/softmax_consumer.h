@@ -72,7 +72,7 @@ class SoftmaxConsumer {
     BlockMessage block = next_block();
     issue_scores(scores);
     finish_scores<0>(scores, strip, block, tile.blocks == 1);
-    weigh(scores, result.totals, factors);
+    weigh(scores, {strip.batch, strip.row, block.first_key}, result.totals, factors);
     round_weights(scores, weights);
     if (tile.blocks > 1) {
       block = next_block();
@@ -85,7 +85,7 @@ class SoftmaxConsumer {
       issue_sums(result.sums, weights);
       pass_turn();
       finish_scores<1>(scores, strip, block, left == 1);
-      weigh(scores, result.totals, factors);
+      weigh(scores, {strip.batch, strip.row, block.first_key}, result.totals, factors);
       // This branch also keeps ptxas from moving the wait below ahead of the exponentials.
       if (left > 1) {
         block = next_block();
@@ -169,9 +169,21 @@ class SoftmaxConsumer {
                                  });
   }
 
-  RABBET_FUNCTION static void weigh(Scores& scores, RunningTotals<Config>& totals,
-                                    float (&factors)[thread_rows]) {
-    totals.take(scores, factors);
+  RABBET_FUNCTION void weigh(Scores& scores, Tile corner, RunningTotals<Config>& totals,
+                             float (&factors)[thread_rows]) const {
+    using Dropout = typename Config::Dropout;
+    if constexpr (is_same<Dropout, void>) {
+      totals.take(scores, factors);
+    } else {
+      EarlyLoads<Dropout> early;
+      early.template start<false>(arguments_, corner);
+      totals.take(scores, factors);
+      run_scores<Dropout, false>(scores, scores, arguments_, corner, true, early, faults_,
+                                 [&](int run, const auto& site) {
+                                   scores[2 * run] = site.yielded[0].lane[0];
+                                   scores[2 * run + 1] = site.yielded[0].lane[1];
+                                 });
+    }
     hopper::pin(scores);
   }
 

@@ -23,8 +23,9 @@ from rabbet.attention.multi_head import head_size_without_dropout, multi_head_at
 from rabbet.attention.operands import before_repeat, traced
 from rabbet.inlining import module_of
 from rabbet.lowering.attention import ALIGNED_ELEMENTS, OWN_ATTENTION, attention, has_aligned_lines
+from rabbet.lowering.attention_dropout import draw_words
 from rabbet.lowering.trained_attention import TRAINED_ATTENTION, trained_attention
-from rabbet.options import is_for_hopper
+from rabbet.options import ParsedOptions, is_for_hopper
 from rabbet.saved_values import recompute
 
 Tensor = torch.Tensor
@@ -83,14 +84,20 @@ def _suits_target(result: object, options: Options) -> bool:
     return not (result.requires_grad and _is_for_cpu(result.device, options))
 
 
-def _can_run(call: _Call, result: Tensor, options: Options) -> bool:
+def _can_drop(probability: float | Node, device: torch.device, options: ParsedOptions) -> bool:
+    """Only PyTorch's kernels draw eager's masks."""
+    is_fused = options.fuses_random and not _is_for_cpu(device, options)
+    return is_fused and isinstance(probability, float) and 0 < probability < 1
+
+
+def _can_run(call: _Call, result: Tensor, options: ParsedOptions) -> bool:
     nodes = call.query, call.key, call.value, call.attn_mask
     tensors = [_example(node) for node in nodes if node is not None]
     if not all(type(x) is FakeTensor and x.layout == torch.strided for x in tensors):
         return False
     operands = query, key, value = [with_four_axes(x, result.shape) for x in tensors[:3]]
     return (
-        call.dropout_p == 0
+        (call.dropout_p == 0 or _can_drop(call.dropout_p, result.device, options))
         and not isinstance(call.is_causal, Node)
         and not isinstance(call.scale, Node)
         and (call.attn_mask is None or not call.is_causal)
@@ -108,7 +115,7 @@ def _attend(
     key: Tensor,
     value: Tensor,
     mask: Tensor | None = None,
-    _dropout: float = 0.0,
+    dropout: float = 0.0,
     is_causal: bool = False,
     *,
     scale: float | None = None,
@@ -121,12 +128,13 @@ def _attend(
     if mask is not None:
         mask = _autocast(mask) if len(shape) == 4 else with_four_axes(_autocast(mask), shape)
     scale = 1 / math.sqrt(query.size(-1)) if scale is None else scale
-    arguments = *operands, mask, is_causal, scale, list(order)
+    arguments = *operands, mask, is_causal, scale
     is_trained = any(x is not None and x.requires_grad for x in (*operands, mask))
-    if is_trained and torch.is_grad_enabled():
-        result: Tensor = trained_attention(*arguments)[0]
+    if dropout or (is_trained and torch.is_grad_enabled()):
+        words = draw_words(*operands[:2]) if dropout else []
+        result: Tensor = trained_attention(*arguments, words, dropout, list(order))[0]
     else:
-        result = attention(*arguments)
+        result = attention(*arguments, list(order))
     return result if len(shape) == 4 else result.reshape(shape)
 
 
@@ -135,7 +143,7 @@ def _autocast(x: Tensor) -> Tensor:
     return x.to(torch.get_autocast_dtype(x.device.type)) if is_cast else x
 
 
-def keep_attentions_whole(module: torch.fx.GraphModule, options: Options) -> None:
+def keep_attentions_whole(module: torch.fx.GraphModule, options: ParsedOptions) -> None:
     """Rewrites Dynamo's graph, and those of the regions that it checkpoints."""
     for node in module.graph.find_nodes(op="call_function", target=tag_activation_checkpoint):
         if (region := module_of(node.all_input_nodes[0])) is not None:
@@ -162,7 +170,8 @@ def keep_attentions_whole(module: torch.fx.GraphModule, options: Options) -> Non
         if _suits_target(result, options) and _can_run(call, result, options):
             order = with_four_axes(result, result.shape).dim_order()
             node.target, node.kwargs = _attend, {"scale": call.scale, "order": order}
-            node.args = call.query, call.key, call.value, call.attn_mask, 0.0, call.is_causal
+            tensors = call.query, call.key, call.value, call.attn_mask
+            node.args = *tensors, call.dropout_p, call.is_causal
     module.recompile()
 
 

@@ -9,8 +9,9 @@ from torch._functorch.aot_autograd import aot_module_simplified
 from torch.fx import GraphModule, Node
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from rabbet._native import Error, Options
+from rabbet._native import Error
 from rabbet.attention import keep_attentions_whole
+from rabbet.options import ParsedOptions
 from rabbet.repairs import REPAIRS, WritesThroughWindows
 
 aten = torch.ops.aten
@@ -33,7 +34,7 @@ def _take_attention_from_pytorch(module: GraphModule) -> None:
         node.target = F.scaled_dot_product_attention
         for near in (node, *node.all_input_nodes):
             near.meta["example_value"] = near.meta.get("val")
-    keep_attentions_whole(module, Options())  # as for the CPU, where it takes the most
+    keep_attentions_whole(module, ParsedOptions())  # as for the CPU, where it takes the most
     for node in nodes:
         if node.target is F.scaled_dot_product_attention:
             node.target = _attend_in_pieces

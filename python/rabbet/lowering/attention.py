@@ -96,9 +96,14 @@ class Scores:
         mask = self._packed(mask.reshape([*[1] * (4 - mask.rank), *mask.shape]))
         self._scores = masked(self._scores, mask)
 
-    def attend(self, value: Expr) -> Expr:
-        weights = softmax_or_zeros(self._scores, -1).to(value.dtype)
-        sums = value.graph.matmul(weights.value, self._for_each_product(value).value, None)
+    def attend(self, value: Expr, kept: Expr | None = None) -> Expr:
+        """Where `kept` is false, a weight counts in the softmax and is then dropped."""
+        weights = softmax_or_zeros(self._scores, -1)
+        if kept is not None:
+            weights = weights.where(self._packed(kept), 0)
+        sums = value.graph.matmul(
+            weights.to(value.dtype).value, self._for_each_product(value).value, None
+        )
         return self._unpacked(value.new(sums))
 
     def maximum(self) -> Expr:

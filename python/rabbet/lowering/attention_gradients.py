@@ -1,7 +1,7 @@
 """Attention's backward pass as five products, which the planner makes two kernels."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import cast
 
 import torch
@@ -10,6 +10,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from rabbet._native import DType
 from rabbet.lowering.attention import Scores, causal_mask, has_aligned_lines, masked
+from rabbet.lowering.attention_dropout import kept_weights
 from rabbet.lowering.expr import Declined, Expr
 from rabbet.lowering.operation import Operation, has_pointwise_tag, lowers
 from rabbet.lowering.trained_attention import ATTENTION_BACKWARD, TRAINED_ATTENTION
@@ -63,13 +64,19 @@ class Gradients:
     def products(self) -> Expr:
         return self._multiply(self._query, self._transposed(self._key), DType.f32)
 
-    def of_scores(self, weights: Expr, result: Expr, of_log_sum_exp: Expr | None = None) -> Expr:
+    def of_scores(
+        self,
+        weights: Expr,
+        result: Expr,
+        of_log_sum_exp: Expr | None = None,
+        drop: Callable[[Expr], Expr] = lambda x: x,
+    ) -> Expr:
         """The mean of the weights' gradient under the weights needs only the result."""
         mean = (self._gradient.widen() * result).sum([3])
         if of_log_sum_exp is not None:
             mean = mean - of_log_sum_exp.unsqueeze(3)
         of_weights = self._multiply(self._of_result, self._transposed(self._value), DType.f32)
-        return weights * (of_weights - _dense(self._op, mean))
+        return weights * (drop(of_weights) - _dense(self._op, mean))
 
     def of_operands(self, weights: Expr, of_scores: Expr, scale: float | Expr) -> list[Expr]:
         dtype = self._query.dtype
@@ -132,6 +139,8 @@ def lower_trained_attention(
     mask: Expr | None,
     is_causal: bool,
     scale: float,
+    words: Sequence[Expr],
+    dropout: float,
     _order: list[int],
 ) -> list[Expr]:
     scores = Scores(op, query, key, scale)
@@ -139,7 +148,11 @@ def lower_trained_attention(
         scores.hide(mask)
     has_one_centre = len(op.results) == 2
     centres = [scores.log_sum_exp()] if has_one_centre else [scores.maximum(), scores.log_sum()]
-    return [scores.attend(value), *map(finite_centre, centres)]
+    if words:
+        result = scores.attend(value, kept_weights(words, dropout)) * (1 / (1 - dropout))
+    else:
+        result = scores.attend(value)
+    return [result, *map(finite_centre, centres)]
 
 
 @lowers(ATTENTION_BACKWARD)
@@ -151,6 +164,8 @@ def lower_attention_backward(
     results: Sequence[Expr],
     is_causal: bool,
     scale: float,
+    words: Sequence[Expr],
+    dropout: float,
     is_mask_trained: bool,
 ) -> list[Expr]:
     gradients = Gradients(op, operands, gradient, op.node.all_input_nodes[0])
@@ -160,6 +175,12 @@ def lower_attention_backward(
     for centre, node in zip(results[1:], cast(list[Node], op.node.args[3])[1:], strict=True):
         scores = scores - as_saved(op, centre, node).unsqueeze(3)
     weights = scores.exp()
-    of_scores = gradients.of_scores(weights, results[0])
-    found = gradients.of_operands(weights, of_scores, scale)
+    if words:
+        kept, gain = kept_weights(words, dropout), 1 / (1 - dropout)
+        of_scores = gradients.of_scores(weights, results[0], drop=lambda x: x.where(kept, 0) * gain)
+        found = gradients.of_operands(weights.where(kept, 0), of_scores, scale)
+        found[2] = found[2] * gain
+    else:
+        of_scores = gradients.of_scores(weights, results[0])
+        found = gradients.of_operands(weights, of_scores, scale)
     return [*found, summed_to(of_scores, mask.shape)] if is_mask_trained and mask else found

@@ -22,13 +22,17 @@ def _folded(x: _Words, count: int) -> _Words:
     return x ^ high
 
 
+def is_in_kept_share(x: _Words, probability: float) -> _Words:
+    """False with this probability, for words that are evenly spread."""
+    kept = round((1 - probability) * 2**32)
+    return x <= kept - 1 - 2**31 if kept else x < -(2**31)
+
+
 def _is_kept(index: _Words, first_key: _Words, second_key: _Words, probability: float) -> _Words:
     """Three multiply-adds and two shifts. The high bits, which decide, depend on all the others."""
     x = index * _GOLDEN_RATIO + first_key
     x = _folded(x, 16) * _MULTIPLIERS[0] + second_key
-    x = _folded(x, 15) * _MULTIPLIERS[1]
-    kept = round((1 - probability) * 2**32)
-    return x <= kept - 1 - 2**31 if kept else x < -(2**31)
+    return is_in_kept_share(_folded(x, 15) * _MULTIPLIERS[1], probability)
 
 
 def kept_elements(key: torch.Tensor, shape: Sequence[int], probability: float) -> torch.Tensor:

@@ -9,6 +9,8 @@ from typing import Any
 
 import torch
 
+from rabbet.lowering.attention_dropout import kept_weights
+
 Tensor = torch.Tensor
 
 
@@ -33,6 +35,10 @@ def _weights(scores: Tensor, centres: Sequence[Tensor]) -> Tensor:
     return scores.exp()
 
 
+def _dropped(x: Tensor, words: Sequence[Tensor], dropout: float) -> Tensor:
+    return x.where(kept_weights(words, dropout), 0) / (1 - dropout) if words else x
+
+
 @torch.library.custom_op("rabbet::trained_attention", mutates_args=())
 def trained_attention(
     query: Tensor,
@@ -41,9 +47,11 @@ def trained_attention(
     mask: Tensor | None,
     is_causal: bool,
     scale: float,
+    words: list[Tensor],
+    dropout: float,
     order: list[int],
 ) -> list[Tensor]:
-    """The result of `rabbet::attention`, and then the centres."""
+    """The result of `rabbet::attention`, and then the centres. Only dropout has `words`."""
     results = _empty_results(query, key, value, mask, is_causal, scale, order)
     with torch.autocast(query.device.type, enabled=False):
         scores = _scores(query, key, mask, is_causal, scale)
@@ -51,7 +59,7 @@ def trained_attention(
         for reduce in (torch.amax, torch.logsumexp)[-len(results[1:]) :]:
             centre = reduce(scores - centres[0].unsqueeze(-1) if centres else scores, -1)
             centres.append(centre.where(centre != -torch.inf, 0))
-        result = _weights(scores, centres) @ _for_each_query(value, query)
+        result = _dropped(_weights(scores, centres), words, dropout) @ _for_each_query(value, query)
     return [empty.copy_(x) for empty, x in zip(results, (result, *centres), strict=True)]
 
 
@@ -73,6 +81,8 @@ def attention_backward(
     results: list[Tensor],
     is_causal: bool,
     scale: float,
+    words: list[Tensor],
+    dropout: float,
     is_mask_trained: bool,
 ) -> list[Tensor]:
     """The gradients of the query, the key, the value and, if it is trained, the mask."""
@@ -81,10 +91,14 @@ def attention_backward(
         weights = _weights(_scores(query, key, mask, is_causal, scale), results[1:])
         wide = gradient.float()
         mean = (wide * results[0]).sum(-1, keepdim=True)
-        of_scores = weights * (wide @ _for_each_query(value, query).mT - mean)
+        of_weights = _dropped(wide @ _for_each_query(value, query).mT, words, dropout)
+        of_scores = weights * (of_weights - mean)
         of_keys, of_values = (
             x.unflatten(1, (key.size(1), -1)).sum(2)
-            for x in (of_scores.mT @ query.float() * scale, weights.mT @ wide)
+            for x in (
+                of_scores.mT @ query.float() * scale,
+                _dropped(weights, words, dropout).mT @ wide,
+            )
         )
         found = of_scores @ _for_each_query(key, query) * scale, of_keys, of_values, of_scores
     empties = _empty_gradients(gradient, operands, mask, results, is_mask_trained)
@@ -99,18 +113,20 @@ def _empty_gradients(
 
 
 def _save(ctx: Any, inputs: Sequence[Any], output: list[Tensor]) -> None:
-    *tensors, ctx.is_causal, ctx.scale, _ = inputs
-    ctx.save_for_backward(*tensors, *output)
+    *tensors, ctx.is_causal, ctx.scale, words, ctx.dropout, _ = inputs
+    ctx.word_count = len(words)
+    ctx.save_for_backward(*tensors, *words, *output)
     ctx.mark_non_differentiable(*output[1:])
 
 
-def _differentiate(ctx: Any, gradients: list[Tensor]) -> tuple[Tensor | None, ...]:
-    query, key, value, mask, *results = ctx.saved_tensors
+def _differentiate(ctx: Any, gradients: list[Tensor]) -> tuple[object, ...]:
+    query, key, value, mask, *rest = ctx.saved_tensors
+    words, results = rest[: ctx.word_count], rest[ctx.word_count :]
     is_mask_trained = mask is not None and ctx.needs_input_grad[3]
-    found = attention_backward(
-        gradients[0], [query, key, value], mask, results, ctx.is_causal, ctx.scale, is_mask_trained
-    )
-    return *found, *[None] * (len(ctx.needs_input_grad) - len(found))
+    settings = ctx.is_causal, ctx.scale, words, ctx.dropout, is_mask_trained
+    found = attention_backward(gradients[0], [query, key, value], mask, results, *settings)
+    of_mask = found[3] if is_mask_trained else None
+    return *found[:3], of_mask, None, None, [None] * len(words), None, None
 
 
 trained_attention.register_fake(_empty_results)

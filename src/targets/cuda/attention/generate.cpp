@@ -49,7 +49,18 @@ std::string config_text(const ir::Kernel& kernel, const Problem& problem, const 
                                    : "void") +
          config_constant("Tiling tiling", plan.tiling) +
          config_constant("MainLoopPlan plan", plan.main_loop) +
-         config_constant("int maps", plan.maps.size()) + epilogue_config(plan.memory, parts);
+         config_constant("int maps", plan.maps.size()) + epilogue_config(plan.memory, parts) +
+         (plan.dropout ? "  struct Dropout;\n" : "  using Dropout = void;\n");
+}
+
+std::string dropout_text(const Plan& plan) {
+  if (!plan.dropout) {
+    return "";
+  }
+  return fmt::format(
+      "struct Config::Dropout : Config {{\n  using Scores = Program7;\n  using Switch = "
+      "void;\n{}}};\n",
+      config_constant("MainLoopPlan plan", *plan.dropout));
 }
 
 }  // namespace
@@ -62,20 +73,24 @@ std::string tiling_name(const Tiling& tiling) {
 
 target::Generated generate(const ir::Kernel& kernel, const Problem& problem, const Plan& plan) {
   constexpr int pair = hopper::run_width;
-  emit::EmittedPrograms programs = emit::emit_programs(
-      programs_to_emit(kernel, problem),
-      {.one_plus = true, .operands_flush = true, .widths = {pair, 1, 1, 1, 1, pair, 1}});
+  emit::EmitOptions options{
+      .one_plus = true, .operands_flush = true, .widths = {pair, 1, 1, 1, 1, pair, 1, pair}};
+  if (problem.dropout) {
+    options.variants = {*problem.dropout};
+  }
+  emit::EmittedPrograms programs = emit::emit_programs(programs_to_emit(kernel, problem), options);
   const Tiling& tiling = plan.tiling;
   const std::string entry = fmt::format("{}_{}", kernel.name, tiling_name(tiling));
   const std::string assertion = hopper::assertion_text(kernel, entry);
-  std::string source = fmt::format(R"(#include "cuda/attention/attention.h"
+  std::string source =
+      fmt::format(R"(#include "cuda/attention/attention.h"
 
 namespace rabbet::attention {{
 
 {}
 struct Config {{
 {}}};
-
+{}
 extern "C" __global__ __launch_bounds__({}, {}) void {}(
     const __grid_constant__ TensorMaps<Config> maps, const __grid_constant__ Arguments arguments,
     int section) {{
@@ -84,8 +99,8 @@ extern "C" __global__ __launch_bounds__({}, {}) void {}(
 
 {}}}  // namespace rabbet::attention
 )",
-                                   programs.source, config_text(kernel, problem, plan),
-                                   tiling.threads(), tiling.resident, entry, assertion);
+                  programs.source, config_text(kernel, problem, plan), dropout_text(plan),
+                  tiling.threads(), tiling.resident, entry, assertion);
   return {.sources = {{entry, std::move(source)}},
           .launch =
               hopper::describe_launch({.clusters = plan.tiles,

@@ -41,22 +41,22 @@ int spare_registers(const Problem& problem, const Tiling& tiling) {
   return registers + (tiling.consumers() == 3 ? 8 : 0) - live - working_registers;
 }
 
-// Gives the spare registers to loads of the scores' program, the vectors first.
-void choose_early_loads(const ir::Kernel& kernel, const Problem& problem, Plan& plan) {
-  const std::vector<ir::Access>& accesses = problem.scores.accesses;
-  const std::vector<emit::Run> runs = emit::access_runs(kernel, problem.scores, hopper::run_width);
+// Gives the spare registers to the loads of a program on the scores, the vectors first.
+void choose_early_loads(const ir::Kernel& kernel, const ir::Program& program, int spare, int keys,
+                        MainLoopPlan& main_loop) {
+  const std::vector<ir::Access>& accesses = program.accesses;
+  const std::vector<emit::Run> runs = emit::access_runs(kernel, program, hopper::run_width);
   const int count = std::min<int>(std::ssize(accesses), std::numeric_limits<unsigned>::digits);
-  int spare = spare_registers(problem, plan.tiling);
   for (const bool is_matrix : {false, true}) {
     for (int i = 0; i < count; ++i) {
       const ir::Index& offset = accesses[i].offset;
       const int run_bytes = hopper::run_width * byte_size(kernel.buffers[accesses[i].buffer].dtype);
-      const int held_runs = plan.tiling.keys / (is_matrix ? 4 : 64);
+      const int held_runs = keys / (is_matrix ? 4 : 64);
       // Elements that lie apart take a register each until they have come.
       const int words = held_runs * std::max(runs[i] == emit::Run::aligned ? 1 : 2, run_bytes / 4);
       if (runs[i] != emit::Run::uniform && ir::is_static(offset) &&
           offset.depends_on(ir::row_variable) == is_matrix && words <= spare) {
-        (is_matrix ? plan.main_loop.early_matrices : plan.main_loop.early_vectors) |= 1U << i;
+        (is_matrix ? main_loop.early_matrices : main_loop.early_vectors) |= 1U << i;
         spare -= words;
       }
     }
@@ -213,7 +213,12 @@ Refusable<Plan> make_plan(const ir::Kernel& kernel, const Problem& problem, cons
             .tiles = scores.batch * ceil_div(scores.rows, tiling.rows),
             .section = section_of(scores.batch, fitting)};
   plan_operands(problem, plan);
-  choose_early_loads(kernel, problem, plan);
+  const int spare = spare_registers(problem, tiling);
+  if (problem.dropout) {
+    plan.dropout = plan.main_loop;
+    choose_early_loads(kernel, *problem.dropout, spare, tiling.keys, *plan.dropout);
+  }
+  choose_early_loads(kernel, scores, spare, tiling.keys, plan.main_loop);
 
   for (const int store_slots : {2, 1}) {
     Refusable<hopper::Plan> gemm = plan_epilogue(kernel, problem, tiling, store_slots, gpu);

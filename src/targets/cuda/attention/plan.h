@@ -1,6 +1,7 @@
 // All that is decided about one launch of Hopper's attention kernel.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "targets/cuda/attention/problem.h"
@@ -11,6 +12,7 @@ namespace rabbet::cuda::attention {
 struct Plan {
   Tiling tiling;
   rabbet::attention::MainLoopPlan main_loop;
+  std::optional<rabbet::attention::MainLoopPlan> dropout;  // with that program's early loads
   epilogue::Memory memory;
   hopper::PartPlan part;
   std::vector<hopper::TensorMapPlan> maps;

@@ -212,6 +212,13 @@ Refusable<Problem> describe_problem(const ir::Kernel& kernel) {
     ScaledScores scores = extract_scores(link, link.instructions[*maximum].operands[0]);
     problem->scores = std::move(scores.program);
     problem->scale = scores.scale;
+    if (const ir::Instruction* dropping = ir::find_dropping(link)) {
+      problem->dropout = extract_dropout(link, *dropping);
+      if (std::ranges::count_if(problem->dropout->instructions, &ir::Instruction::as<Accumulator>) >
+          1) {
+        return refuse("which weights are dropped depends on the scores");
+      }
+    }
     problem->epilogue = with_totals_as_accumulators(problem->epilogue, *maximum);
   } else {
     problem->scores = with_binary_exponentials(link);

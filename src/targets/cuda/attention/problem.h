@@ -34,6 +34,7 @@ struct Problem {
   double scale = 1;      // positive
   ir::BlockMask visits;  // of one block if the kernel has no block mask
   ir::Program epilogue;  // reads the softmax's running totals as accumulators
+  std::optional<ir::Program> dropout;  // of a softmax's weights
   // The access of a boolean that the scores load for whole blocks of the block mask.
   std::optional<int> switch_access;
 

@@ -105,6 +105,15 @@ ScaledScores extract_scores(const ir::Program& link, int scores) {
   return {std::move(writer.program()), scale.value_or(1)};
 }
 
+ir::Program extract_dropout(const ir::Program& link, const ir::Instruction& dropping) {
+  ir::Program program = ir::with_space_of(link);
+  ir::ProgramCopier copier(link, program);
+  copier.replace(dropping.operands[1], append(program, {Accumulator{0}, DType::f32}));
+  const int dropped = copier.copy(link.instructions.back().operands[0]);
+  append(program, {Yield{}, DType::f32, {dropped}});
+  return program;
+}
+
 ir::Program with_binary_exponentials(const ir::Program& link) {
   ScaleRemover writer(link);
   for (int i = 0; i < std::ssize(link.instructions); ++i) {

@@ -14,6 +14,10 @@ struct ScaledScores {
 // takes over a last positive factor.
 ScaledScores extract_scores(const ir::Program& link, int scores);
 
+// For an online softmax with this selection of `ir::find_dropping`. The program reads a weight as
+// its accumulator.
+ir::Program extract_dropout(const ir::Program& link, const ir::Instruction& dropping);
+
 // For a link that yields its weights itself. Each exp(x * scale - c) becomes one multiply-add and
 // an exp2.
 ir::Program with_binary_exponentials(const ir::Program& link);
