@@ -1,9 +1,10 @@
-"""Times one decoding step of a Llama of 1B parameters, at batch 1, over a half-full static cache.
+"""Times one decoding step of a Llama at batch 1, over a half-full static cache.
 
-    python bench/decoding.py [--racers inductor,rabbet] [--kernels]
+    python bench/decoding.py [--model 1b|8b-int4] [--racers inductor,rabbet] [--kernels]
 
+`8b-int4` has 16 layers of Llama 8B's width. Its weights are int4, unpacked in plain PyTorch.
 The time is that of a CUDA graph of the step, the median of rounds in which the racers take turns.
-The bytes that count are the weights and the filled part of the cache.
+The bytes that count are the linear layers' weights and the filled part of the cache.
 """
 
 import argparse
@@ -14,18 +15,42 @@ import torch
 import transformers as hf
 
 import models
+from frontier import from_int4
 from race import Turns, build, error, longest_kernels, size
+from zoo import llama
 
 CAPACITY = 4096
 FILLED = 2048
 ROUNDS = 25
 BYTES_A_MICROSECOND = 3.0e6
+MODELS = {"1b": models.LLAMA_1B, "8b-int4": llama(16, 4096, 14336, 32, 8)}
+
+
+class Int4Linear(torch.nn.Module):
+    def __init__(self, weight: torch.Tensor) -> None:
+        super().__init__()
+        groups = weight.unflatten(1, (-1, 128))
+        lowest, highest = groups.aminmax(dim=-1, keepdim=True)
+        scale = (highest - lowest) / 15
+        zero = (-lowest / scale).round()
+        codes = (groups / scale + zero).round().clamp(0, 15).flatten(1).to(torch.uint8)
+        self.packed = torch.nn.Buffer(codes[:, ::2] | codes[:, 1::2] << 4)
+        self.scale, self.zero = torch.nn.Buffer(scale), torch.nn.Buffer(zero)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return torch.nn.functional.linear(x, from_int4(self.packed, self.scale, self.zero))
 
 
 class Decoder:
-    def __init__(self, config: hf.PretrainedConfig, device: str) -> None:
+    def __init__(self, config: hf.PretrainedConfig, device: str, is_int4: bool) -> None:
         with torch.device(device):
             self.model = hf.LlamaForCausalLM(config).to(torch.bfloat16).eval()
+            self.weight_bytes = 0
+            for name, layer in list(self.model.named_modules()):
+                if isinstance(layer, torch.nn.Linear):
+                    used = Int4Linear(layer.weight) if is_int4 else layer
+                    self.model.set_submodule(name, used)
+                    self.weight_bytes += size(used.state_dict())
             self.cache = hf.StaticCache(config, max_cache_len=CAPACITY)
             prompt = torch.randint(config.vocab_size, (1, FILLED))
             self.model(prompt, past_key_values=self.cache, logits_to_keep=1)
@@ -41,7 +66,7 @@ class Decoder:
 
     def bytes_read(self) -> float:
         cache = size([(layer.keys, layer.values) for layer in self.cache.layers])
-        return size(list(self.model.parameters())) + cache * FILLED / CAPACITY
+        return self.weight_bytes + cache * FILLED / CAPACITY
 
     def timer(self, run: Callable[[torch.Tensor], object]) -> Callable[[], float]:
         graph = torch.cuda.CUDAGraph()
@@ -66,10 +91,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
+    parser.add_argument("--model", choices=MODELS, default="1b")
     parser.add_argument("--racers", default="inductor,rabbet")
     parser.add_argument("--kernels", action="store_true", help="print each racer's kernels")
     options = parser.parse_args()
-    decoder = Decoder(models.LLAMA_1B, "cuda")
+    decoder = Decoder(MODELS[options.model], "cuda", options.model.endswith("int4"))
     eagers = decoder.step(decoder.token)
     timers, errors = {}, {}
     for racer in options.racers.split(","):
