@@ -3,17 +3,19 @@
 #   make setup   builds Rabbet and installs it, with PyTorch, in .venv
 #   make demo    compiles a small model, checks it against eager, and prints the plan and the speed-up
 #   make wheel   builds a wheel in dist/ that also works on other machines
-#   make sycl    installs the SYCL toolchain (4 GB), after which `make test` covers that target too
-#   make test    runs every check
+#   make sycl    installs the SYCL toolchain (4 GB), after which `make test-slow` covers that target too
+#   make test    runs the quick checks, in under 20 minutes from nothing on two cores
+#   make test-slow  runs all the others
 #   make lint    runs only the formatters and the static checks
 #   make fuzz    runs the parser of IR text under libFuzzer for a minute
 #   make bench   races Rabbet against PyTorch and draws build/race.svg; BENCH holds race.py's arguments
 
 .PHONY: setup demo wheel bench test test-cpp test-python test-wheel memcheck lint fuzz
-.PHONY: sycl test-sycl test-sycl-ocloc environment checkers configure
+.PHONY: test-slow lint-quick tidy sycl test-sycl test-sycl-ocloc environment checkers configure
 .NOTPARALLEL:
 
 PYTHON := $(CURDIR)/.venv/bin/python
+PYTEST := $(PYTHON) -m pytest --numprocesses auto --maxprocesses 8
 DEVICE = $(shell $(PYTHON) -c 'import torch; print("cuda" if torch.cuda.is_available() else "cpu")')
 BENCH ?= --device $(DEVICE) --racers eager,inductor,max-autotune,rabbet
 
@@ -60,7 +62,11 @@ bench: setup
 	$(PYTHON) bench/race.py --json build/race.jsonl $(BENCH)
 	$(PYTHON) bench/chart.py build/race.jsonl build/race.svg
 
-test: lint test-cpp test-python test-wheel
+test: lint-quick
+	$(PYTEST) -m 'not slow'
+
+test-slow: tidy test-cpp test-wheel
+	$(PYTEST) -m slow
 
 test-cpp: configure
 	cmake --build $(CHECKED)
@@ -68,7 +74,7 @@ test-cpp: configure
 	  ctest --test-dir $(CHECKED) --parallel $$(nproc) --output-on-failure --no-tests=error
 
 test-python: setup checkers
-	$(PYTHON) -m pytest --numprocesses auto --maxprocesses 8
+	$(PYTEST)
 
 test-wheel: setup wheel
 	$(PYTHON) scripts/try_wheel.py dist/rabbet-*.whl
@@ -91,13 +97,17 @@ memcheck: setup
 	  tests/python/test_flex_attention.py tests/python/test_attention_gradients.py \
 	  -k 'ragged_attention or ragged_gradients or cuda and (tile_case and template or answers_are_eagers)'
 
-lint: setup configure
+lint: lint-quick tidy
+
+lint-quick: setup checkers
 	git ls-files -z '*.h' '*.cuh' '*.cpp' '*.cu' | \
 	  xargs -0 "$$(command -v clang-format-14 || echo .venv/bin/clang-format)" --dry-run --Werror
 	$(PYTHON) -m ruff format --check
 	$(PYTHON) -m ruff check
 	$(PYTHON) -m mypy
 	$(PYTHON) -m mypy scripts
+
+tidy: setup configure
 	$(PYTHON) scripts/tidy.py $(CHECKED)
 
 fuzz: environment

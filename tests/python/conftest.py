@@ -6,6 +6,29 @@ from torch._functorch._aot_autograd.autograd_cache import AOTAutogradCache
 
 DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
 
+# These start processes, download models, or compile hundreds of kernels.
+SLOW_FILES = {
+    "test_attention_gradients.py",
+    "test_distributed.py",
+    "test_docs.py",
+    "test_export.py",
+    "test_export_models.py",
+    "test_long_chains.py",
+    "test_models.py",
+    "test_opinfo.py",
+    "test_serving.py",
+    "test_sycl.py",
+    "test_torchao.py",
+    "test_warm_start.py",
+}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.name in SLOW_FILES or item.get_closest_marker("pretrained"):
+            item.add_marker(pytest.mark.slow)
+
 
 def pytest_addoption(parser):
     parser.addoption("--all-samples", action="store_true", help="every OpInfo sample, not a slice")

@@ -44,7 +44,7 @@ def as_for_hopper(device):
         pytest.skip("needs a Hopper GPU")
     with (
         mock.patch.object(own_kernel, "_is_for_cpu", return_value=False),
-        mock.patch.object(own_kernel, "_is_for_hopper", return_value=True),
+        mock.patch.object(own_kernel, "is_for_hopper", return_value=True),
     ):
         yield
 

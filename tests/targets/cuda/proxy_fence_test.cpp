@@ -61,6 +61,14 @@ TEST_F(ProxyFences, FollowPlainLoadsAndStores) {
   expect_fences(DType::f32, "cooperative_128x192");
 }
 
+TEST_F(ProxyFences, FollowAComputedOperand) {
+  Graph graph;
+  const Value weight = graph.cast(graph.input("w", DType::i8, {4096, 4096}), DType::bf16);
+  graph.output(graph.linear(graph.input("x", DType::bf16, {256, 4096}), weight));
+  const Ptx ptx({"kernel", Planned(graph).source("fused:cooperative_128x128")});
+  expect_fence_between(ptx, {"st.shared.v4"}, {"mbarrier.arrive"});
+}
+
 TEST_F(ProxyFences, TheFewRowsKernelNeedsNone) {
   Graph graph;
   graph.output(graph.linear(graph.input("x", DType::bf16, {8, 8192}),
