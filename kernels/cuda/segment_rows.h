@@ -108,9 +108,12 @@ RABBET_FUNCTION void run(Programs, const Arguments& arguments, const Operands<Co
     share.find_rights(arguments, operands, has_matrix ? tile.segment : 0, main_loop.rights);
   };
 
-  // Unless the previous kernel writes the ends, they are right already. They only guide a prefetch.
-  aim_at(find_tile<Config>(arguments, share.batch));
-  main_loop.prefetch_weights(operands.prefetched_k_blocks);
+  // Ends that are read this early may be stale, so they only guide a prefetch. A product that
+  // gathers its rows comes right after the routing, where they would be.
+  if constexpr (is_same<typename Config::GatheredRows, void>) {
+    aim_at(find_tile<Config>(arguments, share.batch));
+    main_loop.prefetch_weights(operands.prefetched_k_blocks);
+  }
   wait_for_previous_kernel();
   const RowTile tile = find_tile<Config>(arguments, share.batch);
   if (tile.rows == 0) {

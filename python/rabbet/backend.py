@@ -31,6 +31,7 @@ from rabbet.likely_sizes import likely_sizes
 from rabbet.lowering import Declined
 from rabbet.options import ParsedOptions, device_type_of, is_for_gpu, options_on, parse_options
 from rabbet.padded_saves import pad_saved_rows
+from rabbet.permutations import gather_permuted_gradients
 from rabbet.recorder import BoxedFunction
 from rabbet.repairs import REPAIRS, WritesThroughWindows, keeping_first_sources, order_list_updates
 from rabbet.replay import Replays
@@ -179,6 +180,7 @@ def trace(
         first_saved = num_fwd_outputs
         if parsed.fuses_random:
             fuse_dropout(joint)
+        gather_permuted_gradients(joint)
         prepare_attention_gradients(joint.graph, parsed)
         passes = partition(joint, *args, num_fwd_outputs=num_fwd_outputs, **kwargs)
         if is_for_gpu(options_on(device_of(joint.graph), parsed)):

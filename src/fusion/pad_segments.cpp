@@ -1,5 +1,6 @@
 #include "fusion/pad_segments.h"
 
+#include <cmath>
 #include <vector>
 
 #include "ir/replace_products.h"
@@ -30,9 +31,10 @@ class SegmentPadder {
     const ValueId padded = build.add(build.sub(ends_, starts_), number(length_ - 1));
     const ValueId sizes = build.div(padded, number(length_));
     first_blocks_ = total_before(ReduceKind::sum, sizes);
+    end_blocks_ = build.add(first_blocks_, sizes);
 
     const ValueId block = build.iota(blocks_);
-    owners_ = at_most(count_reached(build.add(first_blocks_, sizes), block), count_ - 1);
+    owners_ = at_most(count_reached(end_blocks_, block), count_ - 1);
     const ValueId within = build.sub(block, build.take(first_blocks_, 0, owners_));
     const ValueId first =
         build.add(build.take(starts_, 0, owners_), build.mul(within, number(length_)));
@@ -71,14 +73,15 @@ class SegmentPadder {
       operands.push_back(in_blocks(matrix(i)));
     }
     const DType wide = compute_type(build_.dtype(operands.front()));
-    const ValueId owners = build_.reshape(owners_, {blocks_, 1, 1});
     std::vector<ValueId> results = multiply(std::vector(dtypes().size(), wide), operands);
+    // A segment has at most as many blocks as there are segments. Two rounds of short sums add them
+    // in a fixed order, and read each far less often than one round would.
+    const auto width = static_cast<std::int64_t>(std::ceil(std::sqrt(count_.value())));
+    const ValueId owners_end = build_.take(end_blocks_, 0, owners_);
     for (std::size_t i = 0; i < results.size(); ++i) {
-      Shape shape = build_.shape(results[i]);
-      shape[0] = count_;
-      const ValueId sums = build_.scatter(build_.constant(wide, 0.0, shape), results[i],
-                                          {ir::indexed_axis, 1, 2}, {owners}, true);
-      results[i] = build_.convert(sums, dtypes()[i]);
+      const ValueId runs = add_blocks(results[i], build_.iota(blocks_), owners_end, width, 1);
+      results[i] =
+          build_.convert(add_blocks(runs, first_blocks_, end_blocks_, width, width), dtypes()[i]);
     }
     return results;
   }
@@ -106,6 +109,16 @@ class SegmentPadder {
     return build_.sum(build_.convert(reached, DType::i64), {1});
   }
 
+  // For each of the `firsts`, adds up to `count` matrices that lie `step` apart, below its end.
+  ValueId add_blocks(ValueId matrices, ValueId firsts, ValueId ends, std::int64_t count,
+                     std::int64_t step) {
+    const ValueId blocks =
+        build_.add(build_.unsqueeze(firsts, 1), build_.mul(build_.iota(count), number(step)));
+    const ValueId is_own = build_.map(MapOp::lt, {blocks, build_.unsqueeze(ends, 1)});
+    const ValueId terms = build_.take(matrices, 0, at_most(blocks, blocks_ - 1));
+    return build_.sum(zero_unless(build_.unsqueeze(build_.unsqueeze(is_own, 2), 3), terms), {1});
+  }
+
   std::vector<ValueId> multiply(std::vector<DType> results, const std::vector<ValueId>& operands) {
     ir::Graph& graph = build_.graph();
     return graph.node(graph.add(ir::Contract{std::move(results)}, operands, product_.origin))
@@ -115,9 +128,9 @@ class SegmentPadder {
   ir::Builder& build_;
   const ir::Node& product_;
   Size extent_, count_, length_, blocks_;
-  ValueId starts_, ends_, first_blocks_;  // of each segment
-  ValueId owners_;                        // the segment of each block
-  ValueId places_, is_inside_;            // of each element of each block
+  ValueId starts_, ends_, first_blocks_, end_blocks_;  // of each segment
+  ValueId owners_;                                     // the segment of each block
+  ValueId places_, is_inside_;                         // of each element of each block
 };
 
 }  // namespace

@@ -158,6 +158,26 @@ def test_long_sorts_beside_a_grouped_product_are_stable(device, length, descendi
     assert_matches_eager(f, keys, *matrices, ends_on(device, 8), strict=True)
 
 
+def test_gradients_through_a_permutation_are_gathers(device):
+    def f(x, keys):
+        order = keys.argsort()
+        inverse = torch.empty_like(order)
+        inverse[order] = torch.arange(len(order), device=device)
+        rows = x[order // 3] * keys[:, None]
+        return rows[inverse] * 2 + rows[order.argsort()][order]
+
+    def gradient(function):
+        y = function(x, keys)
+        return torch.autograd.grad(y, x, weights)[0]
+
+    x, keys = whole(device, 5, 4).requires_grad_(), torch.randperm(15, device=device)
+    weights = whole(device, 15, 4)
+    assert torch.equal(gradient(compiled(f, strict=True)), gradient(f))
+    # A GPU leaves a scatter that adds to PyTorch.
+    step = lambda x, keys: torch.autograd.grad(f(x, keys), x, weights)  # noqa: E731
+    assert not left_to_host(report_of(step, x, keys, target="cuda:sm_90a"))
+
+
 def test_histograms_count_as_eager_does(device):
     def f(x):
         return torch.histc(x, 60, 0, 59), torch.histc(x, 7, -3, 18)

@@ -10,8 +10,7 @@ RABBET_TARGET_SUITE(Segments);
 
 using Ends = std::vector<std::int64_t>;
 
-// The ends are the graph's first input. Sums are exact, so the order of atomic additions is no
-// matter.
+// The ends are the graph's first input.
 Tensors with_ends(const Graph& graph, const Ends& ends, std::int64_t integer_limit = 2) {
   Tensors inputs = exact_inputs(graph, integer_limit);
   inputs.front().integers = ends;

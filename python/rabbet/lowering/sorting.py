@@ -2,16 +2,15 @@
 
 import functools
 import math
-import operator
 
 import torch
-from torch.fx import Node
 
 from rabbet._native import DType, ReduceKind
 from rabbet.dtypes import TORCH_DTYPES, is_float
 from rabbet.lowering.expr import Declined, Expr
 from rabbet.lowering.long_sorts import long_order, permuted
 from rabbet.lowering.operation import Operation, lowers
+from rabbet.permutations import sorted_vector
 from rabbet.sizes import Size, example
 
 aten = torch.ops.aten
@@ -37,15 +36,6 @@ def _is_worth_merging(op: Operation, x: Expr) -> bool:
     if op.for_gpu and isinstance(length, int) and length <= _LONGEST_MERGED_SORT:
         return True
     return bool(op.node.graph.find_nodes(op="call_function", target=aten._grouped_mm.default))
-
-
-def _is_permutation(node: object) -> bool:
-    """Whether the node is the indices that sort a vector."""
-    if not isinstance(node, Node) or node.target is not operator.getitem or node.args[1] != 1:
-        return False
-    source = node.all_input_nodes[0]
-    is_sort = source.target in (aten.sort.default, aten.sort.stable)
-    return is_sort and node.meta["val"].dim() == 1
 
 
 def _order(op: Operation, x: Expr, axis: int, descending: bool = False) -> Expr:
@@ -74,7 +64,7 @@ def sort(
     x, axis = _as_stored(x), x.axis(dim)
     length = x.shape[axis]
     is_short = isinstance(length, int) and length <= _LONGEST_SORT_FOR_INVERSE
-    if not descending and not is_short and _is_permutation(op.node.args[0]):
+    if not descending and not is_short and sorted_vector(op.node.args[0]) is not None:
         return [op.iota(length), permuted(op, op.iota(length), x)]
     return _with_values(op, x, axis, _order(op, x, axis, descending))
 
