@@ -65,7 +65,7 @@ def _made_up(left: Tensor, right: Tensor, ends: Tensor) -> list[Tensor]:
 def _host_choices(node: Node, operands: Sequence[Tensor], compile_own: Compile) -> list[HostChoice]:
     own = compile_own(_alone(node, operands))
     data = _made_up(*operands)
-    runs = {_OWN: lambda: own(list(data))[0], _EAGERS: lambda: torch._grouped_mm(*data)}
+    runs = {_OWN: lambda: own(list(data))[0], _EAGERS: lambda: _GROUPED_PRODUCT(*data)}
 
     def check(run: Callable[[], Tensor]) -> None:
         # Every seventh row shows a wrong kernel, and keeps the comparison small.

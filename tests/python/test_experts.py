@@ -68,6 +68,11 @@ def test_each_axis_can_be_grouped(device, left, right):
     assert_matches_eager(f, *operands, ends_on(device, 16, 16, 48), strict=True)
 
 
+def test_without_offsets_it_is_a_batched_product(device):
+    operands = whole(device, 3, 16, 32, dtype=BF16), whole(device, 3, 32, 8, dtype=BF16)
+    assert_matches_eager(lambda a, b: torch._grouped_mm(a, b), *operands, strict=True)
+
+
 def test_rows_past_the_last_end_are_zeros_and_bad_ends_stay_inside(device):
     x, weights = whole(device, 40, 16, dtype=BF16), whole(device, 3, 8, 16, dtype=BF16)
     run = compiled(grouped, strict=True)

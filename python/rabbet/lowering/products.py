@@ -62,7 +62,7 @@ def grouped_product(
     if bias is not None or left.dtype != right.dtype or left.dtype != op.dtype:
         raise Declined("eager takes no bias, and only one dtype")
     if offs is None:
-        return _multiply(left, right, op.dtype)
+        return _multiply(op, left, right, op.dtype)
     if offs.shape == [0] or left.dtype not in (DType.f16, DType.bf16, DType.f32):
         raise Declined(f"it has no groups, or multiplies matrices of {left.dtype.name}")
     graph, a, b, ends = op.graph, left.value, right.value, offs.value
