@@ -4,7 +4,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+import rabbet
 from comparison import (
+    UNTUNED,
     assert_as_accurate,
     assert_matches_eager,
     assert_none_found_wrong,
@@ -213,3 +215,19 @@ def test_pytorchs_kernel_is_taken_where_it_is_clearly_faster(
     x, weights = whole(device, 16, 16, dtype=BF16), whole(device, 2, 8, 16, dtype=BF16)
     report = report_of(grouped, x, weights, ends_on(device, 3, 16), tune="fast")
     assert bool(left_to_host(report)) == is_left
+
+
+def test_a_package_runs_any_number_of_rows(device, tmp_path):
+    class Layer(torch.nn.Module):
+        def forward(self, x, weights, ends):
+            return grouped(x, weights, ends).relu()
+
+    def operands(rows):
+        matrices = whole(device, rows, 16, dtype=BF16), whole(device, 3, 8, 16, dtype=BF16)
+        return *matrices, ends_on(device, 1, 1, rows)
+
+    path, rows = tmp_path / "layer.rbt", torch.export.Dim("rows", min=2, max=300)
+    rabbet.export(Layer(), operands(40), path, ({0: rows}, None, None), options=UNTUNED)
+    run = rabbet.load(path)
+    for given in map(operands, (2, 40, 300)):
+        assert torch.equal(run(*given), Layer()(*given))
