@@ -45,14 +45,10 @@ int places_for(StepKind kind, int breadth) {
   return kind == StepKind::loop ? std::min(breadth, most_loop_kernels) : breadth;
 }
 
-// Whether the choice is unlikely to win, and trying it would take much memory, as storing the
-// scores of a long attention does.
+// Whether the choice is unlikely to win, and trying it would take much memory.
 bool is_wasteful(const Choice& choice, const Choice& best) {
-  const auto bytes = [](const Choice& of) {
-    return std::reduce(of.temporary_bytes.begin(), of.temporary_bytes.end()).value();
-  };
   return choice.estimated_microseconds > hopeless_ratio * best.estimated_microseconds &&
-         bytes(choice) - bytes(best) > wasteful_bytes;
+         takes_much_more_memory(choice, best);
 }
 
 // The choices at `positions` are of one kind.
@@ -79,6 +75,13 @@ std::vector<int> shortlist_of_kind(std::span<const Choice> choices, std::span<co
 }
 
 }  // namespace
+
+bool takes_much_more_memory(const Choice& choice, const Choice& other) {
+  const auto bytes = [](const Choice& of) {
+    return std::reduce(of.temporary_bytes.begin(), of.temporary_bytes.end()).value();
+  };
+  return bytes(choice) - bytes(other) > wasteful_bytes;
+}
 
 bool needs_verifying(const Choice& choice) {
   return std::ranges::any_of(

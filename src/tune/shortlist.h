@@ -15,6 +15,9 @@ enum class Preference {
   unfused,    // the least fused library call, or else own product: for the tuner's references
 };
 
+// As storing the scores of a long attention does.
+bool takes_much_more_memory(const target::Choice& choice, const target::Choice& other);
+
 bool needs_verifying(const target::Choice& choice);
 
 // These take and give positions in `choices`, which are in the order of their estimates.

@@ -21,7 +21,8 @@ class TrackRecord {
 
   // Whether the choice has passed a check, and never failed.
   bool vouches_for(const std::string& choice) const;
-  // Those of these positions in `choices` that it vouches for, the likeliest winner first.
+  // Those of these positions in `choices` that it vouches for, the likeliest winner first. None
+  // takes much more memory than the first position, which has the best estimate.
   std::vector<int> proven(std::span<const target::Choice> choices,
                           std::vector<int> positions) const;
 

@@ -187,10 +187,10 @@ def test_a_compiler_that_fails_later_costs_a_warning(compiler, recwarn):
 
 
 def test_strict_waits_for_kernels_but_times_nothing():
-    run, long = served(attend, heads(20, 8), axis=2, strict=True), heads(300, 8)
+    run, long = served(attend, heads(20, 16), axis=2, strict=True), heads(300, 16)
     assert runs_own_kernels(run, long)
     assert_runs_alike(run, attend, long)
-    assert plan_of(run, heads(600, 8))["choices_measured"] == 0
+    assert plan_of(run, heads(600, 16))["choices_measured"] == 0
 
 
 def test_training_takes_stand_ins_in_both_passes(device):

@@ -10,6 +10,7 @@
 #include "support/command_line.h"
 #include "support/cpu_quota.h"
 #include "support/files.h"
+#include "support/free_memory.h"
 #include "support/parallel.h"
 
 namespace rabbet {
@@ -27,6 +28,16 @@ class CpuQuota : public testing::Test {
 
   TemporaryFolder root_;
 };
+
+TEST(FreeMemory, IsWhatTheMachineAndTheContainerLeave) {
+  const TemporaryFolder root;
+  write_file(root.path() / "proc/meminfo", "MemFree: 10 kB\nMemAvailable: 2000 kB\n");
+  write_file(root.path() / "sys/fs/cgroup/memory.max", "max\n");
+  EXPECT_EQ(free_memory(root.path()), 2000 * 1024);
+  write_file(root.path() / "sys/fs/cgroup/memory.max", "9000\n");
+  write_file(root.path() / "sys/fs/cgroup/memory.stat", "anon 4000\nfile 5000\n");
+  EXPECT_EQ(free_memory(root.path()), 5000);
+}
 
 TEST_F(CpuQuota, IsTheLeastOfNestedGroupsInVersion2) {
   EXPECT_EQ(quota(), std::nullopt);

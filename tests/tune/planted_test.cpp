@@ -9,6 +9,7 @@
 #include "driver/pipeline.h"
 #include "has_onednn.h"
 #include "ir/text.h"
+#include "passes/specialize.h"
 #include "rabbet/error.h"
 #include "targets/cpu/cpu_target.h"
 #include "tune/host_tuner.h"
@@ -212,10 +213,10 @@ class Planted : public testing::Test {
     tune::Compilation compilation(context_, host);
     const ir::Graph graph = ir::from_text(graph_text_);
     driver::ScheduleCache schedule_cache;
-    const auto [plan, provisional] =
-        driver::make_plan(graph, {}, {.tune = effort}, compilation, schedule_cache);
+    const auto [plan, provisional] = driver::make_plan(graph, {sizes_}, {.tune = effort},
+                                                       compilation, schedule_cache, patience_);
     provisional_ = provisional;
-    expect_right(*plan, graph);
+    expect_right(*plan, passes::specialize(graph, sizes_));
     report_ = plan->report();
     const std::vector<ChoiceReport>& choices = report_.regions.at(0).choices;
     const char* const name = graph.updates.empty() ? "fused:planted" : "loop:planted";
@@ -253,6 +254,8 @@ class Planted : public testing::Test {
   }
 
   const char* graph_text_ = two_outputs;
+  std::vector<std::int64_t> sizes_;
+  tune::Patience patience_ = tune::Patience::timing;
   bool in_one_process_ = false;  // later plans share the target, and the plant, of the first
   std::shared_ptr<tune::TargetContext> context_;
   std::vector<std::string> warnings_;
@@ -280,6 +283,54 @@ TEST_F(Planted, AWrongSecondOutput) {
     mask[777] = !mask[777];
   };
   expect_rejected(plan_with({flip}), "output 1: element 777");
+}
+
+class StandIn : public Planted {
+ protected:
+  StandIn() {
+    graph_text_ = R"(
+      size n = 24
+      x = input f32[1, n, 40]
+      w = input f32[1, 40, 48]
+      zero = constant f32 0 [1, n, 48]
+      h = contract x, w
+      relu = max h, zero
+      mask = lt zero, h
+      output relu, mask)";
+    in_one_process_ = true;
+  }
+
+  ChoiceReport plan_at(std::int64_t rows, tune::Patience patience, const Plant& plant) {
+    sizes_ = {rows};
+    patience_ = patience;
+    return plan_with(plant);
+  }
+
+  const Plant wrong_{[](const auto& run, float* relu, bool*) {
+    run();
+    relu[5] += 1;
+  }};
+};
+
+TEST_F(StandIn, IsTheWinnerOfAnotherBucket) {
+  EXPECT_TRUE(plan_at(100, tune::Patience::timing, {.wins = true}).chosen);
+  EXPECT_TRUE(plan_at(200, tune::Patience::none, {.wins = true}).chosen);
+  EXPECT_TRUE(provisional_);
+  EXPECT_EQ(report_.kernels_compiled + report_.choices_measured, 0);
+  EXPECT_EQ(store().all().size(), 1);
+}
+
+TEST_F(StandIn, IsNeverAChoiceThatWasWrongAtAnotherSize) {
+  expect_rejected(plan_at(100, tune::Patience::timing, wrong_), "element 5");
+  EXPECT_FALSE(plan_at(200, tune::Patience::none, wrong_).chosen);
+}
+
+TEST_F(StandIn, IsCheckedBeforeItFirstServes) {
+  EXPECT_THROW(plan_at(100, tune::Patience::none, wrong_), tune::KernelsMissing);
+  expect_rejected(plan_at(100, tune::Patience::checking, wrong_), "element 5");
+  EXPECT_TRUE(provisional_);
+  EXPECT_EQ(report_.choices_measured, 0);
+  EXPECT_FALSE(plan_at(200, tune::Patience::none, wrong_).chosen);
 }
 
 TEST_F(Planted, OneSlightlyWrongElement) {
