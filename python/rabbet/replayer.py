@@ -13,6 +13,7 @@ from rabbet.compiled_graph import WATCHER
 from rabbet.device import Device
 from rabbet.recorder import BoxedFunction, Recorder
 from rabbet.recording import Recording
+from rabbet.runner import new_plans_on_this_thread
 
 _MOST_RECORDINGS = 256  # the blocks of a model may share a graph, and each has its own weights
 _MOST_UNUSED = 128  # recording costs far more than a run, so it pauses while it does not pay
@@ -64,7 +65,7 @@ class Replayer:
         self._moving: list[int] = []
         self._laid_out: list[int] | None = None
         self._numbers: list[int] = []
-        self._seen: set[Hashable] = set()
+        self._seen: dict[Hashable, int] = {}  # with `plans_replaced` at their last plain run
         self._pools: list[_Pool] = []
         # Every recording, the least recently used first, and whether it has served a second call.
         self._is_reused: collections.OrderedDict[tuple[_Pool, Hashable], bool]
@@ -78,19 +79,40 @@ class Replayer:
         return Replayer, (self._run, self._recorder, self._roles)
 
     def __call__(self, arguments: list[Any]) -> Sequence[Any]:
-        key = None
-        if self._may_replay():
-            _native.note_call()
-            with self._lock, self._recorder.in_order():
-                key = self._key(arguments)
-                if pool := self._recorded(key) or self._record_if_warm(key, arguments):
-                    pool.last_replayed = pool.recordings[key]
-                    return pool.last_replayed.replay(arguments)
-        try:
+        if not self._may_replay():
             return run_plainly(self._run, self._roles, arguments)
+        _native.note_call()
+        with self._lock, self._recorder.in_order():
+            key = self._key(arguments)
+            if not self._may_be_outdated(key) and (
+                pool := self._recorded(key) or self._record_if_warm(key, arguments)
+            ):
+                pool.last_replayed = pool.recordings[key]
+                return pool.last_replayed.replay(arguments)
+        return self._run_plainly(key, arguments)
+
+    def _may_be_outdated(self, key: Hashable) -> bool:
+        """Whether its sizes vary, and some stand-in has given way since its last plain run."""
+        replaced = _native.plans_replaced()
+        if not self._numbers or self._seen.get(key, replaced) == replaced:
+            return False
+        self._seen[key] = replaced
+        return True
+
+    def _run_plainly(self, key: Hashable, arguments: list[Any]) -> Sequence[Any]:
+        """If that takes a new plan, the key's recordings hold an old one."""
+        plans = new_plans_on_this_thread()
+        try:
+            results = run_plainly(self._run, self._roles, arguments)
         except _native.NoKernelsYet:
-            self._seen.discard(key)  # nothing has been warmed
+            self._seen.pop(key, None)  # nothing has been warmed
             raise
+        if new_plans_on_this_thread() != plans:
+            with self._lock:
+                for pool in [pool for pool in self._pools if key in pool.recordings]:
+                    self._unused -= not self._is_reused.pop((pool, key))
+                    self._drop(pool, key)
+        return results
 
     def _may_replay(self) -> bool:
         is_hooked = self._roles.first_saved is not None and _hooks_take_saved_tensors()
@@ -108,8 +130,6 @@ class Replayer:
             tuple([arguments[i].data_ptr() for i in self._fixed]),
             tuple([(arguments[i].shape, arguments[i].stride()) for i in self._laid_out]),
             tuple([arguments[i] for i in self._numbers]),
-            # A recording of varying sizes may hold a stand-in that has since given way.
-            _native.plans_replaced() if self._numbers else 0,
         )
 
     def _recorded(self, key: Hashable) -> _Pool | None:
@@ -124,7 +144,7 @@ class Replayer:
         if key not in self._seen:
             if len(self._seen) >= _MOST_KEYS_COUNTED:
                 self._seen.clear()
-            self._seen.add(key)
+            self._seen[key] = _native.plans_replaced()
             return None
         if self._unused >= _MOST_UNUSED:
             return None
@@ -143,7 +163,8 @@ class Replayer:
         self._is_reused[pool, key] = False
         self._unused += 1
         if len(self._is_reused) > _MOST_RECORDINGS:
-            self._drop_oldest()
+            oldest, _ = self._is_reused.popitem(last=False)
+            self._drop(*oldest)
         return pool
 
     def _record(self, pool: _Pool, arguments: list[Any]) -> Recording:
@@ -154,8 +175,7 @@ class Replayer:
             self._recorder, pool.handle, self._run, arguments, self._moving, first_saved
         )
 
-    def _drop_oldest(self) -> None:
-        (pool, key), _ = self._is_reused.popitem(last=False)
+    def _drop(self, pool: _Pool, key: Hashable) -> None:
         del pool.recordings[key]
         if not pool.recordings:
             self._pools.remove(pool)

@@ -2,19 +2,28 @@
 
 import itertools
 import operator
+import threading
 import weakref
 from collections.abc import Callable, Iterable
 
 from rabbet import _native
 from rabbet._native import Error, Pace
 
-# Those that may have left work to the background.
-RUNNERS = weakref.WeakSet[_native.Runner]()
+_RUNNERS = weakref.WeakSet[_native.Runner]()
+_RUNNERS_LOCK = threading.Lock()
+
+
+def track(runner: _native.Runner) -> None:
+    """Lets `finish_tuning` find it for as long as it lives."""
+    with _RUNNERS_LOCK:
+        _RUNNERS.add(runner)
 
 
 def finish_tuning() -> None:
     """Does now what calls so far have left to the background. Their plans then stay as they are."""
-    for runner in list(RUNNERS):
+    with _RUNNERS_LOCK:
+        runners = list(_RUNNERS)
+    for runner in runners:
         runner.finish_tuning()
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch.fx import GraphModule
+from torch.fx import GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import free_symbols
 from torch.utils._pytree import tree_leaves
 
@@ -68,23 +68,31 @@ class _WithoutCudnnAttention:
 _without_cudnn_attention = _WithoutCudnnAttention()
 
 
-def _is_varying_on_gpu(value: object) -> bool:
-    return isinstance(value, torch.Tensor) and value.is_cuda and bool(free_symbols(value.shape))
+def _would_stall(node: Node) -> bool:
+    """Whether it is an attention of varying sizes that a back end other than cuDNN runs well.
+
+    Training repays cuDNN's compilations, and only cuDNN fuses grouped heads under a mask.
+    """
+    if node.target not in _ATTENTIONS:
+        return False
+    has_mask = any(mask is not None for mask in (node.kwargs.get("attn_mask"), *node.args[3:4]))
+    result = tree_leaves(node.meta.get("example_value"))[0]
+    return (
+        isinstance(result, torch.Tensor)
+        and result.is_cuda
+        and not result.requires_grad
+        and not (has_mask and node.kwargs.get("enable_gqa"))
+        and any(free_symbols(x.meta.get("example_value")) for x in node.all_input_nodes[:3])
+    )
 
 
 def choosing_attention(
     module: GraphModule, parsed: ParsedOptions
 ) -> contextlib.AbstractContextManager[None]:
     """Around the trace of Dynamo's graph, which commits PyTorch's attentions to their back ends."""
-    operands = (
-        operand.meta.get("example_value")
-        for part in module.modules()
-        if isinstance(part, GraphModule)
-        for node in part.graph.nodes
-        if node.target in _ATTENTIONS
-        for operand in node.all_input_nodes
-    )
-    if parsed.works_in_background and any(map(_is_varying_on_gpu, tree_leaves(list(operands)))):
+    parts = (part for part in module.modules() if isinstance(part, GraphModule))
+    nodes = (node for part in parts for node in part.graph.nodes)
+    if parsed.works_in_background and any(map(_would_stall, nodes)):
         return _without_cudnn_attention()
     return contextlib.nullcontext()
 

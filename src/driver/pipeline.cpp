@@ -217,7 +217,7 @@ std::vector<Refusable<Planned>> make_stand_ins(const ir::Graph& source,
   }
   std::vector<Refusable<Planned>> plans;
   for (Refusable<std::shared_ptr<Pipeline>>& pipeline : pipelines) {
-    plans.push_back(pipeline ? unless_it_fails([&] { return (*pipeline)->finish(); })
+    plans.push_back(pipeline ? unless_it_fails<Error>([&] { return (*pipeline)->finish(); })
                              : pipeline.refusal());
   }
   log_message("made {} stand-ins in {:.1f} ms: {} kernels compiled", plans.size(),

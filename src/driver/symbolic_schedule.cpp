@@ -17,7 +17,7 @@
 namespace rabbet::driver {
 namespace {
 
-constexpr std::size_t schedules_kept = 8;
+constexpr std::size_t schedules_kept = 16;
 
 ir::Graph run_passes(ir::Graph graph, const passes::PassOptions& options, Dump& dump) {
   for (const passes::Pass& pass : passes::pipeline()) {

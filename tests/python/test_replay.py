@@ -10,9 +10,10 @@ from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.checkpoint import checkpoint
 
+import rabbet
 import simulated_graphs
 from comparison import compiled, needs_gpu
-from rabbet import recorder, replay, replayer
+from rabbet import _native, recorder, replay, replayer
 
 
 def replayed(function):
@@ -57,6 +58,31 @@ def test_outputs_survive_and_new_weights_are_seen(device, replays):
         assert got[1].data_ptr() == got[0][1].data_ptr()
         assert got[2].data_ptr() == x.data_ptr()
     assert len(replays) == 6
+
+
+@torch.no_grad()
+def test_only_the_recording_of_a_stand_in_is_made_anew(device, replays, tmp_path, monkeypatch):
+    monkeypatch.setenv("RABBET_CACHE_DIR", str(tmp_path))
+    recorded, record = [], replayer.Replayer._record
+    monkeypatch.setattr(
+        replayer.Replayer, "_record", lambda *x: recorded.append(len(replays)) or record(*x)
+    )
+    layer = nn.Linear(64, 64, device=device)
+    first, later = (torch.randn(rows, 64, device=device) for rows in (300, 1100))
+    torch._dynamo.mark_dynamic(first, 0)
+    run = replayed(layer)
+
+    def call_both_thrice():
+        for x in [first] * 3 + [later] * 3:
+            torch.testing.assert_close(run(x), layer(x))
+
+    # A patient caller keeps the background out, and these calls are not patient.
+    _native.call_at(_native.Pace.patient, _native.call_at, _native.Pace.usual, call_both_thrice)
+    assert recorded == [0, 2]
+    rabbet.finish_tuning()
+    call_both_thrice()
+    assert recorded == [0, 2, 6]
+    assert len(replays) == 8
 
 
 @torch.no_grad()

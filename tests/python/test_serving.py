@@ -383,18 +383,6 @@ def test_the_background_leaves_captures_and_pytorchs_memory_alone():
 
 
 @needs_gpu
-def test_cuda_graphs_follow_a_tuned_plan():
-    run = served(layer, *operands("cuda", 300), mode="reduce-overhead")
-    later, replaced = operands("cuda", 1100), _native.plans_replaced()
-    for _ in range(3):
-        assert_runs_alike(run, layer, *later)
-    eventually(lambda: _native.plans_replaced() > replaced)
-    assert runs_own_kernels(run, *later)
-    assert_runs_alike(run, layer, *later)
-    assert not runs_own_kernels(run, *later)  # a replay launches none
-
-
-@needs_gpu
 def test_varying_lengths_are_not_given_to_cudnn():
     x = torch.randn(2, 4, 100, 64, device="cuda", dtype=torch.bfloat16)
     steps = plan_of(served(attend, x, axis=2, choices="library"), x)["steps"]

@@ -31,6 +31,9 @@ def attention(
 
     `order` lists the result's axes from the outermost in memory.
     """
+    if mask is not None and (group := query.size(1) // key.size(1)) > 1:
+        # Without cuDNN, PyTorch would store the scores of grouped heads.
+        key, value = (x.repeat_interleave(group, 1) for x in (key, value))
     result = torch.nn.functional.scaled_dot_product_attention(
         query, key, value, mask, is_causal=is_causal, scale=scale, enable_gqa=True
     )

@@ -28,7 +28,10 @@ class _Pack(CacheArtifact):
 
     @property
     def content(self) -> bytes:
-        finish_tuning()
+        try:
+            finish_tuning()
+        except _native.Error as error:
+            Device.warn(f"some shapes are saved without their tuning: {error}")
         return _native.pack_used_cache()
 
     def populate_cache(self) -> None:
