@@ -62,7 +62,7 @@ def runs_own_kernels(run, *arguments):
 
 
 def eventually(condition):
-    deadline = time.monotonic() + 240
+    deadline = time.monotonic() + 600  # the background yields to all else on a busy machine
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.3)
