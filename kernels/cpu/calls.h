@@ -116,15 +116,16 @@ struct SoftmaxStep {
 
 using WeighFunction = void(const SoftmaxStep& step);
 
-// What a product needs that does not depend on its programs. There is one for each dtype, and
-// one for bf16 in pairs (cpu/paired.h).
+// What a product needs that does not depend on its programs. There is one for each float dtype,
+// one for bf16 in pairs (cpu/paired.h), and two for i8 (cpu/integer_product.h).
 struct ProductRoutines {
   CopyFunction* copy_operand;   // from the product's dtype
   CopyFunction* copy_computed;  // from its compute type
   MultiplyFunction* multiply;
   DotFunction* dot;
   WeighFunction* weigh;
-  // In the place of the copies above, for pairs: of a right operand, and of a left one.
+  // In the place of the copies above, for words (cpu/words.h): of a right operand, and of a left
+  // one.
   CopyFunction *pair_rows, *pair_columns;
 };
 

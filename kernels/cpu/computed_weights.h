@@ -27,52 +27,51 @@ RABBET_FUNCTION auto compute_run(const AnyFrame& frame, Index row, Index column)
   return site.yielded;
 }
 
-// Computes the run that the end of the row cuts short. The lanes past that end are zero.
+// Computes a run that the end of the row may cut short. The lanes past that end are zero.
 template <class AnyFrame, class Index>
 __attribute__((noinline)) auto compute_last_run(const AnyFrame& frame, Index row, Index column) {
-  const int inside = frame.tile.columns.end - column;
+  const int inside = smaller<Count>(frame.tile.columns.end - column, AnyFrame::Program::width);
   RegisterSite<AnyFrame, false> site{{frame, row, column, inside}, {}};
   run_only_sweep(site);
   return read_first<decltype(site.yielded)>(&site.yielded, inside);
 }
 
 // A tile of an operand program whose columns are K, as cpu/dot.h reads it.
-template <class AnyFrame, bool may_be_ragged>
+template <class AnyFrame>
 struct ComputedWeights {
   using Program = typename AnyFrame::Program;
   using Values = YieldedRun<Program>;
   using Row = typename Program::Index;
-  static constexpr bool ragged = may_be_ragged;
 
   const AnyFrame& frame;
 
   RABBET_FUNCTION Count rows() const { return frame.tile.rows.size(); }
-  RABBET_FUNCTION Count k() const { return frame.tile.columns.end; }
+  RABBET_FUNCTION Count k() const { return Program::columns(frame.arguments); }
   RABBET_FUNCTION Row row(Count number) const { return frame.tile.rows.begin + number; }
 
-  RABBET_FUNCTION Values read(Row row, Row k) const {
-    prefetch_ahead(Site<AnyFrame, true>(frame, row, k), typename Program::Accesses{});
-    return compute_run(frame, row, k);
+  RABBET_FUNCTION Values read(Row row, Row k) const { return compute_run(frame, row, k); }
+  RABBET_FUNCTION Values read_rest(Row row, Row k) const { return compute_last_run(frame, row, k); }
+
+  RABBET_FUNCTION static Values add_to(Values sums, Values left, Values weights) {
+    return multiply_add(left, weights, sums);
   }
 
-  RABBET_FUNCTION Values read_last(Row row, Row k) const { return compute_last_run(frame, row, k); }
-
-  template <class AnySite, class... A>
-  RABBET_FUNCTION static void prefetch_ahead(const AnySite& site, List<A...>) {
-    (prefetch<A, 3>(site, weight_bytes_ahead), ...);
+  RABBET_FUNCTION void prefetch(Row row, Row k) const {
+    prefetch_below(Site<AnyFrame, true>(frame, row, k), converting_tiles.widest,
+                   typename Program::Accesses{});
   }
 };
 
 // Carries out Destination::dot.
-template <bool ragged, class AnyFrame>
+template <class AnyFrame>
 RABBET_FUNCTION void dot_with_program(const AnyFrame& frame) {
   using T = ElementOf<YieldedRun<typename AnyFrame::Program>>;
-  constexpr int tallest = vector_bytes == 64 ? 4 : 2;  // AVX-512 has twice the registers
-  dot<tallest>(*frame.tile.left, ComputedWeights<AnyFrame, ragged>{frame},
-               static_cast<T*>(frame.tile.results), frame.tile.result_stride);
+  dot<converting_tiles>(*frame.tile.left, ComputedWeights<AnyFrame>{frame},
+                        static_cast<T*>(frame.tile.results), frame.tile.result_stride);
 }
 
-// Adds the terms of `count` consecutive values of K, from `k` on, to all the results of a tile.
+// Adds the terms of `count` consecutive values of K, from the multiple `k` on, to all the results
+// of a tile.
 template <int count, bool ragged, class AnyFrame, class Index>
 RABBET_FUNCTION void stream_rows(const AnyFrame& frame, Index k) {
   using Program = typename AnyFrame::Program;
@@ -85,7 +84,7 @@ RABBET_FUNCTION void stream_rows(const AnyFrame& frame, Index k) {
     V weights[count];
 #pragma GCC unroll 8
     for (int i = 0; i < count; ++i) {
-      weights[i] = compute(k + i);
+      weights[i] = compute(k | i);  // as in dot_tile
     }
     T* out = static_cast<T*>(tile.results) + (column - tile.columns.begin);
     const T* scalars = static_cast<const T*>(left.data) + k;

@@ -145,8 +145,10 @@ void multiply(const Multiplication& job) {
   const Count panels = (job.columns + panel_width - 1) / panel_width;
   const Count tiles = (job.rows + tile_rows - 1) / tile_rows * panels;
   Prefetcher prefetcher(job.lookahead, tiles * ((job.k + 1) / 2));
-  for (Count row = 0; row < job.rows; row += tile_rows) {
-    const Count rows = job.rows - row;
+  for (Count row = 0, rows = 0; row < job.rows; row += rows) {
+    // A tile of two rows has too few sums to hide their latency, so eight rows go as two fours.
+    const bool is_halved = job.rows - row == 8 && job.columns % panel_width == 0;
+    rows = is_halved ? 4 : smaller<Count>(job.rows - row, tile_rows);
     for (Count panel = 0; panel < panels; ++panel) {
       T* out = static_cast<T*>(job.out) + row * job.out_stride + panel * panel_width;
       const Count columns = job.columns - panel * panel_width;
@@ -176,10 +178,9 @@ void multiply_plain(const Multiplication& job) {
 
 // A stored right operand, as cpu/dot.h reads it. Each row of the block is contiguous along K.
 template <class T>
-struct StoredWeights {
+struct StoredWeights : PlainProducts<ComputeType<T>> {
   using Values = FullVector<T>;
   using Row = const T*;
-  static constexpr bool ragged = true;
 
   const Block& block;
   const Count ahead = block.columns * sizeof(T) <= short_row_bytes
@@ -193,19 +194,18 @@ struct StoredWeights {
     return static_cast<const T*>(block.data) + number * block.row_stride;
   }
 
-  RABBET_FUNCTION Values read(Row row, Count k) const {
-    __builtin_prefetch(row + k + ahead);
-    return load_vector(row + k);
-  }
+  RABBET_FUNCTION void prefetch(Row row, Count k) const { __builtin_prefetch(row + k + ahead); }
+  RABBET_FUNCTION Values read(Row row, Count k) const { return load_vector(row + k); }
 
-  RABBET_FUNCTION Values read_last(Row row, Count k) const {
+  RABBET_FUNCTION Values read_rest(Row row, Count k) const {
     return gather_vector(row + k, 1, block.columns - k);
   }
 };
 
 template <class T, int tallest>
 void dot_with_stored(const Block& left, const Block& right, void* out, Count out_stride) {
-  dot<tallest>(left, StoredWeights<T>{right}, static_cast<ComputeType<T>*>(out), out_stride);
+  constexpr DotTiles tiles{tallest, tallest * weight_streams / 2, weight_streams, 1};
+  dot<tiles>(left, StoredWeights<T>{{}, right}, static_cast<ComputeType<T>*>(out), out_stride);
 }
 
 // The routines for operands of type T, and a register tile that is `vectors` wide.

@@ -78,13 +78,12 @@ RABBET_FUNCTION void run_only_sweep(AnySite& site) {
   Program::run(Sweep<0>{}, site, carry, carry, shared, totals);
 }
 
-// Prefetches the memory `bytes` past the run's, if the access is contiguous and takes no index from
-// a tensor. `locality` is as for __builtin_prefetch.
-template <class A, int locality, class AnySite>
-RABBET_FUNCTION void prefetch(const AnySite& site, Count bytes) {
+// Prefetches the run's memory, if the access is contiguous and takes no index from a tensor.
+template <class A, class AnySite>
+RABBET_FUNCTION void prefetch(const AnySite& site) {
   constexpr bool is_dense = A::run == Run::contiguous || A::run == Run::aligned;
   if constexpr (is_dense && requires { A::offset(site.arguments, 0, 0, 0); }) {
-    __builtin_prefetch(reinterpret_cast<const char*>(address<A>(site, 0)) + bytes, 0, locality);
+    __builtin_prefetch(address<A>(site, 0), 0, 2);
   }
 }
 
@@ -92,7 +91,7 @@ RABBET_FUNCTION void prefetch(const AnySite& site, Count bytes) {
 template <class AnySite, class... A>
 RABBET_FUNCTION void prefetch_below(AnySite site, int rows, List<A...>) {
   site.row += rows;
-  (prefetch<A, 2>(site, 0), ...);
+  (prefetch<A>(site), ...);
 }
 
 template <class A>

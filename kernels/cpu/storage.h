@@ -88,6 +88,12 @@ RABBET_FUNCTION Like<Held<T>, Bits> from_storage(Bits bits) {
     V value;
     asm("vcvtph2ps %1, %0" : "=v"(value) : "v"(bits));
     return value;
+  } else if constexpr (is_same<T, f8e5m2> && is_x86_register<Like<u16, Bits>>) {
+    return from_storage<f16>((Like<u16, Bits>)convert<i16>(bits) << 8);
+  } else if constexpr (is_same<T, f8e4m3> && is_x86_register<Like<u16, Bits>>) {
+    // As an f16 whose exponent is 8 too low. Its top bit is set only by the carry out of a NaN.
+    const auto moved = (Like<u16, Bits>)convert<i16>((Like<i8, Bits>)bits) << 7;
+    return from_storage<f16>(moved ^ ((moved + 0x80) & 0x4000)) * 256;
   } else if constexpr (is_narrow_float<T>) {
     return decode_float<T>(convert<u32>(bits));
   } else {

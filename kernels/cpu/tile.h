@@ -200,7 +200,7 @@ __attribute__((noinline)) void run_program(const Arguments& given_arguments,
   Frame<Program, Arguments, Accumulator> frame{arguments, tile, 0, has_bad_index};
   for (frame.batch = tile.batches.begin; frame.batch < tile.batches.end; ++frame.batch) {
     if constexpr (configuration.destination == Destination::dot) {
-      dot_with_program<configuration.ragged>(frame);
+      dot_with_program(frame);
     } else if constexpr (configuration.destination == Destination::stream) {
       stream_program<configuration.ragged>(frame);
     } else if constexpr (Program::axis == Axis::row) {

@@ -14,6 +14,13 @@
 #define RABBET_X86_VECTORS 0
 #endif
 
+// An input of an instruction. Given the choice, Clang would always pass it through memory.
+#if defined(__clang__)
+#define RABBET_REGISTER_OR_MEMORY "v"
+#else
+#define RABBET_REGISTER_OR_MEMORY "vm"
+#endif
+
 namespace rabbet::cpu {
 
 #if defined(__AVX512F__)
@@ -111,13 +118,26 @@ RABBET_FUNCTION Like<i32, V> extend_on_x86(V value) {
   const auto bits = read<typename Choose<(sizeof(V) < 16), Short, V>::Type>(&value);
   Like<i32, V> extended;
   if constexpr (is_same<ElementOf<V>, i8>) {
-    asm("vpmovsxbd %1, %0" : "=v"(extended) : "v"(bits));
+    asm("vpmovsxbd %1, %0" : "=v"(extended) : RABBET_REGISTER_OR_MEMORY(bits));
   } else if constexpr (is_same<ElementOf<V>, u8>) {
-    asm("vpmovzxbd %1, %0" : "=v"(extended) : "v"(bits));
+    asm("vpmovzxbd %1, %0" : "=v"(extended) : RABBET_REGISTER_OR_MEMORY(bits));
   } else if constexpr (is_same<ElementOf<V>, i16>) {
-    asm("vpmovsxwd %1, %0" : "=v"(extended) : "v"(bits));
+    asm("vpmovsxwd %1, %0" : "=v"(extended) : RABBET_REGISTER_OR_MEMORY(bits));
   } else {
-    asm("vpmovzxwd %1, %0" : "=v"(extended) : "v"(bits));
+    asm("vpmovzxwd %1, %0" : "=v"(extended) : RABBET_REGISTER_OR_MEMORY(bits));
+  }
+  return extended;
+}
+
+// Likewise extends bytes to 16 bits.
+template <class V>
+RABBET_FUNCTION Like<i16, V> extend_bytes_on_x86(V value) {
+  const auto bits = read<typename Choose<(sizeof(V) < 16), f64, V>::Type>(&value);
+  Like<i16, V> extended;
+  if constexpr (is_same<ElementOf<V>, i8>) {
+    asm("vpmovsxbw %1, %0" : "=v"(extended) : RABBET_REGISTER_OR_MEMORY(bits));
+  } else {
+    asm("vpmovzxbw %1, %0" : "=v"(extended) : RABBET_REGISTER_OR_MEMORY(bits));
   }
   return extended;
 }
@@ -142,6 +162,8 @@ RABBET_FUNCTION Like<T, V> convert(V value) {
     return value;
   } else if constexpr (sizeof(From) < 4 && sizeof(T) >= 4 && is_x86_register<Like<i32, V>>) {
     return convert<T>(extend_on_x86(value));
+  } else if constexpr (sizeof(From) == 1 && is_same<T, i16> && is_x86_register<Like<i16, V>>) {
+    return extend_bytes_on_x86(value);
   } else if constexpr (sizeof(From) == 1 && sizeof(T) > 2) {
     return convert<T>(convert<i16>(value));
   } else if constexpr (sizeof(From) == 2 && (sizeof(T) > 4 || is_float<T>)) {

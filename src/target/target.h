@@ -96,6 +96,9 @@ class Target {
   // Whether its kernels or its library may multiply in this 8-bit dtype. If not, they are given no
   // such product, and if they refuse one, it runs in wider floats too (`SplitRule::widened`).
   virtual bool multiplies_in(DType /*dtype*/) const { return false; }
+  // If it is not 0, a right operand [K, N] is read fastest from memory that is [N / width, K,
+  // width].
+  virtual std::int64_t weight_panel_width(DType /*dtype*/) const { return 0; }
 
   // The catalogue of our own kernels as it applies to this one, rejected entries included, in any
   // order. A loop kernel always has a candidate that is not rejected.

@@ -76,6 +76,18 @@ def test_out_dtype(device, dtype):
     assert_compiles_to(exact_product(a, b), function, a, b)
 
 
+@pytest.mark.parametrize("is_transposed", [False, True])
+def test_the_cpu_quantizes_inside_the_product(is_transposed):
+    def function(x, w):
+        return torch._int_mm(x.round().to(torch.int8), w.T)
+
+    x = whole("cpu", 77, 300, limit=120).T if is_transposed else whole("cpu", 300, 77, limit=120)
+    w = int8("cpu", 24, 77)
+    (region,) = report_of(function, x, w, choices="template")["regions"]
+    assert next(c["name"] for c in region["choices"] if c["chosen"]).startswith("fused:")
+    assert_compiles_to(exact_product(x, w.T), function, x, w, choices="template")
+
+
 def test_sizes_that_vary(device):
     run = compiled(lambda a, b: torch._int_mm(a, b.T).relu(), dynamic=True, strict=True)
     for rows, k in [(20, 64), (70, 1040), (33, 3000)]:

@@ -4,7 +4,15 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from comparison import assert_matches_eager, assert_runs_alike, compiled, kinds, report_of, whole
+from comparison import (
+    assert_matches_eager,
+    assert_none_found_wrong,
+    assert_runs_alike,
+    compiled,
+    kinds,
+    report_of,
+    whole,
+)
 
 
 def numbers(*shape, dtype=torch.float32):
@@ -96,6 +104,48 @@ def test_it_is_one_step(name):
 def test_a_dequantized_weight_is_never_stored():
     x, w, s = numbers(2, 2048), packed(2048, 2048, dtype=torch.int8), numbers(2048, 1)
     assert report_of(int8_linear, x, w, s, choices="template")["arena_bytes"] < w.nbytes
+
+
+def two_bits_with_zero_points(x, w, s):
+    values = (w[..., None] >> torch.arange(0, 8, 2, dtype=torch.uint8)) & 3
+    return F.linear(x, ((values.view(len(w), -1, 64) - 1.0) * s).flatten(1))
+
+
+def signed_nibbles(x, w, s):
+    """The shift left, the negation and the sum all wrap."""
+    values = torch.stack([(w << 4) >> 4, -w + 100], -1).flatten(1)
+    return F.linear(x, values.to(x.dtype)) * s.T
+
+
+def through_a_table(x, w, table):
+    return F.linear(x, table[torch.stack([(w * 17) >> 4, ~w & 15], -1).flatten(1).long()])
+
+
+UNPACKINGS = {
+    two_bits_with_zero_points: lambda: (numbers(7, 128), packed(21, 32), numbers(21, 2, 1)),
+    signed_nibbles: lambda: (numbers(2, 3, 96), packed(9, 48, dtype=torch.int8), numbers(9, 1)),
+    through_a_table: lambda: (numbers(64, 5).T, packed(18, 32), numbers(16)),
+}
+
+
+@pytest.mark.parametrize("function", UNPACKINGS)
+def test_neighbours_along_k_may_share_a_byte(function, one_thread):
+    args = UNPACKINGS[function]()
+    assert kinds(report_of(function, *args, choices="template")) == ["template"]
+    assert torch.equal(compiled(function, choices="template")(*args), function(*args))
+    assert_none_found_wrong(report_of(function, *args, choices="template", tune="full"))
+
+
+@pytest.mark.parametrize("dtype", [torch.float8_e4m3fn, torch.float8_e5m2, torch.int8], ids=str)
+def test_every_byte_is_a_weight_in_bf16(dtype):
+    def f(x, w):
+        return F.linear(x, w.to(x.dtype))
+
+    w = torch.zeros(256, 32, dtype=torch.uint8)
+    w[:, 19] = torch.arange(256)
+    args = torch.ones(1, 32, dtype=torch.bfloat16), w.view(dtype)
+    assert kinds(report_of(f, *args, choices="template")) == ["template"]
+    assert_matches_eager(f, *args, choices="template", tolerance={"atol": 0, "rtol": 0})
 
 
 @pytest.mark.parametrize(

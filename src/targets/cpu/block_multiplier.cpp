@@ -39,13 +39,23 @@ Count BlockMultiplier::pack_panels(const OperandBlock& block, std::byte* to) con
   return stride;
 }
 
+Block BlockMultiplier::compute_left(const OperandBlock& left) const {
+  Tile tile = left.tile();
+  tile.results = chained_;
+  tile.result_stride = plan_.padded(tile.columns.size());
+  programs_.run(tile);
+  const Block yielded{chained_, tile.rows.size(), tile.columns.size(), tile.result_stride, 1};
+  return left.has_vectors_along_columns() ? yielded : transposed(yielded);
+}
+
 void BlockMultiplier::set_left(const OperandBlock& left) {
   if (plan_.method == Method::swapped) {
     const Count stride = pack_panels(left.transposed(), packed_left_);
     left_ = {packed_left_, left.rows(), left.columns(), 1, stride};
-  } else if (plan_.method == Method::paired) {
+  } else if (routines_.pair_columns != nullptr) {
     left_ = {packed_left_, left.rows(), left.columns(), plan_.padded(left.columns()), 1};
-    routines_.pair_columns(left.memory(), packed_left_, left_.row_stride);
+    routines_.pair_columns(left.is_computed() ? compute_left(left) : left.memory(), packed_left_,
+                           left_.row_stride);
   } else if (plan_.packs_left) {
     left_ = {packed_left_, left.rows(), left.columns(), plan_.padded(left.columns()), 1};
     packer_.pack(left, packed_left_, left_.row_stride);
@@ -95,8 +105,10 @@ void BlockMultiplier::multiply_in_steps(const OperandBlock& right, const Operand
                                     : following;
       if (plan_.method == Method::swapped) {
         step_swapped(block, next, k);
-      } else if (plan_.method == Method::paired) {
-        step_in_pairs(block, next, k, place, add || k > 0);
+      } else if (k_in_lane(plan_.method) > 1) {
+        step_in_words(block, next, k, place, add || k > 0);
+      } else if (plan_.method == Method::prepacked) {
+        step_over_panels(block, next, k, place, add || k > 0);
       } else {
         step_along_columns(block, next, k, place, add || k > 0);
       }
@@ -140,22 +152,43 @@ void BlockMultiplier::step_along_columns(const OperandBlock& block, const Operan
                       .lookahead = next.lookahead()});
 }
 
-void BlockMultiplier::step_in_pairs(const OperandBlock& block, const OperandBlock& next, Count k,
+void BlockMultiplier::step_over_panels(const OperandBlock& block, const OperandBlock& next, Count k,
+                                       std::byte* out, bool add) const {
+  const Count width = plan_.panel_width;
+  const Count row_bytes = width * plan_.element_bytes;
+  routines_.multiply(
+      {.rows = left_.rows,
+       .columns = block.columns(),
+       .k = block.rows(),
+       .scalars = bytes_of(left_) + k * plan_.element_bytes,
+       .scalar_stride = left_.row_stride,
+       .vectors = block.memory().data,
+       .vector_stride = width,
+       .panel_stride = width * block.memory().column_stride,
+       .out = out,
+       .out_stride = plan_.accumulator_stride,
+       .add = add,
+       .lookahead = {static_cast<const char*>(next.memory().data), next.columns() / width,
+                     next.rows() * row_bytes, next.memory().column_stride * row_bytes}});
+}
+
+void BlockMultiplier::step_in_words(const OperandBlock& block, const OperandBlock& next, Count k,
                                     std::byte* out, bool add) const {
-  const Count pairs = divide_up(block.rows(), 2);
+  const Count group = k_in_lane(plan_.method);
+  const Count words = divide_up(block.rows(), group);
   const Count stride = plan_.panel_stride(block.columns());
   for (Count column = 0; column < block.columns(); column += stride) {
     routines_.pair_rows(block.slice({0, block.rows()}, {column, column + stride}).memory(),
-                        packed_right_ + column * pairs * plan_.element_bytes, stride);
+                        packed_right_ + column * words * plan_.element_bytes, stride);
   }
   routines_.multiply({.rows = left_.rows,
                       .columns = block.columns(),
-                      .k = pairs,
-                      .scalars = bytes_of(left_) + k / 2 * plan_.element_bytes,
+                      .k = words,
+                      .scalars = bytes_of(left_) + k / group * plan_.element_bytes,
                       .scalar_stride = left_.row_stride,
                       .vectors = packed_right_,
                       .vector_stride = stride,
-                      .panel_stride = stride * pairs,
+                      .panel_stride = stride * words,
                       .out = out,
                       .out_stride = plan_.accumulator_stride,
                       .add = add,

@@ -38,6 +38,9 @@ class BlockMultiplier {
   // Packs the block as panels of a register tile's width. Returns the stride of a panel's rows.
   Count pack_panels(const OperandBlock& block, std::byte* to) const;
 
+  // Runs the program of a left operand that is then packed in words.
+  Block compute_left(const OperandBlock& left) const;
+
   // Whether the multiplication cannot read the block where it lies, whatever its strides.
   bool needs_copy(const OperandBlock& block) const {
     return block.is_computed() || block.element_bytes() != plan_.element_bytes;
@@ -49,7 +52,9 @@ class BlockMultiplier {
   // Each adds the product with one block of the right operand, which starts at `k`.
   void step_along_columns(const OperandBlock& block, const OperandBlock& next, Count k,
                           std::byte* out, bool add) const;
-  void step_in_pairs(const OperandBlock& block, const OperandBlock& next, Count k, std::byte* out,
+  void step_over_panels(const OperandBlock& block, const OperandBlock& next, Count k,
+                        std::byte* out, bool add) const;
+  void step_in_words(const OperandBlock& block, const OperandBlock& next, Count k, std::byte* out,
                      bool add) const;
   void step_swapped(const OperandBlock& block, const OperandBlock& next, Count k) const;
 
@@ -58,7 +63,7 @@ class BlockMultiplier {
   const BoundPrograms& programs_;
   Packer packer_;
   std::byte *chained_, *packed_left_, *packed_right_, *transposed_, *accumulators_;
-  Block left_{};  // as it is read: in the compute type or in pairs, and for the swapped method in
+  Block left_{};  // as it is read: in the compute type or in words, and for the swapped method in
                   // panels
 };
 

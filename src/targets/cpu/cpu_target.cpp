@@ -32,6 +32,11 @@ class CpuTarget final : public target::Target {
   }
 
   bool runs_wide_softmax() const override { return true; }
+  bool multiplies_in(DType dtype) const override { return dtype == DType::i8; }
+
+  std::int64_t weight_panel_width(DType dtype) const override {
+    return can_be_prepacked(dtype) ? machine_.panel_width(dtype) : 0;
+  }
 
   std::vector<target::Candidate> own_candidates(const target::KernelPtr& given) const override {
     const target::KernelPtr kernel = narrow_positions(unroll_short_rows(given));
@@ -99,6 +104,9 @@ class CpuTarget final : public target::Target {
     for (const target::Code& code : codes) {
       if (code.entry == paired_routines_entry && !machine_.multiplies_bf16) {
         fail("a kernel needs AVX512-BF16, which this CPU lacks");
+      }
+      if (code.entry == quad_routines_entry && !machine_.multiplies_i8) {
+        fail("a kernel needs AVX512-VNNI, which this CPU lacks");
       }
     }
     return open_shared_objects(codes);

@@ -43,9 +43,14 @@ std::optional<target::LibraryEpilogue> match_epilogue(const ir::Kernel& kernel) 
       epilogue->activation != target::Activation::none) {
     return std::nullopt;
   }
+  const bool is_of_integers = kernel.product->dtype == DType::i8;
+  if (is_of_integers && epilogue->bias) {
+    return std::nullopt;  // oneDNN would add it in f32
+  }
   const auto has_usable_dtype = [&](const ir::Matrix& matrix) {
     const DType dtype = kernel.buffers[matrix.buffer].dtype;
-    return dtype == kernel.product->dtype || dtype == DType::f32;
+    return is_of_integers ? dtype == DType::i32
+                          : dtype == kernel.product->dtype || dtype == DType::f32;
   };
   const auto strides = plain_strides(epilogue->output, result_shape(kernel.parts.front().program));
   if (!strides || !has_usable_dtype(epilogue->output)) {
@@ -159,10 +164,12 @@ double estimate_microseconds(const ir::Kernel& kernel, const Machine& machine) {
   constexpr double vector_cycles = 0.62;
   constexpr double packing_cycles = 0.6;
   const auto [batches, rows, columns] = result_shape(kernel.parts.front().program);
-  const double speed_up = kernel.product->dtype == DType::bf16 && machine.multiplies_bf16 ? 2 : 1;
+  const DType dtype = kernel.product->dtype;
+  const double speed_up =
+      dtype == DType::i8 ? 4 : (dtype == DType::bf16 && machine.multiplies_bf16 ? 2 : 1);
   const auto passes = static_cast<double>(batches * kernel.product->k.value());
   const double multiply = passes * static_cast<double>(rows * columns) * vector_cycles /
-                          machine.lanes(kernel.product->dtype) / speed_up;
+                          machine.lanes(dtype) / speed_up;
   const double cycles = multiply + passes * static_cast<double>(rows + columns) * packing_cycles +
                         static_cast<double>(ir::least_traffic(kernel)) / memory_bytes_per_cycle;
   const double serial = cycles / cycles_per_microsecond;
@@ -178,6 +185,10 @@ bool is_library_product(const ir::Kernel& kernel) {
 target::Candidate library_candidate(const ir::Kernel& kernel, const Machine& machine,
                                     const std::vector<std::string>& library_folders) {
   target::Candidate candidate{"onednn", target::StepKind::library};
+  if (kernel.product->dtype == DType::i8 && !machine.multiplies_i8) {
+    candidate.rejected = "without VNNI, oneDNN's sums of i8 saturate";
+    return candidate;
+  }
   const Refusable<Operands> operands = place_operands(kernel);
   if (!operands) {
     candidate.rejected = operands.refusal().reason;

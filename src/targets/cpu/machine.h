@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <string>
 
+#include "ir/products.h"
 #include "target/target.h"
 
 namespace rabbet::cpu {
@@ -14,10 +15,13 @@ struct Machine {
   int vector_bytes;
   int tile_vectors;      // across a product's register tile
   bool multiplies_bf16;  // in hardware, with AVX512-BF16
+  bool multiplies_i8;    // in hardware, with AVX512-VNNI or AVX-VNNI
   int threads;
 
-  // Elements of the dtype's compute type in one vector.
-  int lanes(DType dtype) const { return vector_bytes / byte_size(compute_type(dtype)); }
+  // Elements in one vector of the type that products of this dtype are summed in.
+  int lanes(DType dtype) const { return vector_bytes / byte_size(ir::accumulator_type(dtype)); }
+  // The columns of a register tile.
+  int panel_width(DType dtype) const { return lanes(dtype) * tile_vectors; }
 };
 
 Machine describe_machine(const target::TargetOptions& options);

@@ -18,7 +18,8 @@ constexpr double narrow_limit = 1 << 30;
 constexpr double unbounded = std::numeric_limits<double>::infinity();
 
 // A bound on the magnitude of an i64 instruction, given those of the earlier ones.
-double magnitude_of(const ir::Instruction& instruction, const std::vector<double>& earlier) {
+double magnitude_of(const ir::Program& program, const ir::Instruction& instruction,
+                    const std::vector<double>& earlier) {
   if (const auto* position = instruction.as<Position>()) {
     return static_cast<double>(SizeTrace::upper_bound(position->index.bound()));
   }
@@ -34,6 +35,10 @@ double magnitude_of(const ir::Instruction& instruction, const std::vector<double
   }
   const auto of = [&](int operand) { return earlier[instruction.operands[operand]]; };
   switch (apply->op) {
+    case MapOp::cast: {
+      const DType source = program.instructions[instruction.operands[0]].dtype;
+      return is_integer(source) && byte_size(source) <= 2 ? 1 << 15 : unbounded;
+    }
     case MapOp::neg:
     case MapOp::abs:
     case MapOp::div:
@@ -59,8 +64,9 @@ std::vector<bool> small_integers(const ir::Program& program) {
   std::vector<double> magnitudes;
   std::vector<bool> found;
   for (const ir::Instruction& instruction : program.instructions) {
-    magnitudes.push_back(instruction.dtype == DType::i64 ? magnitude_of(instruction, magnitudes)
-                                                         : unbounded);
+    magnitudes.push_back(instruction.dtype == DType::i64
+                             ? magnitude_of(program, instruction, magnitudes)
+                             : unbounded);
     found.push_back(magnitudes.back() < narrow_limit);
   }
   return found;
@@ -69,7 +75,8 @@ std::vector<bool> small_integers(const ir::Program& program) {
 // Whether the result has the same type whatever the width of the integers that it is made from.
 bool hides_operand_type(const ir::Instruction& instruction) {
   const auto* apply = instruction.as<Apply>();
-  return apply != nullptr && (apply->op == MapOp::cast || is_comparison(apply->op));
+  return instruction.as<Load>() != nullptr ||
+         (apply != nullptr && (apply->op == MapOp::cast || is_comparison(apply->op)));
 }
 
 // An instruction's integer operands must have one type, so each that stays wide keeps others wide.

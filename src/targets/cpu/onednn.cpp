@@ -46,6 +46,10 @@ std::optional<int> data_type(DType dtype) {
       return 2;
     case DType::f32:
       return 3;
+    case DType::i32:
+      return 4;
+    case DType::i8:
+      return 5;
     default:
       return std::nullopt;
   }
@@ -229,6 +233,43 @@ std::shared_ptr<OneDnnMatmul> shared_matmul(const SharedLibrary& library,
   return matmul;
 }
 
+// Some of oneDNN's kernels saturate the sums of pairs of bytes, and others pass totals through f32.
+// This multiplies a corner of the problem, with values that show both.
+bool sums_exactly(const SharedLibrary& library, MatmulProblem problem) {
+  constexpr std::int64_t most_extent = 32;
+  constexpr std::int8_t value = 127;
+  const auto cut = [](MatmulOperand& operand, std::int64_t rows, std::int64_t columns) {
+    const bool is_row_major = operand.strides[2] == 1;
+    operand.shape = {1, rows, columns};
+    operand.strides = {rows * columns, is_row_major ? columns : 1, is_row_major ? 1 : rows};
+  };
+  const std::int64_t k = problem.left.shape[2];
+  const std::int64_t rows = std::min(problem.result.shape[1], most_extent);
+  const std::int64_t columns = std::min(problem.result.shape[2], most_extent);
+  cut(problem.left, rows, k);
+  cut(problem.right, k, columns);
+  cut(problem.result, rows, columns);
+  problem.threads = 1;
+  OneDnnMatmul corner(library, problem);
+  if (corner.implementation().starts_with("ref")) {
+    return false;
+  }
+  corner.prepare();
+
+  // An odd number of terms makes an odd sum, which f32 cannot hold past 2^24.
+  const std::int64_t terms = k - (k % 2 == 0 ? 1 : 0);
+  std::vector<std::int8_t> left(rows * k, value);
+  std::vector<std::int8_t> right(k * columns, value);
+  for (std::int64_t row = 0; terms < k && row < rows; ++row) {
+    left[row * problem.left.strides[1]] = 0;
+  }
+  std::vector<std::int32_t> sums(rows * columns);
+  std::vector<Descriptor> workspace(corner.workspace_bytes() / sizeof(Descriptor) + 1);
+  corner.run({left.data(), right.data(), sums.data(), nullptr, workspace.data()}, 1);
+  return std::ranges::count(sums, static_cast<std::int32_t>(terms * value * value)) ==
+         std::ssize(sums);
+}
+
 }  // namespace
 
 Refusable<std::shared_ptr<Matmul>> describe_matmul(
@@ -246,6 +287,9 @@ Refusable<std::shared_ptr<Matmul>> describe_matmul(
   if (matmul->implementation().starts_with("gemm") && problem.left.dtype == DType::bf16 &&
       problem.left.shape[2] % 2 != 0) {
     return refuse("over an odd K, oneDNN's bf16 gemm can turn an infinity into NaN");
+  }
+  if (problem.left.dtype == DType::i8 && !sums_exactly(*library, problem)) {
+    return refuse("oneDNN's sums of i8 are not exact on this CPU");
   }
   return std::shared_ptr<Matmul>(std::move(matmul));
 }

@@ -43,7 +43,7 @@ class Matmul {
   virtual void run(const MatmulAddresses& addresses, int threads) const = 0;
 };
 
-// Refuses if oneDNN is not installed, or has only its slow reference code for the problem.
+// Refuses if oneDNN is not installed, or has only slow or inexact code for the problem.
 // Describing costs up to a millisecond, so equal problems share a result while someone holds it.
 Refusable<std::shared_ptr<Matmul>> describe_matmul(const MatmulProblem& problem,
                                                    const std::vector<std::string>& library_folders);

@@ -16,6 +16,12 @@ constexpr double vector_cycles = 0.58;  // two multiply-adds a cycle, nearly
 // cache still has them.
 constexpr std::int64_t shallow_step_columns = 48;
 
+// The rows of the left that share each computed weight, as in `converting_tiles` (cpu/dot.h).
+constexpr std::int64_t computed_dot_rows = 4;
+
+// Of a program's cycles, when several runs are unrolled together and nothing is stored.
+constexpr double share_in_registers = 0.4;
+
 // The rows of an attention's values are short, so more of them are streamed at a time.
 constexpr std::int64_t streamed_value_rows = 32;
 
@@ -38,12 +44,18 @@ bool has_computed_right(const ChainProduct& product) {
   });
 }
 
-std::optional<Refused> check_pairs(const ChainProduct& product, const Machine& machine) {
-  if (product.dtype != DType::bf16 || !machine.multiplies_bf16) {
+// For the methods that pack several values of K in each lane.
+std::optional<Refused> check_words(const ChainProduct& product, Method method,
+                                   const Machine& machine) {
+  if (method == Method::quads && !machine.multiplies_i8) {
+    return refuse("it takes a processor with VNNI");
+  }
+  if (product.dtype != DType::i8 && (product.dtype != DType::bf16 || !machine.multiplies_bf16)) {
     return refuse("it takes bf16, on a processor with AVX512-BF16");
   }
-  if ((product.left.kind != Kind::stored && !product.follows_softmax) ||
-      has_computed_right(product)) {
+  const bool takes_left =
+      product.left.kind == Kind::stored || product.follows_softmax || product.dtype == DType::i8;
+  if (!takes_left || has_computed_right(product)) {
     return refuse("an operand is computed");
   }
   return std::nullopt;
@@ -54,8 +66,11 @@ std::optional<Refused> check_pairs(const ChainProduct& product, const Machine& m
 std::optional<Refused> check_operands(const ProductChain& chain, const ChainProduct& product,
                                       const Blocking& blocking, const Machine& machine) {
   const Method method = blocking.method;
-  if (method == Method::paired) {
-    return check_pairs(product, machine);
+  if (k_in_lane(method) > 1 || product.dtype == DType::i8) {
+    if (std::optional<Refused> refused = check_words(product, method, machine);
+        refused || method != Method::dot) {
+      return refused;
+    }
   }
   const bool adds_in_steps =
       method == Method::packed || (method == Method::streamed && !has_computed_right(product));
@@ -83,11 +98,11 @@ ProductBlocks::ProductBlocks(const ProductChain& chain, const ChainProduct& prod
     : chain_(&chain),
       product_(&product),
       blocking_(&blocking),
-      converts_(compute_type(product.dtype) != product.dtype) {
+      converts_(ir::accumulator_type(product.dtype) != product.dtype) {
   plan_.method = blocking.method;
-  plan_.element_bytes = byte_size(compute_type(product.dtype));
+  plan_.element_bytes = byte_size(ir::accumulator_type(product.dtype));
   plan_.lanes = machine.lanes(product.dtype);
-  plan_.panel_width = plan_.lanes * machine.tile_vectors;
+  plan_.panel_width = machine.panel_width(product.dtype);
   const ChainOperand& left = product.left;
   plan_.packs_left = left.kind == Kind::chained
                          ? plan_.method == Method::swapped
@@ -95,7 +110,7 @@ ProductBlocks::ProductBlocks(const ProductChain& chain, const ChainProduct& prod
                                !left.vectors_along_columns;
 
   const std::int64_t vector_unit = along_columns() ? plan_.panel_width : plan_.lanes;
-  std::int64_t k_unit = 2;
+  std::int64_t k_unit = std::max<std::int64_t>(k_in_lane(plan_.method), 2);
   for (const ChainPart& part : product.parts) {
     const std::int64_t unit =
         unit_within(column_unit(*part.program, part.width), part.program->columns);
@@ -155,13 +170,18 @@ ProductPlan ProductBlocks::plan(std::int64_t rows) const {
   plan.chained_size = product_->left.kind == Kind::chained && !product_->follows_softmax
                           ? rows * plan.padded(k)
                           : 0;
+  if (product_->left.kind == Kind::computed && product_->dtype == DType::i8) {
+    plan.chained_size =
+        round_up(plan.padded(rows) * plan.padded(k) / plan.element_bytes, plan.lanes);
+  }
   if (plan.method == Method::swapped) {
     plan.left_size = k * round_up(rows, plan.panel_stride(rows));
     plan.right_size = converts_ || computes_right_ ? columns * plan.padded(plan.step_k) : 0;
     plan.transposed_size = round_up(columns, tile_rows) * plan.padded(rows);
   } else {
     plan.left_size = plan.packs_left ? rows * plan.padded(k) : 0;
-    plan.right_size = along_columns() ? plan.step_k * round_up(columns, plan.panel_width) : 0;
+    const bool packs_right = along_columns() && !product_->is_prepacked;
+    plan.right_size = packs_right ? plan.step_k * round_up(columns, plan.panel_width) : 0;
   }
   plan.accumulator_stride = plan.padded(widest_band());
   plan.member_stride = round_up(rows, tile_rows) * plan.accumulator_stride;
@@ -177,14 +197,17 @@ double ProductBlocks::multiply_cycles(std::int64_t rows) const {
   switch (plan_.method) {
     case Method::packed:
     case Method::streamed:
-      return even_rows / lanes * vector_cycles * (1 + 6 / step_k);
     case Method::paired:
-      return even_rows / lanes * vector_cycles * (0.5 + 6 / step_k);
+    case Method::quads:
+    case Method::prepacked:
+      return even_rows / lanes * vector_cycles *
+             (1 / static_cast<double>(k_in_lane(plan_.method)) + 6 / step_k);
     case Method::swapped:
       return std::max(static_cast<double>(divide_up(rows, plan_.lanes)) * vector_cycles, 1.1) *
              (1 + 8 / step_k + (is_shallow() ? 16 : 48) / static_cast<double>(product_->k));
     case Method::dot:
-      return static_cast<double>(rows) * (1.6 / lanes + 8 / step_k);
+      return static_cast<double>(rows) *
+             ((product_->dtype == DType::i8 ? 0.45 : 1.6) / lanes + 8 / step_k);
   }
   return 0;
 }
@@ -197,12 +220,12 @@ double ProductBlocks::right_element_cycles(const ChainOperand& right, std::int64
     // Dot products compute the element again for each register tile of rows. Streaming computes it
     // once, but reads and writes each row's sums for every few values of K.
     const bool is_dot = plan_.method == Method::dot;
-    const std::int64_t times = is_dot ? divide_up(rows, plan_.panel_width / plan_.lanes) : 1;
+    const std::int64_t times = is_dot ? divide_up(rows, computed_dot_rows) : 1;
     const double row_cycles = (is_dot ? vector_cycles : 2) / static_cast<double>(plan_.lanes) +
                               (is_dot ? 8 / static_cast<double>(product_->k) : 0);
-    multiply =
-        right.program_cycles * static_cast<double>(times) + row_cycles * static_cast<double>(rows);
-  } else if (plan_.method == Method::paired) {
+    multiply = right.program_cycles * share_in_registers * static_cast<double>(times) +
+               row_cycles * static_cast<double>(rows);
+  } else if (k_in_lane(plan_.method) > 1) {
     packing = packing_cycles(right, true) / 2;
   } else if (right.kind == Kind::computed || plan_.method == Method::packed ||
              (converts_ && plan_.method != Method::dot)) {

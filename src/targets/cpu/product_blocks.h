@@ -23,9 +23,18 @@ enum class Method {
   swapped,
   // Vectors run along K in both operands.
   dot,
-  // As `packed`, but bf16 is not widened: each lane multiplies two values of K.
+  // As `packed`, but each lane multiplies two values of K, of bf16 or i8.
   paired,
+  // Likewise four values of i8.
+  quads,
+  // As `packed`, for a right operand that lies in panels already.
+  prepacked,
 };
+
+// The values of K that one lane multiplies at once.
+inline std::int64_t k_in_lane(Method method) {
+  return method == Method::quads ? 4 : (method == Method::paired ? 2 : 1);
+}
 
 struct Blocking {
   std::string_view name;
@@ -45,7 +54,7 @@ struct ProductPlan {
   std::int64_t step_columns, step_k;  // of one multiplication
 
   // A thread's buffers, in elements. They follow one another in this order. The first is where the
-  // link before this product yields its left operand.
+  // link before this product yields its left operand, or an operand program its bytes.
   std::int64_t chained_size, left_size, right_size, transposed_size, accumulators_size;
   std::int64_t accumulator_stride, member_stride;
 

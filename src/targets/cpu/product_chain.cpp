@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "ir/program_copier.h"
 #include "targets/cpu/softmax_programs.h"
 #include "targets/cpu/tile_code.h"
+#include "targets/cpu/unpacking.h"
 
 namespace rabbet::cpu {
 namespace {
@@ -69,6 +71,25 @@ std::optional<ir::Index> read_view_in_place(const ir::Kernel& kernel, ir::Operan
   return access->offset.substitute(ir::row_variable, {}).substitute(ir::column_variable, {});
 }
 
+// The panels that a right operand's program only loads, as ChainProduct::is_prepacked has them.
+std::optional<ir::Matrix> panels_of(const ir::Operand& operand, std::int64_t width) {
+  const auto* program = operand.as<ir::Program>();
+  const std::optional<ir::Access> access =
+      program != nullptr ? ir::only_load_of(*program) : std::nullopt;
+  if (!access || program->rows.varies() || program->columns.varies() ||
+      !divides(width, program->columns)) {
+    return std::nullopt;
+  }
+  const ir::Index k = ir::Index::variable(ir::row_variable, program->rows);
+  const ir::Index column = ir::Index::variable(ir::column_variable, program->columns);
+  const Size start = access->offset.constant();
+  if (access->offset !=
+      column / width * (program->rows * width) + k * width + column % width + start) {
+    return std::nullopt;
+  }
+  return ir::Matrix{access->buffer, start, 0, width, program->rows};
+}
+
 class ChainDescriber {
  public:
   ChainDescriber(const ir::Kernel& kernel, const Machine& machine)
@@ -95,9 +116,9 @@ class ChainDescriber {
       }
     }
     for (ir::Link& link : kernel_.links) {
-      read_views_in_place(link.product, {&link.part, 1});
+      prepare_operands(link.product, {&link.part, 1}, has_softmax);
     }
-    read_views_in_place(*kernel_.product, kernel_.parts);
+    prepare_operands(*kernel_.product, kernel_.parts, has_softmax);
 
     programs_ = ir::programs_of(kernel_);
     chain_.widths.assign(programs_.size(), run_width(kernel_, machine_));
@@ -121,6 +142,33 @@ class ChainDescriber {
  private:
   int number_of(const ir::Program& program) const {
     return static_cast<int>(std::ranges::find(programs_, &program) - programs_.begin());
+  }
+
+  void prepare_operands(ir::Product& product, std::span<ir::Part> parts, bool has_softmax) {
+    if (!has_softmax && can_be_prepacked(product.dtype) &&
+        read_panels_in_place(parts, machine_.panel_width(product.dtype))) {
+      prepacked_.insert(&product);
+    }
+    suit_unpacking_to_vectors(kernel_, product, parts, machine_);
+    read_views_in_place(product, parts);
+  }
+
+  // Makes stored matrices of all the right operands, or of none.
+  static bool read_panels_in_place(std::span<ir::Part> parts, std::int64_t width) {
+    std::vector<std::pair<ir::Operand*, ir::Matrix>> found;
+    for (ir::Part& part : parts) {
+      for (ir::Operand& right : part.rights) {
+        const std::optional<ir::Matrix> panels = panels_of(right, width);
+        if (!panels) {
+          return false;
+        }
+        found.emplace_back(&right, *panels);
+      }
+    }
+    for (const auto& [right, panels] : found) {
+      right->source = panels;
+    }
+    return true;
   }
 
   void read_views_in_place(ir::Product& product, std::span<ir::Part> parts) {
@@ -194,6 +242,7 @@ class ChainDescriber {
   void add_product(const ir::Product& product, std::span<const ir::Part> parts) {
     ChainProduct described{product.dtype, SizeTrace::upper_bound(product.k),
                            operand(product.left, product.dtype)};
+    described.is_prepacked = prepacked_.contains(&product);
     for (const ir::Part& part : parts) {
       const ir::Program& program = part.program;
       const int number = number_of(program);
@@ -228,8 +277,7 @@ class ChainDescriber {
   }
 
   double element_cycles(const ir::Program& program) const {
-    const int width = run_width(kernel_, program, machine_);
-    return run_cycles(kernel_, program, width) / width;
+    return cpu::element_cycles(kernel_, program, machine_);
   }
 
   ChainOperand computed_operand(const ir::Program& program) {
@@ -259,6 +307,7 @@ class ChainDescriber {
   const Machine& machine_;
   std::vector<ir::Program*> programs_;
   std::map<const ir::Operand*, ir::Index> batch_offsets_;
+  std::set<const ir::Product*> prepacked_;
   ProductChain chain_;
 };
 

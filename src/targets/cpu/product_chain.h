@@ -52,6 +52,9 @@ struct ChainProduct {
   std::int64_t k;
   ChainOperand left;
   std::vector<ChainPart> parts;
+  // The right operands lie in panels of a register tile's width. Their strides hold within a panel,
+  // and for the columns at which panels start.
+  bool is_prepacked = false;
   bool follows_softmax = false;
   std::int64_t held_k = k;   // how much of the left operand a thread has at one time
   double visited_share = 1;  // of its terms, as far as that can be guessed
@@ -77,6 +80,11 @@ struct ProductChain {
   std::vector<ChainProduct> products;  // the links, then the last product
   std::optional<ChainSoftmax> softmax;
 };
+
+// Whether operands of this dtype are multiplied as they are, and so can be read from panels.
+inline bool can_be_prepacked(DType dtype) {
+  return dtype == DType::f32 || dtype == DType::f64;
+}
 
 // A block of rows or columns as a number. One that spans the whole extent may be any larger.
 std::int64_t unit_within(const Size& unit, const Size& extent);

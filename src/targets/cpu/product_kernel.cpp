@@ -11,20 +11,26 @@
 namespace rabbet::cpu {
 namespace {
 
-target::Source routines_source(DType dtype, std::int64_t tile_vectors) {
+target::Source routines_source(DType dtype, Method method, int tile_vectors) {
+  const auto source = [&](const std::string& entry, std::string_view header,
+                          const std::string& template_opening) {
+    return target::Source{entry,
+                          fmt::format("#include \"cpu/{}.h\"\n\n"
+                                      "extern \"C\" const rabbet::cpu::ProductRoutines {} =\n"
+                                      "    rabbet::cpu::{}{}>;\n",
+                                      header, entry, template_opening, tile_vectors)};
+  };
   const std::string entry = fmt::format("rabbet_multiply_{}", name_of(dtype));
-  return {entry, fmt::format("#include \"cpu/product.h\"\n\n"
-                             "extern \"C\" const rabbet::cpu::ProductRoutines {} =\n"
-                             "    rabbet::cpu::product_routines<rabbet::{}, {}>;\n",
-                             entry, name_of(dtype), tile_vectors)};
-}
-
-target::Source paired_routines_source(std::int64_t tile_vectors) {
-  const std::string entry = paired_routines_entry;
-  return {entry, fmt::format("#include \"cpu/paired.h\"\n\n"
-                             "extern \"C\" const rabbet::cpu::ProductRoutines {} =\n"
-                             "    rabbet::cpu::paired_routines<{}>;\n",
-                             entry, tile_vectors)};
+  if (method == Method::quads) {
+    return source(quad_routines_entry, "integer_product", "quad_routines<");
+  }
+  if (dtype == DType::i8) {
+    return source(entry, "integer_product", "integer_routines<");
+  }
+  if (method == Method::paired) {
+    return source(paired_routines_entry, "paired", "paired_routines<");
+  }
+  return source(entry, "product", fmt::format("product_routines<rabbet::{}, ", name_of(dtype)));
 }
 
 using ChainPtr = std::shared_ptr<const ProductChain>;
@@ -120,9 +126,8 @@ target::Generated generate(const ChainPtr& chain, const ChainPlan& plan, int til
                                      chain->variants);
   std::vector<target::Source> sources{std::move(code.source)};
   for (std::size_t i = 0; i < chain->products.size(); ++i) {
-    sources.push_back(plan.products[i].method == Method::paired
-                          ? paired_routines_source(tile_vectors)
-                          : routines_source(chain->products[i].dtype, tile_vectors));
+    sources.push_back(
+        routines_source(chain->products[i].dtype, plan.products[i].method, tile_vectors));
   }
   const bool has_segments = chain->kernel->product.value().segments.has_value();
   return {std::move(sources),
@@ -141,7 +146,7 @@ std::vector<target::Candidate> product_candidates(const target::KernelPtr& kerne
   }
   const auto chain = std::make_shared<const ProductChain>(std::move(*described));
   std::vector<target::Candidate> candidates;
-  for (const Blocking& blocking : product_catalogue(*chain)) {
+  for (const Blocking& blocking : product_catalogue(*chain, chain->products.back())) {
     target::Candidate& candidate = candidates.emplace_back(
         target::Candidate{std::string(blocking.name), target::StepKind::own_product});
     const Refusable<ChainPlan> plan = plan_chain(*chain, blocking, machine);

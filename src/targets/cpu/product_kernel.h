@@ -11,8 +11,9 @@ namespace rabbet::cpu {
 std::vector<target::Candidate> product_candidates(const target::KernelPtr& kernel,
                                                   const Machine& machine);
 
-// Names the one binary that needs more than its architecture promises: AVX512-BF16.
+// Name the binaries that need more than their architecture promises: AVX512-BF16, and VNNI.
 inline constexpr const char* paired_routines_entry = "rabbet_multiply_pairs";
+inline constexpr const char* quad_routines_entry = "rabbet_multiply_quads";
 
 inline constexpr const char* product_launch_kind = "cpu_product";
 // As Target::load, for that kind.

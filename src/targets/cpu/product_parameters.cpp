@@ -4,7 +4,7 @@
 
 namespace rabbet::cpu {
 
-RABBET_DESCRIBE_ENUM(Method, packed, streamed, swapped, dot, paired);
+RABBET_DESCRIBE_ENUM(Method, packed, streamed, swapped, dot, paired, quads, prepacked);
 RABBET_DESCRIBE(ProductPlan, method, element_bytes, lanes, panel_width, packs_left, band_columns,
                 step_columns, step_k, chained_size, left_size, right_size, transposed_size,
                 accumulators_size, accumulator_stride, member_stride);

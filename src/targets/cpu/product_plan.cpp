@@ -13,16 +13,29 @@ namespace {
 
 constexpr std::int64_t whole_k = std::int64_t{1} << 50;
 
-// The last is only for attention: elsewhere subnormal numbers count, and its instructions drop
-// them.
-constexpr std::array<Blocking, 7> catalogue{{
+constexpr Blocking few_rows_dot{"few_rows_dot", Method::dot, 16, 256, whole_k};
+
+constexpr std::array<Blocking, 7> float_blockings{{
     {"packed_256x256", Method::packed, 256, 256, 192},
     {"packed_128x512", Method::packed, 128, 512, 96},
     {"swapped_64x192", Method::swapped, 64, 192, 1024},
     {"swapped_128x384", Method::swapped, 128, 384, 512},
     {"few_rows_streamed", Method::streamed, 64, 4096, 8},
-    {"few_rows_dot", Method::dot, 16, 256, whole_k},
+    few_rows_dot,
+    // Only for attention: elsewhere subnormal numbers count, and its instructions drop them.
     {"paired_256x256", Method::paired, 256, 256, 256},
+}};
+
+constexpr std::array<Blocking, 4> integer_blockings{{
+    {"paired_256x128", Method::paired, 256, 128, 512},
+    {"paired_128x256", Method::paired, 128, 256, 256},
+    {"quads_256x256", Method::quads, 256, 256, 1024},
+    few_rows_dot,
+}};
+
+constexpr std::array<Blocking, 2> prepacked_blockings{{
+    {"prepacked_256x128", Method::prepacked, 256, 128, 384},
+    {"prepacked_128x64", Method::prepacked, 128, 64, 768},
 }};
 
 // A work item's accumulators must stay in a core's own cache, and be tall and wide enough to pay
@@ -153,12 +166,12 @@ class Planner {
     cut_rows(std::max(least_rows, std::min(most_rows, most_accumulator_bytes / row_bytes)));
   }
 
-  // The packed blockings take any operands, so there always is one.
+  // Each catalogue has a blocking that takes any operands, so there always is one.
   ProductBlocks fastest_blocks(std::size_t number) const {
     std::vector<ProductBlocks> legal;
     const ChainProduct& link = chain_.products[number];
     const ChainProduct& next = chain_.products[number + 1];
-    for (const Blocking& blocking : product_catalogue(chain_)) {
+    for (const Blocking& blocking : product_catalogue(chain_, link)) {
       const bool is_too_tall = blocking.method == Method::swapped && cut_.rows > 2 * blocking.rows;
       if (!is_too_tall && !check_operands(chain_, link, blocking, machine_)) {
         ProductBlocks& blocks = legal.emplace_back(chain_, link, blocking, machine_);
@@ -279,8 +292,15 @@ class Planner {
 
 }  // namespace
 
-std::span<const Blocking> product_catalogue(const ProductChain& chain) {
-  return std::span(catalogue).first(catalogue.size() - (chain.softmax ? 0 : 1));
+std::span<const Blocking> product_catalogue(const ProductChain& chain,
+                                            const ChainProduct& product) {
+  if (product.dtype == DType::i8) {
+    return integer_blockings;
+  }
+  if (product.is_prepacked) {
+    return prepacked_blockings;
+  }
+  return std::span(float_blockings).first(float_blockings.size() - (chain.softmax ? 0 : 1));
 }
 
 std::int64_t ChainPlan::thread_bytes() const {

@@ -16,7 +16,7 @@
 
 namespace rabbet::cpu {
 
-std::span<const Blocking> product_catalogue(const ProductChain& chain);
+std::span<const Blocking> product_catalogue(const ProductChain& chain, const ChainProduct& product);
 
 struct ChainPlan {
   std::vector<ProductPlan> products;  // as in the ProductChain

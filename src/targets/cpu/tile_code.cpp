@@ -230,7 +230,7 @@ TileCode generate_tile_code(const ir::Kernel& kernel, const std::vector<int>& wi
       "tile);\n}}\n\n"
       "}}  // namespace rabbet\n",
       all.size(), configurations, programs.source, entry,
-      name_of(kernel.product ? compute_type(kernel.product->dtype) : DType::f32),
+      name_of(kernel.product ? ir::accumulator_type(kernel.product->dtype) : DType::f32),
       all.size() > kernel.parts.size() ? "AllPrograms" : "Programs");
   return {{entry, std::move(text)}, std::move(programs.arguments)};
 }

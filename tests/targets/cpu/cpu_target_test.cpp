@@ -8,6 +8,7 @@
 #include <cstdlib>
 #include <set>
 
+#include "cpu/calls.h"
 #include "has_onednn.h"
 #include "passes/pipeline.h"
 #include "passes/specialize.h"
@@ -17,6 +18,7 @@
 #include "support/environment.h"
 #include "support/files.h"
 #include "target/choice.h"
+#include "targets/cpu/compiler.h"
 
 namespace rabbet::cpu {
 namespace {
@@ -33,7 +35,8 @@ class CpuTarget : public testing::Test {
   // The graph is one region.
   std::vector<Choice> choices(const Graph& graph) const {
     const fusion::Schedule schedule = fusion::form_regions(
-        passes::run_pipeline(passes::specialize(graph.ir(), graph.example_sizes())));
+        passes::run_pipeline(passes::specialize(graph.ir(), graph.example_sizes())), false,
+        {ir::Form::operand_program});
     return target::list_choices(std::get<fusion::RegionStep>(schedule.steps.at(0)).region, *target_)
         .choices;
   }
@@ -117,6 +120,131 @@ TEST_F(CpuTarget, TheNumberOfThreadsChangesNoBit) {
   }
   EXPECT_EQ(results.size(), 1);
   EXPECT_EQ(cache_.kernels_compiled(), 2);
+}
+
+// A third of them are -128, whose products overflow 16 bits in pairs.
+std::vector<std::int8_t> extreme_bytes(std::size_t count) {
+  std::vector<std::int8_t> values(count);
+  for (std::size_t i = 0; i < count; ++i) {
+    values[i] = static_cast<std::int8_t>(i / 5 % 3 == 0 ? 128 : i * i % 251);
+  }
+  return values;
+}
+
+// Of `x` [rows, K], and `w` [columns, K] or else [K, columns].
+std::vector<std::int32_t> exact_product(const std::vector<std::int8_t>& x,
+                                        const std::vector<std::int8_t>& w, int k, bool is_k_major) {
+  const int rows = static_cast<int>(x.size()) / k;
+  const int columns = static_cast<int>(w.size()) / k;
+  std::vector<std::int32_t> sums(rows * columns);
+  for (int i = 0; i < rows * columns; ++i) {
+    for (int term = 0; term < k; ++term) {
+      const int column = i % columns;
+      sums[i] +=
+          x[i / columns * k + term] * w[is_k_major ? column * k + term : term * columns + column];
+    }
+  }
+  return sums;
+}
+
+TEST_F(CpuTarget, EveryIntegerBlockingIsExact) {
+  constexpr int rows = 7;
+  constexpr int columns = 75;
+  int runs = 0;
+  for (const int k : {3, 31, 1061}) {
+    std::vector<std::int8_t> x = extreme_bytes(rows * k);
+    std::vector<std::int8_t> w = extreme_bytes(columns * k);
+    for (const bool is_k_major : {false, true}) {
+      Graph graph;
+      const Value left = graph.input("x", DType::i8, {rows, k});
+      graph.output(is_k_major ? graph.linear(left, graph.input("w", DType::i8, {columns, k}))
+                              : graph.matmul(left, graph.input("w", DType::i8, {k, columns})));
+      for (const Choice& choice : choices(graph)) {
+        if (choice.rejected.empty() && (choice.family == "fused" || choice.family == "library")) {
+          std::vector<std::int32_t> sums(rows * columns);
+          run(choice, {x.data(), w.data(), sums.data()});
+          EXPECT_EQ(sums, exact_product(x, w, k, is_k_major)) << choice.name << ", K = " << k;
+          ++runs;
+        }
+      }
+    }
+  }
+  EXPECT_GE(runs, 9);
+}
+
+// With plain arithmetic in the place of the instruction, so that it runs on any processor.
+TEST_F(CpuTarget, TheRoutinesForVnniTakeTheirOffsetsBack) {
+  const target::Source source{"routines", R"(
+      #include "cpu/integer_product.h"
+      using namespace rabbet;
+      struct Emulated : cpu::QuadProducts {
+        static cpu::WordVector add_to(cpu::WordVector sums, cpu::WordVector left, cpu::WordVector right) {
+          for (int lane = 0; lane < cpu::word_lanes; ++lane) {
+            for (int shift = 0; shift < 32; shift += 8) {
+              sums[lane] += i8(left[lane] >> shift) * u8(right[lane] >> shift);
+            }
+          }
+          return sums;
+        }
+      };
+      extern "C" const cpu::ProductRoutines routines = cpu::quad_routines<2, Emulated>;)"};
+  const auto binary = *target_->compile({&source, 1}, cache_, [] {}).front();
+  const auto& routines = *static_cast<const ProductRoutines*>(entry_of(*binary));
+  constexpr Count rows = 5;
+  constexpr Count columns = 7;  // one panel on every machine
+  constexpr Count k = 135;
+  constexpr Count stride = 64;
+  const std::vector<std::int8_t> x = extreme_bytes(rows * k);
+  const std::vector<std::int8_t> w = extreme_bytes(columns * k);
+  for (const bool is_k_major : {false, true}) {
+    std::vector<std::int32_t> left(stride * stride);
+    std::vector<std::int32_t> right(stride * stride);
+    std::vector<std::int32_t> out(stride * stride);
+    routines.pair_columns({x.data(), rows, k, k, 1}, left.data(), stride);
+    routines.pair_rows({w.data(), k, columns, is_k_major ? 1 : columns, is_k_major ? k : 1},
+                       right.data(), stride);
+    routines.multiply({.rows = rows,
+                       .columns = columns,
+                       .k = (k + 3) / 4,
+                       .scalars = left.data(),
+                       .scalar_stride = stride,
+                       .vectors = right.data(),
+                       .vector_stride = stride,
+                       .out = out.data(),
+                       .out_stride = stride});
+    const std::vector<std::int32_t> exact = exact_product(x, w, k, is_k_major);
+    for (Count i = 0; i < rows * columns; ++i) {
+      EXPECT_EQ(out[i / columns * stride + i % columns], exact[i]);
+    }
+  }
+}
+
+TEST_F(CpuTarget, WeightsInPanelsAreReadWhereTheyLie) {
+  constexpr int rows = 29;
+  constexpr int columns = 192;
+  constexpr int k = 801;
+  const auto width = static_cast<int>(target_->weight_panel_width(DType::f32));
+  Graph graph;
+  const Value left = graph.input("x", DType::f32, {rows, k});
+  const Value panels = graph.input("w", DType::f32, {columns / width, k, width});
+  graph.output(graph.matmul(left, graph.reshape(graph.permute(panels, {1, 0, 2}), {k, columns})));
+  EXPECT_TRUE(choices(graph).front().name.starts_with("fused:prepacked"));
+
+  std::vector<float> x = uneven_values(rows * k);
+  std::vector<float> w = uneven_values(columns * k);
+  for (const char* name : {"fused:prepacked_256x128", "fused:prepacked_128x64"}) {
+    std::vector<float> result(rows * columns);
+    run(choice(graph, name), {x.data(), w.data(), result.data()});
+    for (int i = 0; i < rows * columns; ++i) {
+      const int column = i % columns;
+      double sum = 0;
+      for (int term = 0; term < k; ++term) {
+        sum += double{x[i / columns * k + term]} *
+               w[(column / width * k + term) * width + column % width];
+      }
+      ASSERT_NEAR(result[i], sum, 1e-4) << name;
+    }
+  }
 }
 
 TEST_F(CpuTarget, AWideReductionNeedsUnderATenthOfItsProduct) {
