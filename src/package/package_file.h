@@ -18,7 +18,7 @@ namespace rabbet::package {
 // parameters of each kind of launch on the CPU and CUDA, and the way that a launch calls its
 // kernels (emit::ArgumentWords, kernels/cpu/calls.h, the parameters of a CUDA kernel). Changing any
 // of them takes a new number, and code that still runs the packages in tests/package/stored.
-inline constexpr int package_format = 1;
+inline constexpr int package_format = 2;
 
 struct PackageParts {
   Index index;

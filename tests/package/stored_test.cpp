@@ -73,6 +73,7 @@ TEST_P(StoredPackage, StillRuns) {
     GTEST_SKIP() << "its kernels are for another processor";
   }
   const Model model = stored_model(stored.dtype);
+  const Tensors weights = read_safetensors(stored.path(1));  // later formats repack some
   for (int format = 1; format <= package::package_format; ++format) {
     const std::filesystem::path path = stored.path(format);
     EXPECT_EQ(package::PackageFile(path).index().target, stored.target);
@@ -82,7 +83,7 @@ TEST_P(StoredPackage, StillRuns) {
     }
     const Package package = load(path);
     for (const std::int64_t size : {1, 2}) {
-      model.check(package, read_safetensors(path), {size}, stored.tolerance);
+      model.check(package, weights, {size}, stored.tolerance);
     }
   }
 }

@@ -224,3 +224,26 @@ def test_a_tuned_decoder_on_the_gpu(dtype, path):
         run(*(x.cpu() for x in arguments))
     alone = run_alone(path, dict(zip(("tokens", "mask"), arguments, strict=True)))
     assert torch.equal(alone["output"], run(*arguments).cpu())
+
+
+def test_weights_that_only_a_product_reads_are_repacked_for_the_cpu(path):
+    def forward(self, x):
+        h = self.down(F.silu(self.gate(x)) * self.up(x)) @ self.strided
+        return h @ self.shared + self.shared[0], self.odd(x)
+
+    layers = {"gate": (40, 128), "up": (40, 128), "down": (128, 192), "odd": (40, 130)}
+    model = Model(
+        forward,
+        **{name: nn.Linear(*sizes) for name, sizes in layers.items()},
+        strided=nn.Parameter(torch.randn(192, 256)[:, ::2] / 8),
+        shared=nn.Parameter(torch.randn(128, 128) / 8),
+    )
+    run = exported(model, (torch.randn(2, 5, 40),), path, ({1: Dim("length", max=40)},))
+    for length in (1, 7, 40):
+        assert_same_as(run, model, torch.randn(2, length, 40))
+
+    stored = load_file(path)
+    repacked = {name.removesuffix("/panels") for name in stored if name.endswith("/panels")}
+    assert repacked == {"gate.weight", "up.weight", "down.weight", "strided"}
+    assert not repacked & set(stored)
+    assert torch.equal(stored["up.weight/panels"].mT.flatten(0, 1), model.up.weight)

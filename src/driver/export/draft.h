@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "driver/export/repack_weights.h"
 #include "package/formula_table.h"
 #include "package/package_file.h"
 #include "package/size_set.h"
@@ -27,6 +28,7 @@ struct Draft {
   package::FormulaCopier stored{table.formulas()};
   package::PackageParts parts;
   std::map<std::string, std::int64_t> weight_bytes_read;  // by name
+  std::map<std::string, Panels> panels;  // of the weights that are repacked, by their new names
 };
 
 }  // namespace rabbet::driver

@@ -45,6 +45,20 @@ void check_names(const PackageInterface& interface) {
   }
 }
 
+const Tensor& checked_weight(const Tensors& weights, const std::string& name,
+                             std::int64_t bytes_read) {
+  const auto weight = weights.find(name);
+  if (weight == weights.end()) {
+    fail("cannot export: '{}' is neither an input nor among the weights", name);
+  }
+  const std::int64_t bytes = std::ssize(package::as_stored(name, weight->second).bytes);
+  if (bytes < bytes_read) {
+    fail("cannot export: the weight '{}' has {} bytes, but the graph reads {}", name, bytes,
+         bytes_read);
+  }
+  return weight->second;
+}
+
 }  // namespace
 
 class Exporter::State {
@@ -133,18 +147,21 @@ class Exporter::State {
     }
   }
 
-  std::vector<package::StoredTensor> stored_weights(const Tensors& weights) const {
+  std::vector<package::StoredTensor> stored_weights(const Tensors& weights) {
     std::vector<package::StoredTensor> stored;
-    for (const auto& [name, bytes_read] : draft_.weight_bytes_read) {
-      const auto weight = weights.find(name);
-      if (weight == weights.end()) {
-        fail("cannot export: '{}' is neither an input nor among the weights", name);
+    for (const auto& [name, bytes] : draft_.weight_bytes_read) {
+      const auto found = draft_.panels.find(name);
+      if (found == draft_.panels.end()) {
+        stored.push_back(package::as_stored(name, checked_weight(weights, name, bytes)));
+        continue;
       }
-      stored.push_back(package::as_stored(name, weight->second));
-      if (std::ssize(stored.back().bytes) < bytes_read) {
-        fail("cannot export: the weight '{}' has {} bytes, but the graph reads {}", name,
-             stored.back().bytes.size(), bytes_read);
+      const driver::Panels& panels = found->second;
+      if (weights.contains(name)) {
+        fail("cannot export: '{}' is repacked as '{}', and that name is taken", panels.weight,
+             name);
       }
+      const Tensor& weight = checked_weight(weights, panels.weight, driver::bytes_read(panels));
+      stored.push_back(package::as_stored(name, repacked_[name] = driver::pack(panels, weight)));
     }
     return stored;
   }
@@ -153,6 +170,7 @@ class Exporter::State {
   package::SizeSet missing_;
   driver::Draft draft_;
   driver::ExportedRegions regions_{draft_};
+  Tensors repacked_;  // the draft refers to their memory
   bool is_open_ = true;
 };
 

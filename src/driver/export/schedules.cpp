@@ -53,10 +53,10 @@ bool can_fault(const ir::Node& node) {
 // Writes one symbolic schedule with formulas in place of its sizes.
 class ScheduleWriter {
  public:
-  ScheduleWriter(const ExportedGraph& exported, const PackageInterface& interface,
+  ScheduleWriter(const std::vector<std::string>& input_names, const PackageInterface& interface,
                  const SymbolicSchedule& symbolic, const package::TracedFormulas& traced,
                  const package::SizeSet& sizes, Draft& draft)
-      : exported_(exported),
+      : input_names_(input_names),
         interface_(interface),
         symbolic_(symbolic),
         traced_(traced),
@@ -163,7 +163,7 @@ class ScheduleWriter {
       return;
     }
     const FormulaId no_bytes = draft_.stored.copy(table_.constant(0));
-    const std::string& name = exported_.inputs.at(result_.buffers.size());
+    const std::string& name = input_names_.at(result_.buffers.size());
     const auto input = std::ranges::find(interface_.inputs, name, &ExportedInput::name);
     if (input == interface_.inputs.end()) {
       result_.buffers.push_back({Kind::weight, weight_number(name, buffer), no_bytes});
@@ -213,7 +213,7 @@ class ScheduleWriter {
     result_.steps.push_back(std::move(run));
   }
 
-  const ExportedGraph& exported_;
+  const std::vector<std::string>& input_names_;
   const PackageInterface& interface_;
   const SymbolicSchedule& symbolic_;
   const package::TracedFormulas& traced_;
@@ -233,15 +233,16 @@ std::vector<FormulaId> formulas_of(const std::vector<Size>& sizes,
   return formulas;
 }
 
-std::unique_ptr<const SymbolicSchedule> schedule_at(const ExportedGraph& exported,
+std::unique_ptr<const SymbolicSchedule> schedule_at(const ir::Graph& graph,
+                                                    const std::vector<Size>& formulas,
                                                     const package::Sizes& sizes,
                                                     const Draft& draft) {
   try {
     std::vector<std::int64_t> variables;
-    for (const Size& variable : exported.variables) {
+    for (const Size& variable : formulas) {
       variables.push_back(variable.specialized(sizes).value());
     }
-    return make_schedule(exported.graph.ir(), {variables}, draft.options, draft.compilation);
+    return make_schedule(graph, {variables}, draft.options, draft.compilation);
   } catch (const Error& error) {
     fail("cannot export for {}: {}", draft.describe(sizes), error.what());
   }
@@ -252,6 +253,8 @@ std::unique_ptr<const SymbolicSchedule> schedule_at(const ExportedGraph& exporte
 void add_schedules(const ExportedGraph& graph, const PackageInterface& interface,
                    package::SizeSet& missing, ExportedRegions& regions, Draft& draft) {
   check_graph(graph, interface);
+  const RepackedGraph repacked =
+      repack_weights(graph, interface, draft.compilation.target_context().target(), draft.panels);
   package::FormulaTable& table = draft.table;
   const std::vector<FormulaId> variables = formulas_of(graph.variables, interface, table);
   const std::vector<FormulaId> stated = formulas_of(graph.conditions, interface, table);
@@ -266,7 +269,8 @@ void add_schedules(const ExportedGraph& graph, const PackageInterface& interface
           "without one, such as {}. Narrow the range of a size, or make it static",
           most_schedules, missing.count(), draft.describe(sizes));
     }
-    const std::unique_ptr<const SymbolicSchedule> symbolic = schedule_at(graph, sizes, draft);
+    const std::unique_ptr<const SymbolicSchedule> symbolic =
+        schedule_at(repacked.graph, graph.variables, sizes, draft);
     const package::TracedFormulas traced(symbolic->trace(), variables, table);
     package::SizeSet served = remaining;
     std::vector<FormulaId> conditions = served.keep_where(table.formulas(), traced.conditions());
@@ -274,7 +278,8 @@ void add_schedules(const ExportedGraph& graph, const PackageInterface& interface
     conditions.insert(conditions.end(), graph_conditions.begin(), graph_conditions.end());
 
     draft.parts.schedules.push_back(
-        ScheduleWriter(graph, interface, *symbolic, traced, served, draft).write(regions));
+        ScheduleWriter(repacked.inputs, interface, *symbolic, traced, served, draft)
+            .write(regions));
     draft.parts.index.schedule_conditions.push_back(draft.stored.copy(conditions));
     remaining.remove(served);
     missing.remove(served);
