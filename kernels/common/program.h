@@ -100,6 +100,9 @@
 //   target
 //                                      leaves `Carried` in a program
 //
+// A target that runs column sums takes a store of `Use::store_column_sums` as a term. It adds those
+// of each block of `Program::summed_rows` rows in a fixed order, and stores the sum.
+//
 // A target that narrows positions supplies position<P, i32>(site). One that asks for steps finds
 // `step` in some scattered accesses and positions: the offset grows by that from lane to lane, in
 // each run whose ends lie (width - 1) * step apart.
@@ -186,7 +189,7 @@ inline constexpr int sorted_column_bits = 12;
 // size in bytes, or of 16 if it is longer.
 enum class Run { uniform, contiguous, aligned, scattered };
 
-enum class Use { load, masked_load, store, store_per_group, accumulate };
+enum class Use { load, masked_load, store, store_per_group, accumulate, store_column_sums };
 
 template <int access_id, class Element, int address_word, Run run_kind, Use use_kind,
           Reduction kind = Reduction::sum>

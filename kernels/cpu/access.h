@@ -167,7 +167,13 @@ template <class A, class Site, class Value, class... Indices>
 RABBET_FUNCTION void store(const Site& site, Value value, Indices... indices) {
   using T = typename A::Type;
   constexpr bool is_dense = A::run == Run::contiguous || A::run == Run::aligned;
-  if constexpr (A::use == Use::accumulate && is_dense) {
+  if constexpr (A::use == Use::store_column_sums) {
+    // One thread takes a block's rows in order, so the sums so far can wait in their place.
+    const auto term = cpu::to_vector<Site::width>(value);
+    cpu::store_bits<A>(site, site.row % Site::Program::summed_rows == 0
+                                 ? cpu::to_storage<T>(term)
+                                 : cpu::accumulated<A>(cpu::load_bits<A>(site), term));
+  } else if constexpr (A::use == Use::accumulate && is_dense) {
     const auto before = cpu::load_bits<A>(site, indices...);
     cpu::store_bits<A>(site, cpu::accumulated<A>(before, cpu::to_vector<Site::width>(value)),
                        indices...);

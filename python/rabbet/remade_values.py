@@ -1,9 +1,9 @@
 """Saved values that a kernel of the backward pass can make again from what it reads anyway.
 
 PyTorch's partitioner saves whatever a product of the backward pass reads, as making that again
-would cost Inductor a pass. But the product that gives the gradient of an activation, or of a norm's
-result, loads its operand for the epilogue, and need only store the result too. The weight's
-gradient, which reads that result, then comes after it.
+would cost Inductor a pass. But the product that gives the gradient of an activation loads its
+operand for the epilogue, and need only store the result too. So does the loop kernel of a norm's
+gradient. The weight's gradient, which reads that result, then comes after it.
 """
 
 import dataclasses
@@ -83,6 +83,16 @@ def _has_rows_of(node: Node, other: Node) -> bool:
     return len(a) == len(b) and statically_known_true(sym_eq(a, b))
 
 
+def _is_statistic(node: Node, value: Node) -> bool:
+    """Whether it has one element for each of the value's rows."""
+    own, whole = node.meta.get("val"), value.meta["val"]
+    return (
+        isinstance(own, torch.Tensor)
+        and own.dim() == whole.dim() > 1
+        and statically_known_true(sym_eq([*own.shape], [*whole.shape[:-1], 1]))
+    )
+
+
 def _gradient_products(value: Node, weight_gradients: set[Node]) -> Iterator[Node]:
     """The products of the same incoming gradients with the weights."""
     operands = {root_of(x) for product in weight_gradients for x in product.all_input_nodes}
@@ -115,7 +125,7 @@ class _Epilogue:
     value: str
     product: str
     steps: set[str]
-    loads: set[str]  # the sources that are as large as the value
+    loads: set[str]  # the sources that are as large as the value; none for a norm's loop kernel
     is_activation: bool  # its gradient is pointwise too, so all of that fits the epilogue
 
 
@@ -214,8 +224,9 @@ class Remaker:
         if not (products and fits):
             return False
         is_activation = len(large) == len(sources) and all(is_heavy(root_of(x)) for x in large)
+        is_norm = any(_is_statistic(x, value) or x.target in _NORMS for x in steps | sources)
+        names, loads = ({x.name for x in nodes} for nodes in (steps, [] if is_norm else large))
         # Of several, the first is the one whose epilogue adds them up.
-        names, loads = ({node.name for node in nodes} for nodes in (steps, large))
         self._epilogues.append(
             _Epilogue(value.name, min(products).name, names, loads, is_activation)
         )

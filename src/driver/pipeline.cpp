@@ -69,7 +69,9 @@ std::vector<ir::Form> forms_for(const Request& request, const tune::Compilation&
   }
   std::vector<ir::Form> forms = target::usable_forms(compilation.target_context().target());
   if (preference == tune::Preference::library) {
-    std::erase_if(forms, [](ir::Form form) { return form != ir::Form::loop_parts; });
+    std::erase_if(forms, [](ir::Form form) {
+      return form != ir::Form::loop_parts && form != ir::Form::column_sums;
+    });
   }
   return forms;
 }

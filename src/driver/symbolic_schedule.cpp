@@ -117,6 +117,7 @@ SymbolicSchedule::SymbolicSchedule(const ir::Graph& source, const Signature& sig
   passes::PassOptions for_target = options;
   for_target.block_masks = contains(forms, ir::Form::online_softmax);
   for_target.side_products = contains(forms, ir::Form::side_products);
+  for_target.column_sums = contains(forms, ir::Form::column_sums);
   graph_ = run_passes(std::move(graph_), for_target, dump_);
   const fusion::Partition tasks = fusion::partition_graph(graph_, inputs_overlap_, forms);
   dump_.write(tasks);

@@ -163,6 +163,9 @@ class ProgramPrinter {
     line("  static constexpr int sweeps = {};", sweep_plan_.sweeps.size());
     line("  static constexpr Axis axis = Axis::{};", axis);
     line("  static constexpr int partner_distance = {};", ir::partner_distance(program_));
+    if (const std::int64_t rows = ir::summed_rows(program_); rows > 0) {
+      line("  static constexpr int summed_rows = {};", rows);
+    }
     line("  using Index = KernelIndex;");
     if (const ir::Instruction& last = program_.instructions.back(); last.as<Yield>() != nullptr) {
       line("  using Yielded = {};", name_of(last.dtype));
@@ -223,7 +226,9 @@ class ProgramPrinter {
       if (const auto* load = at(i).as<Load>(); load != nullptr && !goes_by_value(*load)) {
         print_access(i, load->access, load->masked ? "masked_load" : "load");
       } else if (const auto* store = at(i).as<Store>()) {
-        const std::string_view plain = store->per_group ? "store_per_group" : "store";
+        const std::string_view plain = store->per_group         ? "store_per_group"
+                                       : store->summed_rows > 0 ? "store_column_sums"
+                                                                : "store";
         const std::string accumulating =
             fmt::format("accumulate, Reduction::{}", name_of(store->kind));
         print_access(i, store->access, store->accumulate ? accumulating : plain);

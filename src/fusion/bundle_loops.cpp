@@ -9,6 +9,7 @@
 #include <tuple>
 
 #include "fusion/lower_group.h"
+#include "fusion/move_loops.h"
 #include "ir/dependencies.h"
 #include "ir/loop_parts.h"
 #include "support/interrupt.h"
@@ -32,6 +33,7 @@ constexpr std::size_t most_instructions = 800;
 constexpr std::size_t least_parts_reported = 8;
 
 constexpr int no_buffer = -1;
+constexpr int any_level = -1;
 
 // Where a step stands in the schedule.
 struct Position {
@@ -44,7 +46,7 @@ struct Loop {
   int step;
   std::string outline;  // its program without sizes, constants and buffers
   std::size_t instructions;
-  bool reduces, is_small;
+  bool reduces, is_small, finishes_sums;
   std::int64_t scratch_bytes;
 };
 
@@ -251,8 +253,9 @@ class Bundler {
   std::optional<Loop> describe(int step) const {
     const Group* group = loop_at(step);
     const auto [stretch, level] = positions_[step];
-    if (group == nullptr ||
-        (loops_at_level_.at({stretch, level}) == 1 && concatenations_[step] == no_buffer)) {
+    const bool finishes_sums = group != nullptr && finishes_column_sums(cut_.tasks, *group);
+    if (group == nullptr || (loops_at_level_.at({stretch, level}) == 1 &&
+                             concatenations_[step] == no_buffer && !finishes_sums)) {
       return std::nullopt;
     }
     check_interrupt();
@@ -260,7 +263,9 @@ class Bundler {
     const ir::Program& program = lowered.kernel.parts.front().program;
     const Size& points = group->parts.front().columns;
     const bool is_small = !points.varies() && points <= most_small_points;
-    if (!ir::can_be_loop_part(program) || (!is_small && transposes(program))) {
+    const bool reduces_columns = program.grouping && program.grouping->axis == ir::Axis::row;
+    if (!ir::can_be_loop_part(program) || (!is_small && transposes(program)) ||
+        (reduces_columns && !finishes_sums && !takes_all_)) {
       return std::nullopt;
     }
     return Loop{step,
@@ -268,6 +273,7 @@ class Bundler {
                 program.instructions.size(),
                 program.grouping.has_value(),
                 is_small,
+                finishes_sums,
                 takes_all_ || concatenations_[step] != no_buffer
                     ? 0
                     : scratch_bytes_of(cut_.tasks, lowered)};
@@ -278,7 +284,7 @@ class Bundler {
       return {concatenations_[loop.step]};
     }
     const auto [stretch, level] = positions_[loop.step];
-    return {no_buffer, stretch, level, loop.reduces,
+    return {no_buffer, stretch, loop.finishes_sums && !takes_all_ ? any_level : level, loop.reduces,
             takes_all_ ? "" : copy_reason(cut_.tasks, *loop_at(loop.step))};
   }
 
@@ -296,7 +302,7 @@ class Bundler {
       const auto& [loop, key] = entry;
       const int alike = with_outline[key][loop.outline];
       const bool is_worthwhile = loop.reduces
-                                     ? alike >= least_reductions
+                                     ? alike >= least_reductions || loop.finishes_sums
                                      : alike > 1 || loop.is_small || key.concatenation != no_buffer;
       return !is_worthwhile && !takes_all_;
     });

@@ -13,6 +13,16 @@ std::vector<int> members_of(const std::vector<GroupPart>& parts) {
   return all;
 }
 
+std::vector<int> members_of_last_step(const Group& group) {
+  std::vector<int> all = members_of(group.parts);
+  for (const OperandLoop& over_operand : group.operand_loops) {
+    for (const Member& member : over_operand.loop.members) {
+      all.push_back(member.task);
+    }
+  }
+  return all;
+}
+
 }  // namespace
 
 bool GroupPart::join(const GroupPart& other) {
@@ -46,14 +56,14 @@ std::vector<int> Group::row_results() const {
 }
 
 std::vector<int> Group::final_tasks() const {
-  std::vector<int> all = members_of(parts);
+  std::vector<int> all = members_of_last_step(*this);
   const std::vector<int> of_rows = row_results();
   all.insert(all.end(), of_rows.begin(), of_rows.end());
   return all;
 }
 
 std::vector<int> Group::tasks() const {
-  std::vector<int> all = members_of(parts);
+  std::vector<int> all = members_of_last_step(*this);
   const std::vector<int> linked = members_of(links);
   all.insert(all.end(), linked.begin(), linked.end());
   all.insert(all.end(), inlined.begin(), inlined.end());

@@ -18,6 +18,9 @@ struct Member {
   // an element of the operand, and for a scatter one of the source.
   ir::Coordinates at;
   bool per_group = false;  // `at` names one element for each group, not for each point
+  // If positive, it gives column sums over blocks of this many rows, across the part's groups. No
+  // other member may read those.
+  std::int64_t summed_rows = 0;
 };
 
 // The digit `(variable / inner) % extent` that a part's reductions run over.
@@ -42,6 +45,13 @@ struct GroupPart {
   bool join(const GroupPart& other);
 };
 
+// A loop that runs in a product's kernel, over an operand of one of its parts.
+struct OperandLoop {
+  std::size_t part;
+  Side side;
+  GroupPart loop;
+};
+
 struct Group {
   std::vector<GroupPart> parts;
   // Only a group with a product has links or inlined tasks. What they compute never reaches memory,
@@ -52,6 +62,7 @@ struct Group {
   std::vector<int> borrowed;
   bool has_online_softmax = false;      // in the place of the last link's reductions
   bool has_recomputed_weights = false;  // in its one link, as in attention's backward pass
+  std::vector<OperandLoop> operand_loops;
 
   bool has_product() const { return !parts.front().products.empty(); }
   bool is_one_product() const {
@@ -63,9 +74,10 @@ struct Group {
   std::vector<int> products() const;
   // The members of a softmax's link that give one value for each row, such as a log-sum-exp.
   std::vector<int> row_results() const;
-  // The members of the parts and the row results, which are all that the kernel may store.
+  // The members of the parts and operand loops and the row results, which are all that the kernel
+  // may store.
   std::vector<int> final_tasks() const;
-  // The members of the parts, then those of the links, then the inlined tasks.
+  // The members of the parts and operand loops, then those of the links, then the inlined tasks.
   std::vector<int> tasks() const;
   // Those and the borrowed ones, which are all that the kernel computes.
   std::vector<int> computed_tasks() const;

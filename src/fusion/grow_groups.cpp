@@ -50,13 +50,12 @@ class Grower {
         commit(grow_product(task));
       }
     }
-    for (const int task : order_) {
-      if (is_free(task)) {
-        Group group{{seed_part(tasks_, task)}};
-        if (!may_be_read_in_place(task)) {
-          extend(group, Epilogue::reductions);
+    // Column sums come last, since they can join a reduction of rows but it cannot join them.
+    for (const bool column_sums : {false, true}) {
+      for (const int task : order_) {
+        if (is_free(task) && is_column_sum(task) == column_sums) {
+          commit(grow_loop(task));
         }
-        commit(std::move(group));
       }
     }
     return std::move(result_);
@@ -64,6 +63,30 @@ class Grower {
 
  private:
   using Rejections = std::map<int, Refused>;
+
+  // What may join a group.
+  struct Growth {
+    Epilogue epilogue = Epilogue::reductions;
+    bool takes_column_sums = true;
+    bool may_store_more = true;  // in bytes for each point
+  };
+
+  bool is_column_sum(int task) const {
+    return contains(rule_.forms, ir::Form::column_sums) && tasks_.sums_row_blocks(task);
+  }
+
+  Group grow_loop(int task) const {
+    Group group{{seed_part(tasks_, task)}};
+    if (may_be_read_in_place(task)) {
+      return group;
+    }
+    extend(group, {.takes_column_sums = false});
+    const auto is_sum = [&](int rank) { return is_column_sum(order_[rank]); };
+    if (std::ranges::any_of(candidate_ranks(group), is_sum)) {
+      extend(group, {});
+    }
+    return group;
+  }
 
   bool is_free(int task) const {
     return !claimed_[task] && tasks_.tasks[task].kind != Task::Kind::call &&
@@ -105,12 +128,16 @@ class Grower {
     if (rule_.epilogue == Epilogue::none) {
       return group;
     }
-    Rejections rejections = extend(group, rule_.epilogue);
+    Rejections rejections = extend(group, {rule_.epilogue});
     if (std::ranges::any_of(rejections, [&](const auto& rejection) {
           return orders_reduced_groups(group, rejection.first);
         })) {
       group = seed_product(task);
-      rejections.merge(extend(group, Epilogue::pointwise));
+      rejections.merge(extend(group, {Epilogue::pointwise}));
+    } else if (is_reduced_both_ways(group, rejections)) {
+      group = seed_product(task);
+      extend(group, {.epilogue = Epilogue::pointwise, .may_store_more = false});
+      return group;
     }
     for (const auto& [rejected, refusal] : rejections) {
       if (tasks_.computes<ir::Reduce>(rejected) == nullptr || reduces_elements(group, rejected)) {
@@ -132,6 +159,25 @@ class Grower {
       as_loop.products.clear();
       return as_loop.reduced && !place_member(tasks_, as_loop, task);
     });
+  }
+
+  // Whether the product's elements go into column sums and into a reduction of whole rows. An
+  // epilogue can take only one of those, where a loop kernel takes both in one pass.
+  bool is_reduced_both_ways(const Group& group, const Rejections& rejections) const {
+    std::vector<int> readers = group.tasks();
+    for (const auto& [rejected, refusal] : rejections) {
+      readers.push_back(rejected);
+    }
+    const auto sums_columns = [&](int task) { return is_column_sum(task); };
+    const auto sum = std::ranges::find_if(readers, sums_columns);
+    return sum != readers.end() && std::ranges::any_of(readers, [&](int task) {
+             const std::optional<ReducedDigit> digit = tasks_.computes<ir::Reduce>(task) != nullptr
+                                                           ? seed_part(tasks_, task).reduced
+                                                           : std::nullopt;
+             const Size& columns = tasks_.graph->shape(tasks_.tasks[*sum].value)[1];
+             return digit == ReducedDigit{ir::column_variable, 1, columns} &&
+                    columns <= ir::longest_summed_row;
+           });
   }
 
   // Whether a reduction reads single elements of the group, and not just its finished results.
@@ -184,7 +230,7 @@ class Grower {
 
   // Adds tasks to the group until none fits. A refused task is tried again after each task that
   // joins, which may be what it waited for. Returns why the remaining candidates were refused.
-  Rejections extend(Group& group, Epilogue epilogue) const {
+  Rejections extend(Group& group, const Growth& growth) const {
     Rejections rejections;
     for (bool grew = true; grew && group.tasks().size() < most_members;) {
       check_interrupt();
@@ -192,10 +238,14 @@ class Grower {
       rejections.clear();
       for (const int rank : candidate_ranks(group)) {
         const int task = order_[rank];
-        if (!is_allowed(task, epilogue) || !is_orderly(group, task)) {
+        if (!is_allowed(task, growth.epilogue) ||
+            (!growth.takes_column_sums && is_column_sum(task)) || !is_orderly(group, task)) {
           continue;
         }
-        Refusable<Group> grown = join(group, task, epilogue);
+        Refusable<Group> grown = join(group, task, growth.epilogue);
+        if (grown && !growth.may_store_more && stored_bytes(*grown) > stored_bytes(group)) {
+          continue;
+        }
         if (grown) {
           group = std::move(*grown);
           grew = true;
@@ -205,6 +255,17 @@ class Grower {
       }
     }
     return rejections;
+  }
+
+  // For each point of a pointwise group.
+  int stored_bytes(const Group& group) const {
+    const std::vector<int> members = group.tasks();
+    int bytes = 0;
+    for (const int task : members) {
+      const bool stores = is_stored(tasks_, task, members, readers_);
+      bytes += stores ? byte_size(tasks_.graph->dtype(tasks_.tasks[task].value)) : 0;
+    }
+    return bytes;
   }
 
   // Whether the task copies heads that are in memory anyway, for products such as attention's.
@@ -297,6 +358,9 @@ class Grower {
     }
     const ir::Kernel& kernel = lowered->kernel;
     const ir::Program& program = kernel.parts[*part].program;
+    if (ir::summed_rows(program) > 0 && !contains(rule_.forms, ir::Form::column_sums)) {
+      return *check_forms({ir::Form::column_sums}, rule_.forms);
+    }
     if (is_too_large(kernel)) {
       return refuse("the kernel would be too large");
     }

@@ -43,10 +43,15 @@ std::optional<Refused> check_groups(const ir::Program& program) {
   return std::nullopt;
 }
 
-// Whether the kernel reads the buffer that `store` writes, other than in a loop of one sweep at the
-// element being written. A later sweep might load that element again, and a library's product may
-// write its output before it reads what it adds.
-bool reads_what_it_stores(const ir::Kernel& kernel, const ir::Access& store) {
+// Whether the kernel reads the buffer that `store` writes, other than in the same program at the
+// element being written. A region of several kernels can tell that only if the store starts at 0.
+bool reads_what_it_stores(const ir::Kernel& kernel, const ir::Program& storing,
+                          const ir::Access& store) {
+  const Size& start = store.offset.constant();
+  const bool is_one_kernel = !kernel.product && !storing.grouping;
+  const bool may_read_own = kernel.links.empty() && ir::is_static(store.offset) &&
+                            (is_one_kernel || (!start.varies() && start == 0)) &&
+                            ir::may_store_over_loads(storing);
   for (const ir::Operand* operand : ir::operands_of(kernel)) {
     if (operand->as<ir::Matrix>() != nullptr && operand->matrix().buffer == store.buffer) {
       return true;
@@ -57,7 +62,7 @@ bool reads_what_it_stores(const ir::Kernel& kernel, const ir::Access& store) {
     return true;
   }
   for (const ir::Program* program : ir::programs_of(kernel)) {
-    const bool may_read = !kernel.product && !program->grouping && ir::is_static(store.offset);
+    const bool may_read = may_read_own && program == &storing;
     for (const ir::Access& load : program->accesses) {
       if (!load.is_store && load.buffer == store.buffer &&
           !(may_read && load.offset == store.offset)) {
@@ -69,10 +74,10 @@ bool reads_what_it_stores(const ir::Kernel& kernel, const ir::Access& store) {
 }
 
 std::optional<Refused> check_updates(const TaskGraph& tasks, const ir::Kernel& kernel) {
-  for (const ir::Part& part : kernel.parts) {
-    for (const ir::Access& store : part.program.accesses) {
+  for (const ir::Program* program : ir::programs_of(kernel)) {
+    for (const ir::Access& store : program->accesses) {
       if (store.is_store && tasks.buffers[store.buffer].kind == Buffer::Kind::input &&
-          reads_what_it_stores(kernel, store)) {
+          reads_what_it_stores(kernel, *program, store)) {
         return refuse("it reads the input that it updates");
       }
     }
@@ -166,6 +171,9 @@ LoweredGroup number_buffers(const TaskGraph& tasks, ir::Kernel kernel) {
     }
     std::ranges::for_each(part.right_scales, renumber_program);
     renumber_program(part.program);
+    if (part.operand_loop) {
+      renumber_program(part.operand_loop->program);
+    }
   };
   for (ir::Link& link : kernel.links) {
     renumber_operand(link.product.left);
@@ -231,6 +239,13 @@ class GroupLowerer {
         return lowered.refusal();
       }
       kernel_.parts.push_back(std::move(*lowered));
+    }
+    for (const auto& [part, side, loop] : group_.operand_loops) {
+      Refusable<ir::Part> lowered = complete(loop, lower_part(loop, context));
+      if (!lowered) {
+        return lowered.refusal();
+      }
+      kernel_.parts[part].operand_loop = {side == Side::left, std::move(lowered->program)};
     }
     if (auto refusal = group_.has_online_softmax ? make_softmax_online(kernel_) : std::nullopt) {
       return *refusal;

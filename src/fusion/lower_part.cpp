@@ -29,7 +29,7 @@ class PartLowerer {
         program_{part.batch, part.rows, part.columns},
         builder_(program_) {
     for (const Member& member : part.members) {
-      if (tasks_.tasks[member.task].kind == Task::Kind::compute) {
+      if (tasks_.tasks[member.task].kind == Task::Kind::compute && member.summed_rows == 0) {
         members_.emplace(member.task, Placed{&member, result_coordinates(tasks_, member)});
       }
     }
@@ -107,6 +107,9 @@ class PartLowerer {
       how.kind = scatter.kind;
     } else if (task.kind == Task::Kind::copy) {
       value = pull(task.value, member.at);
+    } else if (member.summed_rows > 0) {
+      value = pull(node.operands[0], member.at);
+      how.summed_rows = member.summed_rows;
     } else {
       value = compute(member);
     }

@@ -27,9 +27,9 @@ std::map<int, std::vector<Use>> uses_of_buffers(const Split& split) {
   return uses;
 }
 
-bool comes_first(const Use& load, const Use& store) {
-  return load.kernel < store.kernel || (load.program == store.program && !load.program->grouping &&
-                                        load.access->offset == store.access->offset);
+bool is_same_element(const Use& load, const Use& store) {
+  return load.program == store.program && ir::may_store_over_loads(*load.program) &&
+         load.access->offset == store.access->offset;
 }
 
 // `number` is the output's among the split's buffers.
@@ -58,7 +58,7 @@ void write_through_temporary(const Region& region, int output, int number, Split
 
 }  // namespace
 
-void protect_overwritten_inputs(const Region& region, Split& split) {
+void protect_overwritten_inputs(const Region& region, bool adds_in_place, Split& split) {
   if (region.overwrites.empty()) {
     return;
   }
@@ -67,7 +67,10 @@ void protect_overwritten_inputs(const Region& region, Split& split) {
   std::set<int> unsafe;
   for (const auto& [output, input] : region.overwrites) {
     for (const Use& store : uses[first_output + output]) {
-      const auto is_safe = [&](const Use& load) { return comes_first(load, store); };
+      const bool reads_first = adds_in_place || !split.kernels[store.kernel].kernel.product;
+      const auto is_safe = [&](const Use& load) {
+        return load.kernel < store.kernel || (reads_first && is_same_element(load, store));
+      };
       if (store.access->is_store && !std::ranges::all_of(uses[input], is_safe)) {
         unsafe.insert(output);
       }

@@ -5,8 +5,9 @@
 
 namespace rabbet::fusion {
 
-// The planner has seen that one loop can do that, but the region may be split in another way. An
+// The planner has seen that one kernel can do that, but the region may be split in another way. An
 // output that would then spoil a later read goes to a temporary, and is copied at the end.
-void protect_overwritten_inputs(const Region& region, Split& split);
+// `adds_in_place` is the split rule's.
+void protect_overwritten_inputs(const Region& region, bool adds_in_place, Split& split);
 
 }  // namespace rabbet::fusion

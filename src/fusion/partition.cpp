@@ -6,12 +6,14 @@
 #include <set>
 
 #include "fusion/grow_groups.h"
+#include "fusion/join_operand_loops.h"
 #include "fusion/join_producers.h"
 #include "fusion/lower_group.h"
 #include "fusion/movable_values.h"
 #include "fusion/place_member.h"
 #include "fusion/select_tasks.h"
 #include "ir/dependencies.h"
+#include "support/contains.h"
 #include "support/fail.h"
 #include "support/interrupt.h"
 
@@ -110,6 +112,9 @@ Partition partition_once(const ir::Graph& graph, PlacementRules placements, cons
     FusedGroups fused =
         grow_groups(result.tasks, result.readers, dependencies, rule, accepts, biased);
     join_producers(result.tasks, result.readers, dependencies, rule.forms, fused);
+    if (contains(rule.forms, ir::Form::operand_loop)) {
+      join_operand_loops(result.tasks, result.readers, dependencies, fused.groups);
+    }
     std::map<int, Group> by_unit;
     for (Group& group : fused.groups) {
       const int unit = group.tasks().front();

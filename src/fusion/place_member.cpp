@@ -68,7 +68,7 @@ class Tracer {
     }
     std::optional<std::pair<Shape, ir::Coordinates>> reduced;
     for (const Member& member : part.members) {
-      if (tasks.computes<ir::Reduce>(member.task) != nullptr) {
+      if (tasks.computes<ir::Reduce>(member.task) != nullptr && member.per_group) {
         reduced = {graph_.shape(walked_value(tasks, member.task)), member.at};
       }
       if (member.per_group && tasks.tasks[member.task].kind == Task::Kind::compute) {
@@ -177,6 +177,19 @@ std::optional<Refused> check_sort(const TaskGraph& tasks, const GroupPart& part,
   return std::nullopt;
 }
 
+// Whether the task, which reduces over `digit`, can give column sums across the part's groups.
+bool crosses_groups(const TaskGraph& tasks, const GroupPart& part, int task,
+                    const ReducedDigit& digit) {
+  const auto allows = [&](const Member& member) {
+    return !ordered_axis(tasks.node_of(member.task)) &&
+           (member.summed_rows == 0 || member.summed_rows == digit.block);
+  };
+  return tasks.sums_row_blocks(task) && part.products.empty() && !digit.inner.varies() &&
+         digit.inner > 1 && digit.inner <= ir::longest_summed_row &&
+         part.reduced == ReducedDigit{ir::column_variable, 1, digit.inner} &&
+         digit.inner * digit.extent == part.columns && std::ranges::all_of(part.members, allows);
+}
+
 std::optional<Refused> add_member(const TaskGraph& tasks, GroupPart& part, Member member) {
   if (const std::optional<GroupedAxes> reduce = grouped_axes(tasks, member.task)) {
     const bool reduces = tasks.computes<ir::Reduce>(member.task) != nullptr;
@@ -190,6 +203,14 @@ std::optional<Refused> add_member(const TaskGraph& tasks, GroupPart& part, Membe
     const Refusable<ReducedDigit> digit = find_reduced_digit(*reduce, shape, member.at, part);
     if (!digit) {
       return digit.refusal();
+    }
+    if (crosses_groups(tasks, part, member.task, *digit)) {
+      member.summed_rows = digit->block;
+      part.members.push_back(std::move(member));
+      return std::nullopt;
+    }
+    if (!reduces && std::ranges::any_of(part.members, &Member::summed_rows)) {
+      return refuse("{} beside column sums", reduce->operation);
     }
     if (part.reduced && *part.reduced != *digit) {
       return refuse("{} over groups of {} beside a reduction over other groups, of {}",

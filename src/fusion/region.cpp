@@ -6,11 +6,13 @@
 
 #include "fusion/bundle_loops.h"
 #include "fusion/lower_group.h"
+#include "fusion/move_loops.h"
 #include "fusion/partition.h"
 #include "ir/inference.h"
 #include "ir/products.h"
 #include "ir/segments.h"
 #include "ir/view_chain.h"
+#include "support/contains.h"
 #include "support/interrupt.h"
 
 namespace rabbet::fusion {
@@ -24,6 +26,9 @@ class RegionExtractor {
   RegionStep extract(const Group& group, const std::vector<std::vector<int>>& readers) && {
     members_ = group.computed_tasks();
     shares_operands_ = group.has_recomputed_weights;
+    for (const OperandLoop& loop : group.operand_loops) {
+      summed_operands_.insert(tasks_.operand_value(group.parts[loop.part].products[0], loop.side));
+    }
     std::ranges::sort(members_);
     for (const GroupPart& link : group.links) {
       copy_products(link.products);
@@ -34,7 +39,8 @@ class RegionExtractor {
       if (task.kind == Task::Kind::scatter) {
         copy_scatter(task);
       } else if (is_stored(tasks_, member, members_, readers)) {
-        if (overwrites_source_of_member(member)) {
+        if (overwrites_source_of_member(member) ||
+            ((group.has_product() || reduces(group)) && updates_input(member))) {
           overwriting_outputs_[task.placement.buffer].push_back(output_count());
         }
         add_output(copy(task.value), task.placement, graph_.node(task.node).origin);
@@ -102,6 +108,12 @@ class RegionExtractor {
     });
   }
 
+  static bool reduces(const Group& group) { return group.parts.front().reduced.has_value(); }
+
+  bool updates_input(int task) const {
+    return tasks_.buffers[tasks_.tasks[task].placement.buffer].kind == Buffer::Kind::input;
+  }
+
   void note_overwrites() {
     for (int input = 0; input < std::ssize(step_.bindings); ++input) {
       for (const int output : overwriting_outputs_[step_.bindings[input].buffer]) {
@@ -111,8 +123,9 @@ class RegionExtractor {
   }
 
   ir::ValueId copy_operand(int product, Side side) {
-    return has_member(tasks_.operand_writers(product, side))
-               ? copy(tasks_.operand_value(product, side))
+    const ir::ValueId operand = tasks_.operand_value(product, side);
+    return has_member(tasks_.operand_writers(product, side)) || summed_operands_.contains(operand)
+               ? copy(operand)
                : add_matrix(tasks_.operand_placement(product, side));
   }
 
@@ -202,6 +215,7 @@ class RegionExtractor {
   std::vector<int> members_;                             // ascending
   std::map<int, std::vector<int>> overwriting_outputs_;  // by buffer
   std::map<ir::ValueId, ir::ValueId> copies_;
+  std::set<ir::ValueId> summed_operands_;  // which share their input with a loop
   bool shares_operands_ = false;
   std::vector<std::pair<Placement, ir::ValueId>> matrices_;  // the operands that may be shared
   std::vector<Placement> output_placements_;
@@ -287,6 +301,9 @@ Schedule form_regions(const ir::Graph& graph, bool inputs_overlap,
 Partition partition_graph(const ir::Graph& graph, bool inputs_overlap,
                           const std::vector<ir::Form>& forms) {
   Partition cut = partition(graph, placement_rules(graph, inputs_overlap), {.forms = forms});
+  if (contains(forms, ir::Form::loop_parts)) {
+    move_loops(cut);
+  }
   bundle_loops(cut, Bundling::worthwhile, forms);
   return cut;
 }

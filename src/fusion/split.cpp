@@ -38,7 +38,7 @@ Split split_graph(const ir::Graph& graph, const Region& region, const SplitRule&
   }
   // Concatenations were assembled, where that pays, when the regions were formed.
   Partition cut = partition(graph, {false, rule.operands}, rule, accepts);
-  if (region.is_bundle) {
+  if (region.is_bundle || rule.k_pieces > 1) {
     bundle_loops(cut, Bundling::all, rule.forms);
   }
   TaskGraph& tasks = cut.tasks;
@@ -70,7 +70,7 @@ Split split_graph(const ir::Graph& graph, const Region& region, const SplitRule&
     split.kernels.push_back({std::move(lowered->kernel), std::move(lowered->buffers),
                              origins_of(tasks, group), copy_reason(tasks, group)});
   }
-  protect_overwritten_inputs(region, split);
+  protect_overwritten_inputs(region, rule.adds_in_place, split);
   return split;
 }
 

@@ -36,6 +36,8 @@ struct SplitRule {
   std::int64_t k_pieces = 1;
   // Whether products of 8 bits are multiplied in wider floats (ir/widen_products.h).
   bool widened = false;
+  // Whether a product reads what it adds before it writes, so that both may lie in one place.
+  bool adds_in_place = true;
 };
 
 // Names the first of the `needed` forms that is not among those that a target `runs`.

@@ -38,6 +38,26 @@ std::vector<ValueId> multiply_in_pieces(ir::Builder& build, const ir::Node& prod
   return results;
 }
 
+// Whether the node sums over its operand's first axes, which have `k` elements together.
+bool sums_over(const ir::Graph& graph, const ir::Node& node, const Size& k) {
+  const auto* reduce = node.as<ir::Reduce>();
+  if (reduce == nullptr || reduce->kind != ReduceKind::sum || reduce->block != 0) {
+    return false;
+  }
+  const Shape& shape = graph.shape(node.operands[0]);
+  return element_count(Shape(shape.begin(), shape.begin() + reduce->axes.back() + 1)) == k &&
+         element_count(shape) == k * element_count(graph.shape(node.results[0]));
+}
+
+ValueId sum_in_pieces(ir::Builder& build, ValueId operand, const ir::Type& result,
+                      std::int64_t pieces) {
+  const Size columns = element_count(result.shape);
+  const Size piece = element_count(build.shape(operand)) / columns / pieces;
+  const ValueId terms = build.reshape(build.widen(operand), {pieces, piece, columns});
+  const ValueId total = build.sum(build.sum(terms, {1}, true), {0}, true);
+  return build.convert(build.reshape(total, result.shape), result.dtype);
+}
+
 }  // namespace
 
 Refusable<ir::Graph> split_k(const ir::Graph& graph, std::int64_t pieces) {
@@ -52,8 +72,13 @@ Refusable<ir::Graph> split_k(const ir::Graph& graph, std::int64_t pieces) {
   if (left[0] != 1 || !divides(pieces, left[2])) {
     return refuse("the product has a batch, or its K has no {} equal pieces", pieces);
   }
-  return ir::replace_products(graph, [pieces](ir::Builder& build, const ir::Node& node) {
-    return multiply_in_pieces(build, node, pieces);
+  const auto is_split = [&](const ir::Node& node) {
+    return is_product(node) || sums_over(graph, node, left[2]);
+  };
+  return ir::replace_nodes(graph, is_split, [&](ir::Builder& build, const ir::Node& node) {
+    return is_product(node) ? multiply_in_pieces(build, node, pieces)
+                            : std::vector{sum_in_pieces(build, node.operands[0],
+                                                        graph.type(node.results[0]), pieces)};
   });
 }
 

@@ -79,6 +79,16 @@ std::vector<ir::Layout> natural_layouts(const ir::Graph& graph) {
   return layouts;
 }
 
+bool TaskGraph::sums_row_blocks(int task) const {
+  const auto* reduce = computes<ir::Reduce>(task);
+  if (reduce == nullptr || reduce->kind != ReduceKind::sum || reduce->block == 0) {
+    return false;
+  }
+  const auto& [dtype, shape] = graph->type(tasks[task].value);
+  return shape.size() == 2 && reduce->axes.front() == 0 && is_float(dtype) &&
+         dtype == compute_type(dtype);
+}
+
 std::vector<ir::ValueId> TaskGraph::evaluated_by(int task) const {
   const ir::Node& node = node_of(task);
   switch (tasks[task].kind) {

@@ -72,6 +72,9 @@ struct TaskGraph {
     return tasks[task].kind == Task::Kind::compute ? node_of(task).as<Operation>() : nullptr;
   }
 
+  // Whether the task gives a matrix's column sums over each block of its rows.
+  bool sums_row_blocks(int task) const;
+
   // The values that a task evaluates element by element. Of a product, only any scales: the left
   // operand's, then the right one's. None for a call.
   std::vector<ir::ValueId> evaluated_by(int task) const;

@@ -117,7 +117,9 @@ std::string part_text(const char* label, const GroupPart& part) {
   text += "\n";
   for (const Member& member : part.members) {
     text += fmt::format("    t{} at [{}]{}\n", member.task, joined(member.at, ir::index_text),
-                        member.per_group ? " per_group" : "");
+                        member.per_group         ? " per_group"
+                        : member.summed_rows > 0 ? " column_sums"
+                                                 : "");
   }
   return text;
 }
@@ -130,6 +132,9 @@ std::string group_text(const Group& group) {
   }
   for (const GroupPart& part : group.parts) {
     text += part_text("part", part);
+  }
+  for (const OperandLoop& over_operand : group.operand_loops) {
+    text += part_text("operand loop", over_operand.loop);
   }
   return text;
 }

@@ -49,6 +49,9 @@ std::vector<ProgramType*> collect_programs(KernelType& kernel) {
   for (auto& part : kernel.parts) {
     add_operands(part);
     add_mask(part.visited_tiles);
+    if (part.operand_loop) {
+      programs.push_back(&part.operand_loop->program);
+    }
   }
   if (kernel.product && kernel.product->left_scales) {
     programs.push_back(&*kernel.product->left_scales);
@@ -98,6 +101,8 @@ std::vector<Form> forms_of(const Kernel& kernel) {
     note(Form::side_products, !part.side_products.empty());
     note(Form::scan, has<scalar::Scan>(part.program));
     note(Form::sort, has<scalar::Argsort>(part.program));
+    note(Form::operand_loop, part.operand_loop.has_value());
+    note(Form::column_sums, summed_rows(part.program) > 0);
   }
   note(Form::segments, kernel.product && kernel.product->segments);
   note(Form::loop_parts, !kernel.product && kernel.parts.size() > 1);
@@ -105,18 +110,19 @@ std::vector<Form> forms_of(const Kernel& kernel) {
 }
 
 std::string_view name_of(Form form) {
-  constexpr std::array<std::string_view, 11> names{
-      "an operand that is computed inside the product",
-      "a chain of products",
-      "a reduction between the products of a chain",
-      "an online softmax",
-      "tiles that are chosen on the device",
-      "a scan",
-      "a sort",
-      "several loops in one launch",
-      "products of different left operands in one program",
-      "an operand that is computed inside the product to save traffic",
-      "a product in segments"};
+  constexpr std::array names{"an operand that is computed inside the product",
+                             "a chain of products",
+                             "a reduction between the products of a chain",
+                             "an online softmax",
+                             "tiles that are chosen on the device",
+                             "a scan",
+                             "a sort",
+                             "several loops in one launch",
+                             "products of different left operands in one program",
+                             "an operand that is computed inside the product to save traffic",
+                             "a product in segments",
+                             "column sums beside a reduction of rows",
+                             "a sum of a product's operand"};
   return names[static_cast<std::size_t>(form)];
 }
 
@@ -185,6 +191,15 @@ std::int64_t partner_distance(const Program& program) {
   return 0;
 }
 
+std::int64_t summed_rows(const Program& program) {
+  for (const Instruction& instruction : program.instructions) {
+    if (const auto* store = instruction.as<scalar::Store>(); store && store->summed_rows > 0) {
+      return store->summed_rows;
+    }
+  }
+  return 0;
+}
+
 std::vector<bool> same_across_group(const Program& program) {
   std::vector<bool> same(program.instructions.size());
   if (!program.grouping) {
@@ -216,6 +231,22 @@ std::vector<bool> same_across_group(const Program& program) {
                                        [&](int operand) { return same[operand]; }));
   }
   return same;
+}
+
+bool may_store_over_loads(const Program& program) {
+  std::vector<bool> follows_reduction;
+  for (const Instruction& instruction : program.instructions) {
+    const bool reduces = instruction.as<scalar::Reduce>() != nullptr;
+    const bool follows = std::ranges::any_of(
+        instruction.operands, [&](int operand) -> bool { return follows_reduction[operand]; });
+    const auto* store = instruction.as<scalar::Store>();
+    if ((reduces && follows) || (store != nullptr && program.grouping && !store->per_group)) {
+      return false;
+    }
+    follows_reduction.push_back(reduces || follows);
+  }
+  return !has<scalar::Partner>(program) && !has<scalar::Scan>(program) &&
+         !has<scalar::Argsort>(program);
 }
 
 std::int64_t least_traffic(const Kernel& kernel) {

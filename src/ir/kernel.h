@@ -110,6 +110,10 @@ struct Store {
   bool per_group = false;   // once for each group, not for each element
   bool accumulate = false;  // combines with what is there; several elements may share an offset
   ReduceKind kind = ReduceKind::sum;  // of the accumulation; none that gives an index
+  // If positive, it stores *column sums*: once for each block of this many rows, the sum of their
+  // elements in the column. Only a loop kernel whose groups are whole rows has these, all with one
+  // size of block, and it has no scan or sort.
+  std::int64_t summed_rows = 0;
 };
 
 // Hands its operand, rounded to the instruction's dtype, to whatever the program is computed for.
@@ -242,6 +246,14 @@ struct SideProduct {
   Size k;
 };
 
+// A loop over a stored operand of a part that has one right operand, which the product's kernel
+// runs while it has the operand at hand. Its rows are K, and its columns the operand's other axis,
+// whose stride is 1. At each point it only loads that element and sums it down the whole column.
+struct OperandLoop {
+  bool over_left;
+  Program program;
+};
+
 // A program with the right operands whose accumulators it reads; after a product it is the
 // epilogue. Several right operands in one part are called *joined*.
 struct Part {
@@ -252,6 +264,7 @@ struct Part {
   std::optional<BlockMask> visited_tiles;
   std::vector<SideProduct> side_products;
   std::vector<Program> right_scales;  // one for each right operand, if the product has scales
+  std::optional<OperandLoop> operand_loop;
 };
 
 // A product of a chain other than the last. Its program runs over the kernel's batch and rows and
@@ -293,7 +306,12 @@ enum class Form {
   // `forms_of` does not tell those from others.
   saving_operand_program,
   segments,
+  column_sums,
+  operand_loop,
 };
+
+// The most columns of a program with column sums, which a GPU keeps in registers.
+inline constexpr std::int64_t longest_summed_row = 8192;
 
 // The forms that the kernel has, each once.
 std::vector<Form> forms_of(const Kernel& kernel);
@@ -331,9 +349,16 @@ bool has(const Program& program) {
 // The distance of the program's `Partner` reads, or 0 if it has none.
 std::int64_t partner_distance(const Program& program);
 
+// The rows in each block of the program's column sums, or 0 if it has none.
+std::int64_t summed_rows(const Program& program);
+
 // For each instruction, whether it gives every element of a group the same value. All false for a
 // program without groups.
 std::vector<bool> same_across_group(const Program& program);
+
+// Whether the program may store where it loads, if both have one offset. It must take one sweep, or
+// a later one could load what an earlier one has stored.
+bool may_store_over_loads(const Program& program);
 
 // The bytes that the kernel must move at the least: each buffer once. For estimates only.
 std::int64_t least_traffic(const Kernel& kernel);

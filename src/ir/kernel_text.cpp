@@ -45,8 +45,10 @@ std::string operation_text(const Program& program, const Instruction& instructio
           [&](const scalar::Store& op) {
             const Text kind =
                 op.kind == ReduceKind::sum ? "" : fmt::format("_{}", name_of(op.kind));
+            const Text sums =
+                op.summed_rows > 0 ? fmt::format(" summed_rows={}", op.summed_rows) : "";
             return fmt::format("{}{} {}{}", op.accumulate ? "accumulate" : "store", kind,
-                               access_text(program, op.access), op.per_group ? " per_group" : "");
+                               access_text(program, op.access), op.per_group ? " per_group" : sums);
           },
           [](const scalar::Yield&) -> Text { return "yield"; },
           [](const scalar::Running& op) { return fmt::format("running_{}", name_of(op.kind)); },
@@ -114,6 +116,9 @@ class KernelPrinter {
       operand(level + 1, "right", side.right);
     }
     mask(level, "visited_tiles", part.visited_tiles);
+    if (const auto& loop = part.operand_loop) {
+      program(level, loop->over_left ? "over left = " : "over right = ", loop->program);
+    }
     program(level, "", part.program);
   }
 

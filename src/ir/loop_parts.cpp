@@ -63,9 +63,12 @@ std::vector<BoundLoop> separate_parts(const Kernel& kernel) {
 }
 
 bool can_be_loop_part(const Program& program) {
-  if (program.grouping &&
-      (program.grouping->axis != Axis::column || program.batch * program.rows != 1)) {
-    return false;
+  if (const auto& grouping = program.grouping) {
+    const bool fits = grouping->axis == Axis::column ? program.batch * program.rows == 1
+                                                     : grouping->size == program.rows;
+    if (!fits || summed_rows(program) > 0) {
+      return false;
+    }
   }
   return std::ranges::all_of(program.instructions, [](const Instruction& instruction) {
     return instruction.as<scalar::Constant>() || instruction.as<scalar::Position>() ||

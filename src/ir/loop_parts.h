@@ -20,7 +20,7 @@ BoundLoop join_loops(std::vector<BoundLoop> loops);
 std::vector<BoundLoop> separate_parts(const Kernel& kernel);
 
 // Whether a loop kernel with several parts may have this program as one of them. Its reductions, if
-// it has any, must run along the columns of a single row.
+// it has any, must run along the columns of a single row, or down whole columns.
 bool can_be_loop_part(const Program& program);
 
 }  // namespace rabbet::ir

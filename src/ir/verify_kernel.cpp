@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "ir/loop_parts.h"
+#include "ir/operand_loops.h"
 #include "ir/products.h"
 #include "ir/size_text.h"
 #include "ir/verify_program.h"
@@ -146,6 +147,13 @@ class KernelVerifier {
 
   void check_part(const Part& part, const ProgramRole& role) const {
     check_program(part.program, role);
+    if (part.operand_loop) {
+      const std::string place = role.place + ", operand loop";
+      check_program(part.operand_loop->program, {Kind::loop, place});
+      if (!sums_operand(kernel_, part)) {
+        reject(place, "it does not just sum a stored operand over K");
+      }
+    }
     if (!part.visited_tiles) {
       return;
     }
@@ -165,7 +173,9 @@ class KernelVerifier {
       }
       check_part(part, {Kind::loop, place});
       if (kernel_.parts.size() > 1 && !can_be_loop_part(part.program)) {
-        reject(place, "one of several parts may only be pointwise, or reduce a single row");
+        reject(
+            place,
+            "one of several parts may only be pointwise, or reduce a single row or whole columns");
       }
     }
   }

@@ -292,7 +292,24 @@ class ProgramVerifier {
     if (follows_max_[number_]) {
       reject("it stores a value that depends on the running maximum");
     }
+    if (store.summed_rows > 0) {
+      check_column_sums(store, access);
+    }
     has_stored_ = true;
+  }
+
+  void check_column_sums(const scalar::Store& store, const Access& access) const {
+    if (role_.kind != Kind::loop || program_.batch != 1 ||
+        program_.grouping != Grouping{Axis::column, program_.columns} ||
+        has<scalar::Scan>(program_) || has<scalar::Argsort>(program_)) {
+      reject("only a loop kernel that just reduces whole rows may have column sums");
+    }
+    if (store.summed_rows != summed_rows(program_) || store.per_group || store.accumulate ||
+        !is_static(access.offset) ||
+        !is_fixed_over_runs(access.offset, row_variable, store.summed_rows)) {
+      reject("it does not store once for each block of {} rows", summed_rows(program_));
+    }
+    expect_compute_type();
   }
 
   void check(const scalar::Yield& /*yield*/) {

@@ -3,6 +3,7 @@
 #include <string>
 #include <utility>
 
+#include "passes/block_column_sums.h"
 #include "passes/group_siblings.h"
 #include "passes/move_factors.h"
 #include "passes/pick_by_reduction.h"
@@ -50,6 +51,12 @@ ir::Graph transpose_usable_scores(ir::Graph graph, const PassOptions& options) {
   return options.side_products ? transpose_scores(std::move(graph)) : std::move(graph);
 }
 
+// The GEMM that adds up products also has an epilogue that suits a fixed block of rows.
+ir::Graph block_usable_sums(ir::Graph graph, const PassOptions& options) {
+  return options.column_sums ? block_column_sums(std::move(graph), options.side_products)
+                             : std::move(graph);
+}
+
 }  // namespace
 
 std::span<const Pass> pipeline() {
@@ -64,6 +71,7 @@ std::span<const Pass> pipeline() {
       {"group_siblings", group_all_siblings},
       {"summarize_masks", summarize_usable_masks},
       {"transpose_scores", transpose_usable_scores},
+      {"block_column_sums", block_usable_sums},
   };
   return passes;
 }

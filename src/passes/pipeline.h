@@ -13,6 +13,7 @@ struct PassOptions {
   bool block_masks = false;       // whether kernels may skip what a mask hides
   bool wide_block_masks = false;  // and may do so in products of more than 16 bits too
   bool side_products = false;  // whether kernels add up products, and run attention's backward pass
+  bool column_sums = false;    // whether a loop kernel that reduces rows can sum its columns too
 };
 
 // Move the graph in: a pass with nothing to do hands it back untouched.

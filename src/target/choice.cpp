@@ -84,9 +84,10 @@ std::vector<Candidate> catalogue(const Target& target, const KernelPtr& kernel, 
 }
 
 Refusable<Split> split_for(const Target& target, StepKind kind, const fusion::Region& region,
-                           const SplitRule& rule) {
+                           SplitRule rule) {
   fusion::LibraryAccepts accepts;
   if (kind == StepKind::library) {
+    rule.adds_in_place = target.library_adds_in_place();
     accepts = [&target](const ir::Kernel& kernel) { return target.library_accepts(kernel); };
   }
   return fusion::split_region(region, rule, accepts);
@@ -212,7 +213,9 @@ class ChoiceLister {
 
   void add_split_k(const Choice& family, const Split& whole) {
     const ir::Kernel& kernel = whole.kernels.front().kernel;
-    if (whole.kernels.size() != 1 || !ir::forms_of(kernel).empty()) {
+    std::vector<ir::Form> forms = ir::forms_of(kernel);
+    std::erase(forms, ir::Form::operand_loop);
+    if (whole.kernels.size() != 1 || !forms.empty()) {
       return;
     }
     for (const std::int64_t pieces : target_.k_pieces(kernel)) {

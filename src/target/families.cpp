@@ -16,8 +16,8 @@ std::vector<Family> make_table() {
 
   const std::vector programs{operand_program, saving_operand_program};
   const std::vector chains{chain, reducing_link, online_softmax, side_products};
-  const std::vector both{operand_program, saving_operand_program, chain,
-                         reducing_link,   online_softmax,         side_products};
+  const std::vector both{operand_program, saving_operand_program, chain,        reducing_link,
+                         online_softmax,  side_products,          operand_loop, loop_parts};
   constexpr Conditions siblings{.siblings = true};
   constexpr Conditions forms{.forms = true};
   constexpr Conditions siblings_and_forms{.siblings = true, .forms = true};
@@ -25,7 +25,8 @@ std::vector<Family> make_table() {
   constexpr Conditions siblings_fallback{.siblings = true, .fallback = true};
 
   std::vector<Family> table{
-      {"loop", StepKind::loop, {reductions, together, strided, {loop_parts}}},
+      {"loop", StepKind::loop, {reductions, together, strided, {loop_parts, column_sums}}},
+      {"loop_apart", StepKind::loop, {reductions, together, strided, {loop_parts}}, forms},
 
       {"fused", own, {reductions, together, strided, both}},
       {"stored_operands", own, {reductions, together, strided, chains}, forms},

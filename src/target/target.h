@@ -111,6 +111,9 @@ class Target {
   // Whether the library has an epilogue for the kernel's program. It is cheap and needs no device.
   virtual bool library_accepts(const ir::Kernel& kernel) const = 0;
 
+  // Whether the library's products may write over what their epilogue adds.
+  virtual bool library_adds_in_place() const { return false; }
+
   // Block sizes worth trying if the kernel's reductions were left to a second kernel to finish:
   // tile extents for a product, and for a loop kernel whatever fills the device. Often none.
   virtual std::vector<std::int64_t> partial_blocks(const ir::Kernel& kernel) const = 0;

@@ -283,7 +283,7 @@ class ReferenceWriter {
   }
 
   Interval reduction(const ir::Node& node, const ir::Reduce& reduce) {
-    expect(reduce.block == 0, "a region's reductions are whole");
+    expect(reduce.block == 0 || !gives_index(reduce.kind), "a region's indices are of whole axes");
     const Interval terms = widened_operands(node).front();
     if (gives_index(reduce.kind)) {
       return terms.exact() ? at_both_ends(reduce, {terms}) : winners(reduce, terms);
@@ -297,6 +297,7 @@ class ReferenceWriter {
     for (const int axis : reduce.axes) {
       count *= static_cast<double>(region_.shape(node.operands.front())[axis].value());
     }
+    count = reduce.block > 0 ? static_cast<double>(reduce.block) : count;
     const Interval loose = intervals_.loosened(terms, reordering_error(dtype, count));
     const bool increases = reduce.kind == ReduceKind::sum || loose.exact();
     return intervals_.maybe_rounded(

@@ -135,7 +135,8 @@ Planned plan(const ir::Graph& graph, const std::vector<ir::Form>& forms) {
   }
   const passes::PassOptions options{.block_masks = contains(forms, ir::Form::online_softmax),
                                     .wide_block_masks = true,
-                                    .side_products = contains(forms, ir::Form::side_products)};
+                                    .side_products = contains(forms, ir::Form::side_products),
+                                    .column_sums = contains(forms, ir::Form::column_sums)};
   Planned planned{passes::run_pipeline(passes::specialize(graph, sizes), options)};
   planned.schedule = verified_schedule(planned.graph, forms);
   return planned;
@@ -153,7 +154,7 @@ std::string disagreement(const ir::Graph& graph, const std::vector<Tensor>& inpu
       {"blocks of 4", {Epilogue::reductions, false, Operands::strided, forms, 4}},
       {"apart", {Epilogue::reductions, true, Operands::strided, {ir::Form::operand_program}}},
       {"pointwise, blocks of 3", {Epilogue::pointwise, false, Operands::strided, {}, 3}},
-      {"K in 2 pieces", {.k_pieces = 2}},
+      {"K in 2 pieces", {.forms = forms, .k_pieces = 2}},
       {"bias", {Epilogue::bias, true, Operands::dense}},
       {"plain", {Epilogue::none, true, Operands::dense}},
       {"aligned", {Epilogue::none, true, Operands::aligned}},

@@ -72,7 +72,8 @@ class ProgramSimulator {
         launch_(launch),
         rows_(program_.rows.value()),
         columns_(program_.columns.value()),
-        points_(program_.batch.value() * rows_ * columns_) {}
+        points_(program_.batch.value() * rows_ * columns_),
+        per_group_(ir::same_across_group(program)) {}
 
   Yielded run() && {
     for (const ir::Instruction& instruction : program_.instructions) {
@@ -233,9 +234,16 @@ class ProgramSimulator {
     if (how.per_group && group_of(point).back() != point) {
       return;
     }
+    const std::int64_t row = coordinates(point)[1];
+    if (how.summed_rows > 0 && row % how.summed_rows != 0) {
+      return;
+    }
     const ir::Access& access = program_.accesses[how.access];
     Tensor value = Tensor::zeros(instruction.dtype, {1});
     value.copy_element(0, values_[instruction.operands[0]], point);
+    for (std::int64_t below = 1; below < std::min(how.summed_rows, rows_ - row); ++below) {
+      value.floats[0] += values_[instruction.operands[0]].floats[point + below * columns_];
+    }
     for (double& number : value.floats) {
       number = interpreter::round_to(instruction.dtype, number);
     }
@@ -250,7 +258,10 @@ class ProgramSimulator {
     }
     const ir::Access& access = program_.accesses[how.access];
     const Place from = launch_.place(access.buffer, value_of(access.offset, point), true);
-    launch_.reads[from].insert({yields() ? nullptr : &program_, point});
+    // What all of a group load counts as read where the group's results are stored.
+    const bool is_of_group = per_group_[values_.size()];
+    launch_.reads[from].insert(
+        {yields() ? nullptr : &program_, is_of_group ? group_of(point).back() : point});
     result.copy_element(point, from.first->values, from.second);
   }
 
@@ -302,6 +313,7 @@ class ProgramSimulator {
   Surroundings surroundings_;
   Launch& launch_;
   std::int64_t rows_, columns_, points_;
+  std::vector<bool> per_group_;  // for each instruction
   std::vector<Tensor> values_;
   // For each point, what takes a value from its block's running maximum to the row's final one.
   std::vector<double> rescaling_;
@@ -332,6 +344,9 @@ class KernelSimulator {
     }
     for (const ir::Part& part : kernel.parts) {
       run_part(kernel.product ? &*kernel.product : nullptr, part, part.visited_tiles);
+      if (part.operand_loop) {
+        ProgramSimulator(part.operand_loop->program, {}, launch_).run();
+      }
     }
   }
 

@@ -28,6 +28,11 @@ inline constexpr int panel_rows = epilogue::mma_layout.panel_rows();  // that on
 
 inline constexpr int gathering_warps = 2;  // the producer warpgroup's last, if rows are gathered
 
+// For operand_loop.h: the warps that read operands, the lines of one's unit, and those of a run.
+inline constexpr int operand_readers = 3;
+inline constexpr int operand_loop_unit = 32;
+inline constexpr int operand_loop_width = 8;
+
 // Neither a wgmma nor a TMA box is wider than 256, so a wider tile goes in two halves.
 constexpr int count_halves(int extent) {
   return extent > 256 ? 2 : 1;

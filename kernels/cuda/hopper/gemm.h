@@ -37,6 +37,19 @@ RABBET_FUNCTION void produce(const TensorMap* maps, const Arguments& arguments, 
   producer.drain();
 }
 
+// For a main loop that gives the producer's other warps work (operand_loop.h).
+template <class Scheduler, class Reader, class Arguments>
+RABBET_FUNCTION void read_operands(const Arguments& arguments, int k_blocks, int number) {
+  const Scheduler scheduler(arguments, k_blocks);
+  Reader reader(arguments, number);
+  wait_for_previous_kernel();
+#pragma unroll 1
+  for (auto at = scheduler.first(); scheduler.exists(at); at = scheduler.after(at)) {
+    scheduler.visit(at,
+                    [&](auto part, Tile tile) { reader.read(part, tile, scheduler.k_range(at)); });
+  }
+}
+
 template <class Config, class Scheduler, class MainLoop, class Arguments>
 RABBET_FUNCTION void consume(const TensorMap* maps, const Arguments& arguments, int k_blocks,
                              int warp_number) {
@@ -102,8 +115,19 @@ RABBET_FUNCTION void gemm(const TensorMaps<Config>& maps, const Arguments& argum
   MainLoop::initialize_mbarriers();
   epilogue::Merger<Config>::initialize_mbarriers();
   publish_mbarriers<(tiling.cluster() > 1)>();
+  constexpr bool has_readers = requires {
+    typename MainLoop::template Reader<Arguments>;
+  };
+  // Readers need more registers than the producer, and two consumers can spare some.
+  constexpr int spared = has_readers && tiling.consumers() == 2 ? 8 : 0;
   if (warp >= producer_warp) {
-    give_up_registers<tiling.producer_registers()>();
+    give_up_registers<tiling.producer_registers() + 2 * spared>();
+    if constexpr (has_readers) {
+      if (warp > producer_warp) {
+        using Reader = typename MainLoop::template Reader<Arguments>;
+        return read_operands<Scheduler, Reader>(arguments, k_blocks, warp - producer_warp - 1);
+      }
+    }
     if (tiling.computes_operands() || (warp == producer_warp && is_elected())) {
       produce<Scheduler, typename MainLoop::Producer>(maps.map, arguments, k_blocks);
     } else if constexpr (tiling.gathers_left) {
@@ -112,7 +136,7 @@ RABBET_FUNCTION void gemm(const TensorMaps<Config>& maps, const Arguments& argum
       }
     }
   } else {
-    take_registers<tiling.registers()>();
+    take_registers<tiling.registers() - spared>();
     consume<Config, Scheduler, MainLoop>(maps.map, arguments, k_blocks, warp);
   }
 }

@@ -83,10 +83,14 @@ class Gradients:
         weights, of_scores = (self._matrices(x.to(dtype)) for x in (weights, of_scores))
         # Until they are scaled and summed, gradients may be too large for fp16.
         wide = DType.f32 if dtype == DType.f16 else None
+        # A gradient that is rounded after it has its four axes can be written in any order of them.
+        is_shared = self._operands[2].shape[1] != self._leading[1]
         found = (
             self._multiply(of_scores, self._key, wide) * scale,
             self._multiply(self._transposed(of_scores), self._query, wide) * scale,
-            self._multiply(self._transposed(weights), self._of_result, None),
+            self._multiply(
+                self._transposed(weights), self._of_result, None if is_shared else DType.f32
+            ),
         )
         return [self._for_operand(x, y) for x, y in zip(found, self._operands, strict=True)]
 

@@ -118,8 +118,6 @@ def layer_norm_backward(
     outer, inner = _split_axes(x, shape)
     dy = gradient.widen()
     normal = (x.widen() - mean) * rstd
-    # These come first, so that they join the product that gives `dy`. The sums along the rows then
-    # need no second pass over it.
     of_parameters = [(dy * normal).sum(outer, keep=False), dy.sum(outer, keep=False)]
     scaled = dy if weight is None else dy * weight
     level, slope, centred = scaled.mean(inner), (scaled * normal).mean(inner), normal
@@ -154,7 +152,7 @@ def rms_norm_backward(
     outer, inner = _split_axes(x, shape)
     dy = gradient.widen()
     normal = x.widen() * rstd
-    of_weight = (dy * normal).sum(outer, keep=False)  # first, as in a layer norm
+    of_weight = (dy * normal).sum(outer, keep=False)
     scaled = dy if weight is None else dy * weight
     dx = (scaled - normal * (scaled * normal).mean(inner)) * rstd
     return [dx, of_weight]

@@ -135,6 +135,9 @@ Size row_unit(const ir::Program& program, int width) {
   if (has_groups_along(program, ir::Axis::row)) {
     return min(program.grouping->size, program.rows);
   }
+  if (const std::int64_t rows = ir::summed_rows(program); rows > 0) {
+    return rows;
+  }
   return transposed_accesses(program, width) != 0 ? width : 1;
 }
 

@@ -29,7 +29,8 @@ bool can_unroll(const ir::Program& program) {
   return is_short && !program.columns.varies() &&
          (program.rows.varies() || program.rows > program.columns) &&
          program.columns * std::ssize(program.instructions) <= most_instructions &&
-         !has_scatter(program) && std::ranges::none_of(program.instructions, needs_groups);
+         !has_scatter(program) && ir::summed_rows(program) == 0 &&
+         std::ranges::none_of(program.instructions, needs_groups);
 }
 
 // The program at one of its columns, with its rows as the columns of a new space.

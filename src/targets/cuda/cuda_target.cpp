@@ -15,6 +15,7 @@
 #include "targets/cuda/hopper/candidates.h"
 #include "targets/cuda/hopper/launch.h"
 #include "targets/cuda/library/candidates.h"
+#include "targets/cuda/loops/column_sums.h"
 #include "targets/cuda/loops/parts.h"
 #include "targets/cuda/loops/pointwise.h"
 #include "targets/cuda/loops/reductions.h"
@@ -30,6 +31,9 @@ using target::KernelPtr;
 constexpr double traffic_of_wider_runs = 1.15;
 
 std::vector<LoopPlan> plan_loops(const ir::Kernel& kernel, const LoopFacts& facts, const Gpu& gpu) {
+  if (ir::summed_rows(kernel.parts.front().program) > 0) {
+    return plan_column_sums(kernel, facts);
+  }
   return kernel.parts.front().program.grouping ? plan_reductions(kernel, facts, gpu)
                                                : std::vector{plan_pointwise(kernel, facts, gpu)};
 }
@@ -106,11 +110,13 @@ class CudaTarget final : public target::Target {
   }
 
   bool runs(ir::Form form) const override {
-    if (form == ir::Form::online_softmax || form == ir::Form::side_products) {
+    if (form == ir::Form::online_softmax || form == ir::Form::side_products ||
+        form == ir::Form::operand_loop) {
       return gpu_.is_hopper();
     }
     return form == ir::Form::saving_operand_program || form == ir::Form::scan ||
-           form == ir::Form::sort || form == ir::Form::loop_parts || form == ir::Form::segments;
+           form == ir::Form::sort || form == ir::Form::loop_parts || form == ir::Form::segments ||
+           form == ir::Form::column_sums;
   }
 
   bool multiplies_in(DType dtype) const override { return dtype == DType::i8 || gpu_.has_fp8(); }
@@ -137,6 +143,8 @@ class CudaTarget final : public target::Target {
   bool library_accepts(const ir::Kernel& kernel) const override {
     return static_cast<bool>(as_blas_outputs(kernel));
   }
+
+  bool library_adds_in_place() const override { return true; }
 
   std::vector<std::int64_t> partial_blocks(const ir::Kernel& kernel) const override {
     if (!kernel.product) {

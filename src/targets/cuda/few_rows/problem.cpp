@@ -82,6 +82,10 @@ Refusable<FewRowsProblem> few_rows_problem(const ir::Kernel& kernel) {
   if (!kernel.parts.front().side_products.empty()) {
     return refuse("a few-rows product has one left operand");
   }
+  if (std::ranges::any_of(kernel.parts,
+                          [](const ir::Part& part) { return part.operand_loop.has_value(); })) {
+    return refuse("a few-rows product sums no operand");
+  }
   if (byte_size(product.dtype) > 2) {
     return refuse("a few-rows product takes operands of 8 or 16 bits, not {}",
                   name_of(product.dtype));

@@ -92,11 +92,11 @@ std::vector<std::int64_t> hopper_k_pieces(const ir::Kernel& kernel, const Gpu& g
   if (!gpu.is_hopper() || first.batch != 1 || first.rows <= panel_rows || k.varies()) {
     return counts;
   }
-  for (const int columns : {192, 256}) {
+  for (const auto& [rows, columns] : {std::pair(128, 192), {128, 256}, {192, 192}}) {
     Size tiles = 0;
     for (const ir::Part& part : kernel.parts) {
       const Size all_columns = part.program.columns * std::ssize(part.rights);
-      tiles = tiles + ceil_div(first.rows, 2 * panel_rows) * ceil_div(all_columns, columns);
+      tiles = tiles + ceil_div(first.rows, rows) * ceil_div(all_columns, columns);
     }
     std::int64_t count =
         std::min(gpu.multiprocessors / SizeTrace::peek(tiles), k.value() / shortest_piece);

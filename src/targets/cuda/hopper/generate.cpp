@@ -7,6 +7,7 @@
 #include "emit/emit.h"
 #include "targets/cuda/config_text.h"
 #include "targets/cuda/hopper/launch.h"
+#include "targets/cuda/hopper/operand_loops.h"
 #include "targets/cuda/operand_config.h"
 
 namespace rabbet::cuda::hopper {
@@ -16,10 +17,10 @@ std::string config_text(const ir::Kernel& kernel, const ComputedOperands& comput
                         const Plan& plan) {
   std::vector<EpiloguePart> parts;
   for (const PartPlan& part : plan.parts) {
-    parts.push_back({part, part.routes,
-                     config_constant("RightOperands rights", part.rights) +
-                         computed.part_text(parts.size()) +
-                         right_scales_config(kernel, parts.size())});
+    parts.push_back(
+        {part, part.routes,
+         config_constant("RightOperands rights", part.rights) + computed.part_text(parts.size()) +
+             right_scales_config(kernel, parts.size()) + operand_loop_text(kernel, parts.size())});
   }
   std::string sides = "  static constexpr int side_k_blocks[] = {";
   for (const int count : plan.side_k_blocks) {
@@ -40,9 +41,13 @@ bool checks_indices(const ir::Kernel& kernel) {
   });
 }
 
-MainLoopNames main_loop_of(const ComputedOperands& computed, const Plan& plan) {
+MainLoopNames main_loop_of(const ir::Kernel& kernel, const ComputedOperands& computed,
+                           const Plan& plan) {
   if (computed.any()) {
     return {"computing_main_loop", "ComputingMainLoop<Config, Arguments>"};
+  }
+  if (has_operand_loops(kernel)) {
+    return {"operand_loop", "MainLoopWithReaders<Config>"};
   }
   if (plan.main_loop.promoted_columns > 0) {
     return {"promoting_main_loop", "PromotingMainLoop<Config>"};
@@ -53,7 +58,7 @@ MainLoopNames main_loop_of(const ComputedOperands& computed, const Plan& plan) {
 std::string source_text(const ir::Kernel& kernel, const ComputedOperands& computed,
                         const Plan& plan, const Pieces& pieces, const std::string& programs,
                         const std::string& entry) {
-  const MainLoopNames main_loop = pieces.main_loop.value_or(main_loop_of(computed, plan));
+  const MainLoopNames main_loop = pieces.main_loop.value_or(main_loop_of(kernel, computed, plan));
   return fmt::format(
       R"(#include "cuda/hopper/gemm.h"
 #include "cuda/hopper/{}.h"
@@ -95,9 +100,11 @@ std::string assertion_text(const ir::Kernel& kernel, const std::string& entry) {
 target::Generated generate(const ir::Kernel& kernel, const ComputedOperands& computed,
                            const Plan& plan, const Pieces& pieces) {
   emit::EmittedPrograms programs = emit::emit_programs(
-      kernel, computed.emit_options(kernel, {.width = run_width,
-                                             .one_plus = true,
-                                             .widths = program_widths(kernel, run_width)}));
+      kernel,
+      with_operand_loops(
+          kernel, computed.emit_options(kernel, {.width = run_width,
+                                                 .one_plus = true,
+                                                 .widths = program_widths(kernel, run_width)})));
   const std::string entry = fmt::format("{}_{}", kernel.name, tiling_name(plan.tiling));
   return {.sources = {{entry, source_text(kernel, computed, plan, pieces, programs.source, entry)}},
           .launch = describe_launch(

@@ -7,6 +7,7 @@
 
 #include "ir/products.h"
 #include "support/size_trace.h"
+#include "targets/cuda/hopper/operand_loops.h"
 #include "targets/cuda/hopper/shared_memory.h"
 #include "targets/cuda/operand_config.h"
 
@@ -292,6 +293,9 @@ Refusable<Plan> make_plan(const ir::Kernel& kernel, const Demands& demands, cons
   if (plan.cluster_tiles() > most_cluster_tiles) {
     return refuse("there would be {} tiles, too many to count",
                   SizeTrace::peek(plan.cluster_tiles()));
+  }
+  if (auto refused = check_operand_loops(kernel, plan)) {
+    return *refused;
   }
   add_maps(demands, plan);
   if (auto refused = lay_out_shared_memory(kernel, demands, gpu, plan)) {

@@ -96,13 +96,17 @@ SkeletonUse plan_part(const ir::Kernel& part, bool fills_device) {
             .blocks = ceil_div(runs, std::int64_t{threads} * unroll)};
   }
   const Size& size = program.grouping->size;
-  const int unroll = facts.fetched_words <= 8 ? 4 : runs_in_flight(facts);
-  const int team = !size.varies() && size <= warp * unroll * facts.width ? warp : threads;
+  const bool along_rows = program.grouping->axis == ir::Axis::row;
+  const int unroll = facts.fetched_words <= 8 ? (along_rows ? 8 : 4) : runs_in_flight(facts);
+  const bool is_short = !size.varies() && size <= warp * (along_rows ? 1 : unroll * facts.width);
+  const int team = along_rows ? (is_short ? 1 : warp) : (is_short ? warp : threads);
+  const Size teams =
+      along_rows ? program.batch * facts.runs_per_row : ceil_div(program.columns, size);
   return {.name = "reduction",
           .config = config_line("team", team) + config_line("runs", unroll) +
                     config_flag("held", false) + config_flag("in_step", false) + ragged,
           .emit = {.width = facts.width, .carry = false},
-          .blocks = ceil_div(ceil_div(program.columns, size), threads / team)};
+          .blocks = ceil_div(teams, threads / team)};
 }
 
 bool fills_device(const ir::Kernel& kernel, const Gpu& gpu) {
