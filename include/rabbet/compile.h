@@ -29,6 +29,9 @@ struct Options {
   // If positive, an intermediate value of at least this many bytes is an allocation and not part of
   // the arena, so that a host can lend its memory only while it is live.
   std::int64_t own_allocation_bytes = 0;
+  // If positive, a product of at least this many columns is computed an eighth at a time, provided
+  // that its elements are only reduced or multiplied again.
+  std::int64_t chunked_columns = 0;
 
   // Sets tune, choices, target, sibling_limit or strict from text, as in set("tune", "full").
   // Throws Error with the known names or values if either is unknown.

@@ -24,9 +24,9 @@ void bind_errors(nb::module_& module) {
 // the key of a cached trace would otherwise leave it out.
 auto fields_of(Options& options) {
   auto& [tune, choices, target, sibling_limit, strict, device_index, allow_tf32, library_folders,
-         own_allocation_bytes] = options;
+         own_allocation_bytes, chunked_columns] = options;
   return std::tie(tune, choices, target, sibling_limit, strict, device_index, allow_tf32,
-                  library_folders, own_allocation_bytes);
+                  library_folders, own_allocation_bytes, chunked_columns);
 }
 
 template <class... Fields>
@@ -61,6 +61,7 @@ void bind_options(nb::module_& module) {
       .def_prop_ro("measures", [](const Options& options) { return options.tune != Tune::off; })
       .def_rw("device_index", &Options::device_index)
       .def_rw("own_allocation_bytes", &Options::own_allocation_bytes)
+      .def_rw("chunked_columns", &Options::chunked_columns)
       .def_rw("allow_tf32", &Options::allow_tf32)
       .def_rw("library_folders", &Options::library_folders);
 }

@@ -228,6 +228,7 @@ class Options:
     device_index: int
     allow_tf32: bool
     own_allocation_bytes: int
+    chunked_columns: int
     library_folders: list[str]
     def __init__(self, other: Options = ..., /) -> None: ...
     def set(self, name: str, value: str, /) -> None: ...

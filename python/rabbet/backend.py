@@ -38,6 +38,7 @@ from rabbet.replay import Replays
 from rabbet.runner import Runner
 from rabbet.sharing import guard_sharing, sharing_of
 from rabbet.streams import SegmentedGraph, uses_streams
+from rabbet.tied_embeddings import shrink_tied_gradients
 from rabbet.traced_arguments import TracedArguments
 from rabbet.training import decompositions_for, own_allocation_bytes, partition
 from rabbet.translate import Translation, reason_for_program_order
@@ -67,6 +68,7 @@ def translate(
     options = options_on(device, parsed)
     if module.meta.get("is_trained"):
         options.own_allocation_bytes = own_allocation_bytes(options)
+        options.chunked_columns = module.meta.get("chunked_columns", 0)
     arguments = TracedArguments(module.graph)
     bodies, boundary = [], None
     # The caller may still run the graph as it was traced, so these rewrites work on a copy.
@@ -185,6 +187,7 @@ def trace(
         passes = partition(joint, *args, num_fwd_outputs=num_fwd_outputs, **kwargs)
         if is_for_gpu(options_on(device_of(joint.graph), parsed)):
             pad_saved_rows(passes[0], passes[1], first_saved)
+            shrink_tied_gradients(passes[1])
         return passes
 
     def forward(gm: torch.fx.GraphModule, example_inputs: Sequence[Any]) -> Any:

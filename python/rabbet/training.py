@@ -13,6 +13,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils.checkpoint import CheckpointPolicy
 
 from rabbet._native import Options
+from rabbet.logits import Logits, find_logits
 from rabbet.lowering import has_pointwise_tag, root_of
 from rabbet.options import is_for_gpu
 from rabbet.remade_values import Remaker
@@ -111,9 +112,16 @@ def partition(joint: torch.fx.GraphModule, *args: Any, **kwargs: Any) -> Any:
     _prefer_saving_logits(joint.graph)
     choose_cheapest = partitioners.choose_saved_values_set
     remaker: Remaker | None = None
+    logits: Logits | None = None
+    is_chunked = False
 
     def choose(graph: torch.fx.Graph, info: partitioners.NodeInfo, memory_budget: float) -> Any:
-        nonlocal remaker
+        nonlocal remaker, logits, is_chunked
+        logits = find_logits(graph)
+        if logits is not None and memory_budget < 1:
+            is_chunked = True
+            logits.leave_unsaved()
+            memory_budget = logits.budget_without(memory_budget, choose_cheapest(graph, info, 1))
         cheapest = _without_outer_results(choose_cheapest(graph, info, memory_budget))
         remaker = Remaker(graph, info, cheapest)
         return with_required_values(graph, info, list(remaker.saved))
@@ -126,4 +134,8 @@ def partition(joint: torch.fx.GraphModule, *args: Any, **kwargs: Any) -> Any:
         forward, backward = partitioners.min_cut_rematerialization_partition(joint, *args, **kwargs)
     if remaker is not None:
         remaker.place_formulas(backward)
+    if logits is not None and is_chunked:
+        forward.meta["chunked_columns"] = backward.meta["chunked_columns"] = logits.columns
+    elif logits is not None:
+        logits.delay_weight_gradient(backward)
     return forward, backward

@@ -83,7 +83,7 @@ passes::PassOptions passes_for(const Request& request, const tune::Compilation& 
 }
 
 Request request_for(const Options& options, tune::Patience patience = tune::Patience::timing) {
-  return {{.sibling_limit = options.sibling_limit},
+  return {{.sibling_limit = options.sibling_limit, .chunked_columns = options.chunked_columns},
           {options.tune, preference_of(options.choices), patience},
           options.strict,
           options.own_allocation_bytes};

@@ -49,7 +49,8 @@ bool reads_what_it_stores(const ir::Kernel& kernel, const ir::Program& storing,
                           const ir::Access& store) {
   const Size& start = store.offset.constant();
   const bool is_one_kernel = !kernel.product && !storing.grouping;
-  const bool may_read_own = kernel.links.empty() && ir::is_static(store.offset) &&
+  const bool is_plain = kernel.links.empty() && !(kernel.product && kernel.product->segments);
+  const bool may_read_own = is_plain && ir::is_static(store.offset) &&
                             (is_one_kernel || (!start.varies() && start == 0)) &&
                             ir::may_store_over_loads(storing);
   for (const ir::Operand* operand : ir::operands_of(kernel)) {

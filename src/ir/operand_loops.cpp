@@ -38,8 +38,9 @@ bool only_sums(const Program& program, const Matrix& matrix) {
 
 bool sums_operand(const Kernel& kernel, const Part& part) {
   const auto is_stored = [](const Operand* operand) { return operand->as<Matrix>() != nullptr; };
-  if (!part.operand_loop || !kernel.product || !kernel.links.empty() || part.rights.size() != 1 ||
-      !part.side_products.empty() || !std::ranges::all_of(operands_of(kernel), is_stored)) {
+  if (!part.operand_loop || !kernel.product || kernel.product->segments || !kernel.links.empty() ||
+      part.rights.size() != 1 || !part.side_products.empty() ||
+      !std::ranges::all_of(operands_of(kernel), is_stored)) {
     return false;
   }
   const auto& [over_left, program] = *part.operand_loop;

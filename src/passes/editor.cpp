@@ -79,6 +79,10 @@ void Editor::replace(ValueId old, ValueId replacement) {
   replacements_[old] = current(replacement);
 }
 
+void Editor::compute_before(ValueId old, ValueId value) {
+  computed_before_.emplace(graph_.producer_id(old), graph_.producer_id(value));
+}
+
 ValueId Editor::current(ValueId value) const {
   while (value < std::ssize(replacements_) && replacements_[value] != value) {
     value = replacements_[value];
@@ -106,6 +110,9 @@ void Editor::finish() {
   std::vector<NodeId> wanted;
   wanted.reserve(old_node_count_);
   for (NodeId id = 0; id < old_node_count_; ++id) {
+    for (auto [placed, end] = computed_before_.equal_range(id); placed != end; ++placed) {
+      wanted.push_back(placed->second);
+    }
     wanted.push_back(id);
     for (ValueId result : graph_.node(id).results) {
       if (current(result) != result) {

@@ -1,6 +1,7 @@
 // Lets a pass change a graph in place, in time proportional to the change and not to the graph.
 #pragma once
 
+#include <map>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -43,6 +44,9 @@ class Editor {
   // Whatever reads `old` will read `replacement`, which is computed no later than `old` was.
   void replace(ir::ValueId old, ir::ValueId replacement);
 
+  // Places a new value, after what it needs, ahead of an old one and of values placed there later.
+  void compute_before(ir::ValueId old, ir::ValueId value);
+
   // Applies the replacements, drops dead nodes and puts operands first. Nodes otherwise keep their
   // order; inputs and ordered calls always do. The editor is then spent.
   void finish();
@@ -57,6 +61,7 @@ class Editor {
   int rules_in_progress_ = 0;
   std::vector<ir::ValueId> replacements_;  // of the old values; most name themselves
   std::unordered_map<std::string, ir::ValueId> seen_;
+  std::multimap<ir::NodeId, ir::NodeId> computed_before_;
 };
 
 }  // namespace rabbet::passes

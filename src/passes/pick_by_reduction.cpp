@@ -136,7 +136,8 @@ std::vector<Lineage> find_lineages(const ir::Graph& graph, Rows picked, int old_
   bool is_reduced = false;
   for (ValueId value = products.begin()->value; value < old_value_count; ++value) {
     const ir::Node& node = graph.producer(value);
-    if (node.as<ir::Map>() || node.as<ir::View>()) {
+    // In training a row's statistics are saved, and so are stores.
+    if (node.as<ir::Map>() || node.as<ir::View>() || node.as<ir::Store>()) {
       for (ValueId operand : node.operands) {
         lineages[value] = std::max(lineages[value], lineages[operand]);
       }
@@ -148,11 +149,38 @@ std::vector<Lineage> find_lineages(const ir::Graph& graph, Rows picked, int old_
   return is_reduced ? lineages : std::vector<Lineage>{};
 }
 
+// How a value relates to those that the graph stores whole. A later enumerator wins.
+enum class Storage : std::uint8_t { none, follows_stored, stored };
+
+std::vector<Storage> find_storage(const ir::Graph& graph, int old_value_count) {
+  std::vector<Storage> found(old_value_count, Storage::none);
+  for (ValueId value = old_value_count; value-- > 0;) {
+    const ir::Node& node = graph.producer(value);
+    const bool holds_operands = node.as<ir::Concat>() || node.as_view<ir::Reshape>();
+    if (node.as<ir::Store>() || (holds_operands && found[value] == Storage::stored)) {
+      for (const ValueId operand : node.operands) {
+        found[operand] = Storage::stored;
+      }
+    }
+  }
+  for (ValueId value = 0; value < old_value_count; ++value) {
+    const ir::Node& node = graph.producer(value);
+    if (found[value] == Storage::none && (node.as<ir::Map>() || node.as_view<ir::Reshape>()) &&
+        std::ranges::any_of(node.operands, [&](ValueId x) { return found[x] != Storage::none; })) {
+      found[value] = Storage::follows_stored;
+    }
+  }
+  return found;
+}
+
 // An index, like the result of a pick, has the shape of its rows with extent 1 along them.
 class Picker {
  public:
   Picker(Editor& editor, std::vector<Lineage> lineages)
-      : editor_(editor), graph_(editor.graph()), lineages_(std::move(lineages)) {}
+      : editor_(editor),
+        graph_(editor.graph()),
+        lineages_(std::move(lineages)),
+        storage_(find_storage(graph_, static_cast<int>(lineages_.size()))) {}
 
   ValueId rewrite(ValueId gather, Rows rows) {
     editor_.take_origin_of(gather);
@@ -184,7 +212,13 @@ class Picker {
     }
     const Lineage lineage = lineages_[rows.value];
     const DType dtype = graph_.dtype(rows.value);
-    if (lineage == Lineage::before_reduction && is_float(dtype) && byte_size(dtype) > 1) {
+    // Logits that are saved anyway need no sum in the epilogue.
+    const Storage storage = storage_[rows.value];
+    if (storage == Storage::stored) {
+      return pick_by_gather(rows, index);
+    }
+    if (lineage == Lineage::before_reduction && storage == Storage::none && is_float(dtype) &&
+        byte_size(dtype) > 1) {
       return pick_by_sum(rows, index);
     }
     if (lineage != Lineage::unrelated && node.as<ir::Map>()) {
@@ -256,6 +290,7 @@ class Picker {
   Editor& editor_;
   const ir::Graph& graph_;
   std::vector<Lineage> lineages_;
+  std::vector<Storage> storage_;
   std::map<std::pair<Rows, ValueId>, ValueId> picked_;
   std::size_t values_visited_ = 0;
 };

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "passes/block_column_sums.h"
+#include "passes/chunk_wide_products.h"
 #include "passes/group_siblings.h"
 #include "passes/move_factors.h"
 #include "passes/pick_by_reduction.h"
@@ -51,6 +52,12 @@ ir::Graph transpose_usable_scores(ir::Graph graph, const PassOptions& options) {
   return options.side_products ? transpose_scores(std::move(graph)) : std::move(graph);
 }
 
+ir::Graph chunk_requested_products(ir::Graph graph, const PassOptions& options) {
+  return options.chunked_columns > 0
+             ? chunk_wide_products(std::move(graph), options.chunked_columns)
+             : std::move(graph);
+}
+
 // The GEMM that adds up products also has an epilogue that suits a fixed block of rows.
 ir::Graph block_usable_sums(ir::Graph graph, const PassOptions& options) {
   return options.column_sums ? block_column_sums(std::move(graph), options.side_products)
@@ -71,6 +78,7 @@ std::span<const Pass> pipeline() {
       {"group_siblings", group_all_siblings},
       {"summarize_masks", summarize_usable_masks},
       {"transpose_scores", transpose_usable_scores},
+      {"chunk_wide_products", chunk_requested_products},
       {"block_column_sums", block_usable_sums},
   };
   return passes;

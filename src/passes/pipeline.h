@@ -1,6 +1,7 @@
 // The passes that run between specialisation and the forming of regions, in their order.
 #pragma once
 
+#include <cstdint>
 #include <span>
 #include <string_view>
 
@@ -14,6 +15,7 @@ struct PassOptions {
   bool wide_block_masks = false;  // and may do so in products of more than 16 bits too
   bool side_products = false;  // whether kernels add up products, and run attention's backward pass
   bool column_sums = false;    // whether a loop kernel that reduces rows can sum its columns too
+  std::int64_t chunked_columns = 0;  // as in the public Options
 };
 
 // Move the graph in: a pass with nothing to do hands it back untouched.

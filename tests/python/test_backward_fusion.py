@@ -142,3 +142,40 @@ def test_autocasts_copies_of_weights_share_a_launch():
     x = torch.zeros(128, 640, dtype=torch.bfloat16, requires_grad=True)
     weights = [torch.zeros(640, 640, requires_grad=True) for _ in range(3)]
     assert kinds(report_of(train, x, *weights, **HOPPER)) == ["loop"] + ["template"] * 3
+
+
+def tied(table, tokens):
+    return F.linear(F.embedding(tokens, table, padding_idx=3).tanh(), table)
+
+
+def test_a_tied_embedding_keeps_only_its_used_rows():
+    def train(table, tokens):
+        tied(table, tokens).sum().backward()
+
+    table = torch.zeros(4096, 128, dtype=torch.bfloat16, requires_grad=True)
+    steps = report_of(train, table, torch.zeros(2, 128, dtype=torch.int64), **HOPPER)["steps"]
+    assert [step["kind"] for step in steps if "4096, 128]" in step["outputs"][0]] == ["template"]
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_tied_embeddings_gradient_is_eagers(dynamic, device, monkeypatch):
+    monkeypatch.setattr("rabbet.backend.is_for_gpu", lambda _: True)
+    table, run = torch.randn(300, 8, device=device), compiled(tied, dynamic=dynamic)
+    torch._dynamo.mark_static(table)
+    for length in (9, 14):
+        tokens = torch.randint(12, (2, length), device=device)
+        tokens[0, :2] = torch.tensor([3, 299])
+        seed = torch.randn(2, length, 300, device=device)
+        got, want = (gradients(lambda x, f=f: f(x, tokens), [table], seed) for f in (run, tied))  # noqa: B023
+        torch.testing.assert_close(got, want, atol=1e-3, rtol=1e-4)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+def test_the_log_sum_exp_comes_from_the_epilogue_in_training(dtype):
+    def loss(x, w, labels):
+        return F.cross_entropy(F.linear(x, w).to(dtype), labels)
+
+    x, w = (torch.zeros(n, 64, dtype=torch.bfloat16, requires_grad=True) for n in (256, 4099))
+    report = report_of(loss, x, w, torch.zeros(256, dtype=torch.int64), **HOPPER)
+    legal = [x["name"] for x in report["regions"][0]["choices"] if not x["rejected"]]
+    assert any(name.startswith("fused_blocks") for name in legal)

@@ -29,6 +29,7 @@ from rabbet.lowering import (  # noqa: F401  (each adds to the table)
     shifts,
     sorting,
     special,
+    used_rows,
     views,
 )
 from rabbet.lowering.decomposition import lower, may_lower
