@@ -68,7 +68,7 @@ def test_a_block_saves_only_its_input_and_its_products(kind, device):
 
 
 @pytest.mark.parametrize("kind", ["gelu", "swiglu"])
-def test_they_are_made_in_hoppers_epilogues(kind):
+def test_they_are_made_by_hoppers_kernels_for_their_gradients(kind):
     block = BLOCKS[kind]()
 
     def train(x):
@@ -79,7 +79,10 @@ def test_they_are_made_in_hoppers_epilogues(kind):
     x = torch.randn(256, WIDTH, requires_grad=True)
     steps = report_of(train, x, target="cuda:sm_90a", choices="template")["steps"]
     remakes = [step for step in steps if "in_epilogue_of" in step["ops"]]
-    assert [step["kind"] for step in remakes] == ["template"] * 2
+    assert [step["kind"] for step in remakes] == ["template"]
+    later = [step["outputs"] for step in steps[steps.index(remakes[0]) :] if step["kind"] == "loop"]
+    (of_norm,) = (outputs for outputs in later if f"bf16[256, {WIDTH}]" in outputs)
+    assert f"f32[256, {WIDTH}]" in of_norm
     assert {"aten.gelu_backward", "aten.silu_backward"} & set(remakes[0]["ops"])
     loops = [step for step in steps if step["kind"] == "loop"]
     assert not [step for step in loops if {"aten.gelu", "aten.silu"} & set(step["ops"])]
