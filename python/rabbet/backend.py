@@ -103,7 +103,7 @@ def translate(
     return CompiledGraph(viewing, device, options, arguments, calls, reasons, bodies)
 
 
-def _call_unboxed(graph: torch.fx.GraphModule, arguments: list[Any]) -> Any:
+def _call_unboxed(graph: Callable[..., Any], arguments: list[Any]) -> Any:
     return graph(*arguments)
 
 
@@ -145,6 +145,15 @@ def _in_turn(*tables: Mapping[Any, Callable[..., Any]]) -> dict[Any, Callable[..
     return {key: functools.partial(decompose, key) for table in tables for key in table}
 
 
+def _trace_flattened(again: Callable[..., Any], wrapper: Any, inputs: list[Any]) -> BoxedFunction:
+    """Dynamo's wrapper packs flat inputs for a graph, but is no graph itself."""
+    graph = torch.fx.Graph()
+    packed = wrapper.unflatten_fn([graph.placeholder(f"input_{i}") for i in range(len(inputs))])
+    copies = dict(zip(wrapper.gm.graph.find_nodes(op="placeholder"), packed, strict=True))
+    graph.output(graph.graph_copy(wrapper.gm.graph, copies))
+    return functools.partial(_call_unboxed, again(torch.fx.GraphModule(wrapper.gm, graph), inputs))
+
+
 def trace(
     module: torch.fx.GraphModule,
     inputs: Sequence[Any],
@@ -161,7 +170,7 @@ def trace(
         trace, compile_aten=compile_aten, parsed=parsed, replay=replay, cached=cached
     )
     if any(isinstance(x, list | tuple | dict) for x in inputs):  # from compiled autograd
-        return flatten_graph_inputs(module, inputs, again)
+        return flatten_graph_inputs(module, inputs, functools.partial(_trace_flattened, again))
     _let_ddp_trace_outputs()
     inline_regions(module)
     order_list_updates(module)

@@ -129,6 +129,19 @@ def flex_checkpointed(device):
     return with_reference(f, reference), operands(device, 400, 400, key_heads=2)
 
 
+def flex_capped_in_checkpoint(device):
+    function, args = flex_soft_capped(device)
+
+    def f(*qkv):
+        return torch.utils.checkpoint.checkpoint(function, *qkv, use_reentrant=False)
+
+    return with_reference(f, function.reference), args
+
+
+def scaled_and_summed(device):
+    return lambda *qkv: (forward.causal(*qkv).float() * 2 / 3).sum(), operands(device, 200, 200)
+
+
 def like_the_forward(name):
     def make(device):
         function, args = forward.case(name, device)
@@ -157,6 +170,8 @@ UNSTORED = {name: like_the_forward(name) for name in SHARED.split()} | {
         self_attention,
         checkpointed,
         flex_checkpointed,
+        flex_capped_in_checkpoint,
+        scaled_and_summed,
     )
 }
 CASES = UNSTORED | {make.__name__: make for make in (learned_bias, flex_learned_table)}
@@ -210,6 +225,7 @@ def test_every_product_can_be_in_an_attention_kernel(name):
         "summed",
         "checkpointed",
         "flex_checkpointed",
+        "flex_capped_in_checkpoint",
     ],
 )
 def test_the_lowerings_are_right_on_the_cpu(name):

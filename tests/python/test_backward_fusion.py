@@ -1,5 +1,7 @@
 """Gradients of biases and gains come from kernels that hold their terms, and can accumulate."""
 
+import functools
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -179,3 +181,18 @@ def test_the_log_sum_exp_comes_from_the_epilogue_in_training(dtype):
     report = report_of(loss, x, w, torch.zeros(256, dtype=torch.int64), **HOPPER)
     legal = [x["name"] for x in report["regions"][0]["choices"] if not x["rejected"]]
     assert any(name.startswith("fused_blocks") for name in legal)
+
+
+def test_compiled_autograd_accumulates_micro_batches(device):
+    layer, batches = torch.nn.Linear(24, 40).to(device), torch.randn(3, 80, 24, device=device)
+    traced = functools.partial(compiled, choices="template")
+
+    def step(x):
+        loss = layer(x).square().sum()
+        with torch._dynamo.compiled_autograd._enable(traced):
+            loss.backward()
+
+    for x in batches:
+        step(x)
+    want = torch.autograd.grad(layer(batches).square().sum(), list(layer.parameters()))
+    torch.testing.assert_close([x.grad for x in layer.parameters()], want, atol=1e-3, rtol=1e-4)

@@ -17,12 +17,20 @@ from rabbet.lowering.trained_attention import ATTENTION_BACKWARD, TRAINED_ATTENT
 from rabbet.lowering.views import root_of
 from rabbet.sizes import Size
 
+aten = torch.ops.aten
 
-def _dense(op: Operation, x: Expr) -> Expr:
+_FILLS = (aten.full.default, aten.full_like.default, aten.ones_like.default, aten.new_full.default)
+
+
+def _dense_strides(x: Expr) -> list[Size]:
     strides: list[Size] = [1]
     for extent in reversed(x.shape[1:]):
         strides.insert(0, strides[0] * extent)
-    return x.new(op.graph.store(x.value, strides))
+    return strides
+
+
+def _dense(op: Operation, x: Expr) -> Expr:
+    return x.new(op.graph.store(x.value, _dense_strides(x)))
 
 
 def _is_broadcast(x: torch.Tensor) -> bool:
@@ -30,14 +38,19 @@ def _is_broadcast(x: torch.Tensor) -> bool:
 
 
 def _is_readable_in_place(node: Node) -> bool:
-    """Pointwise work on a broadcast, such as the gradient of a sum, is traced as dense but is
-    planned as a broadcast."""
-    source = root_of(node)
-    if has_pointwise_tag(source) or source.target is torch.ops.aten._to_copy.default:
-        operands = [x.meta.get("val") for x in source.all_input_nodes]
-        if all(_is_broadcast(x) for x in operands if isinstance(x, torch.Tensor)):
-            return False
-    return has_aligned_lines(node.meta["val"])
+    """Pointwise work on broadcasts and constants, such as the gradient of a sum, is traced as dense
+    but is planned as a broadcast."""
+    seen, pending = {node}, [node]
+    while pending:
+        value = (operand := pending.pop()).meta.get("val")
+        source = root_of(operand)
+        if not isinstance(value, torch.Tensor) or _is_broadcast(value) or source.target in _FILLS:
+            continue
+        if not (has_pointwise_tag(source) or source.target is aten._to_copy.default):
+            return has_aligned_lines(node.meta["val"])
+        pending += set(source.all_input_nodes) - seen
+        seen.update(source.all_input_nodes)
+    return False
 
 
 class Gradients:
@@ -125,8 +138,12 @@ def summed_to(x: Expr, shape: Sequence[Size]) -> Expr:
 
 
 def as_saved(op: Operation, centre: Expr, node: Node) -> Expr:
-    """Under a checkpoint this graph computes the centre. Storing it keeps the two passes apart."""
-    return centre if root_of(node).op == "placeholder" else _dense(op, centre)
+    """Under a checkpoint this graph computes the centre. Reading it from memory keeps the two
+    passes in kernels of their own."""
+    if root_of(node).op == "placeholder":
+        return centre
+    stored = _dense(op, centre)
+    return centre.new(op.graph.as_strided(stored.value, centre.shape, _dense_strides(centre), 0))
 
 
 def finite_centre(centre: Expr) -> Expr:
