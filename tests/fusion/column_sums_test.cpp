@@ -2,10 +2,13 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <random>
 #include <string>
 
 #include "fusion/simulate.h"
+#include "ir/builder.h"
 #include "ir/text.h"
+#include "support/contains.h"
 
 namespace rabbet::fusion {
 namespace {
@@ -98,7 +101,8 @@ TEST(OperandLoops, StayApartIfTheProductNeedsTheSum) {
   EXPECT_THAT(kernels_of(operands + over_right + R"(e = expand bias [1, 65, 66]
                                                     d = convert dw f32
                                                     y = add d, e
-                                                    output y)"),
+                                                    z = convert y bf16
+                                                    output z)"),
               ElementsAre("loop", "product"));
 }
 
@@ -113,6 +117,52 @@ TEST(UpdatesInEpilogues, ReadEachElementWhereTheyWriteIt) {
                             update g = s
                             output x)"),
               ElementsAre("product", "loop"));
+}
+
+// Pointwise work, products and reductions along both axes, on matrices of one shape.
+ir::Graph random_graph(unsigned seed) {
+  std::mt19937 random(seed);
+  ir::Graph graph;
+  ir::Builder build(graph);
+  const auto input = [&](const Shape& shape) {
+    return build.input("x" + std::to_string(graph.inputs().size()), DType::f32, shape);
+  };
+  const Shape shape{18, 32};
+  std::vector<ir::ValueId> values{input(shape), input(shape)};
+  for (int step = 0; step < 8; ++step) {
+    const ir::ValueId x = values[values.size() - 1 - random() % 2];
+    const ir::ValueId other = values[random() % values.size()];
+    const auto kind = random() % 7;
+    if (kind < 2) {
+      values.push_back(build.sub(other, build.mean(build.mul(x, other), {1}, true)));
+    } else if (kind == 2) {
+      values.push_back(build.map(MapOp::tanh, {build.add(x, other)}));
+    } else if (kind == 3) {
+      values.push_back(build.add(build.matmul(build.slice(x, 1, 0, 2), input({2, 32})), other));
+    } else if (kind == 4) {
+      const ir::ValueId total = input({32});
+      graph.updates.push_back({total, build.add(total, build.sum(x, {0}, false))});
+    } else {
+      graph.outputs.push_back(build.store(build.sum(build.mul(x, other), {0}, false)));
+    }
+  }
+  graph.outputs.push_back(build.store(values.back()));
+  if (random() % 2 == 0) {
+    graph.updates.push_back({values[0], build.add(values[0], values.back())});
+  }
+  return graph;
+}
+
+TEST(ColumnSums, AgreeWithTheInterpreterInRandomGraphs) {
+  int with_column_sums = 0;
+  for (unsigned seed = 0; seed < 30; ++seed) {
+    const ir::Graph graph = random_graph(seed);
+    ASSERT_EQ(disagreement(graph, interpreter::random_inputs(graph, 1), forms), "") << seed;
+    for (const ir::Kernel& kernel : plan(graph, forms).kernels({.forms = forms})) {
+      with_column_sums += contains(ir::forms_of(kernel), ir::Form::column_sums) ? 1 : 0;
+    }
+  }
+  EXPECT_GT(with_column_sums, 10);
 }
 
 }  // namespace
