@@ -32,6 +32,23 @@ bool is_same_element(const Use& load, const Use& store) {
          load.access->offset == store.access->offset;
 }
 
+// Whether the access is a matrix, and no vector, whose only use is to be added.
+bool is_added_matrix(const Use& load) {
+  const ir::Program& program = *load.program;
+  int uses = 0;
+  bool is_added = false;
+  for (const ir::Instruction& instruction : program.instructions) {
+    for (const int operand : instruction.operands) {
+      const auto* source = program.instructions[operand].as<ir::scalar::Load>();
+      if (source != nullptr && &program.accesses[source->access] == load.access) {
+        ++uses;
+        is_added = ir::applies(instruction, MapOp::add);
+      }
+    }
+  }
+  return uses == 1 && is_added && program.rows > 1 && program.columns > 1;
+}
+
 // `number` is the output's among the split's buffers.
 void write_through_temporary(const Region& region, int output, int number, Split& split) {
   const ir::ValueId stored = region.graph.outputs[output];
@@ -58,7 +75,7 @@ void write_through_temporary(const Region& region, int output, int number, Split
 
 }  // namespace
 
-void protect_overwritten_inputs(const Region& region, bool adds_in_place, Split& split) {
+void protect_overwritten_inputs(const Region& region, InPlace in_place, Split& split) {
   if (region.overwrites.empty()) {
     return;
   }
@@ -67,9 +84,12 @@ void protect_overwritten_inputs(const Region& region, bool adds_in_place, Split&
   std::set<int> unsafe;
   for (const auto& [output, input] : region.overwrites) {
     for (const Use& store : uses[first_output + output]) {
-      const bool reads_first = adds_in_place || !split.kernels[store.kernel].kernel.product;
+      const bool reads_first =
+          in_place == InPlace::any || !split.kernels[store.kernel].kernel.product;
       const auto is_safe = [&](const Use& load) {
-        return load.kernel < store.kernel || (reads_first && is_same_element(load, store));
+        return load.kernel < store.kernel ||
+               (is_same_element(load, store) &&
+                (reads_first || (in_place == InPlace::added_matrix && is_added_matrix(load))));
       };
       if (store.access->is_store && !std::ranges::all_of(uses[input], is_safe)) {
         unsafe.insert(output);

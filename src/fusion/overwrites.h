@@ -5,9 +5,11 @@
 
 namespace rabbet::fusion {
 
+// Which of the loads of a product's epilogue may lie where it stores.
+enum class InPlace { none, added_matrix, any };
+
 // The planner has seen that one kernel can do that, but the region may be split in another way. An
 // output that would then spoil a later read goes to a temporary, and is copied at the end.
-// `adds_in_place` is the split rule's.
-void protect_overwritten_inputs(const Region& region, bool adds_in_place, Split& split);
+void protect_overwritten_inputs(const Region& region, InPlace in_place, Split& split);
 
 }  // namespace rabbet::fusion

@@ -70,7 +70,8 @@ Split split_graph(const ir::Graph& graph, const Region& region, const SplitRule&
     split.kernels.push_back({std::move(lowered->kernel), std::move(lowered->buffers),
                              origins_of(tasks, group), copy_reason(tasks, group)});
   }
-  protect_overwritten_inputs(region, rule.adds_in_place, split);
+  const InPlace in_library = rule.adds_in_place ? InPlace::added_matrix : InPlace::none;
+  protect_overwritten_inputs(region, accepts ? in_library : InPlace::any, split);
   return split;
 }
 

@@ -43,6 +43,10 @@ def test_is_one_library_step(function, dtype):
     assert library_steps(function, operands(dtype=dtype)) == ["library"]
 
 
+def test_a_matrix_is_added_in_place():
+    assert library_steps(lambda dy, w, h: h.add_(dy @ w), operands()) == ["library"]
+
+
 REFUSED = {
     "erf": (lambda *args: gradient(*args, approximate="none"), {}),
     "scaled": (lambda *args: gradient(*args)[0] * 1.001, {}),
