@@ -65,7 +65,8 @@ TEST_F(ProxyFences, FollowAComputedOperand) {
   Graph graph;
   const Value weight = graph.cast(graph.input("w", DType::i8, {4096, 4096}), DType::bf16);
   graph.output(graph.linear(graph.input("x", DType::bf16, {256, 4096}), weight));
-  const Ptx ptx({"kernel", Planned(graph).source("fused:cooperative_128x128")});
+  const Planned planned(graph, "sm_90a", {ir::Form::saving_operand_program});
+  const Ptx ptx({"kernel", planned.source("fused:cooperative_128x128")});
   expect_fence_between(ptx, {"st.shared.v4"}, {"mbarrier.arrive"});
 }
 
