@@ -103,6 +103,14 @@ Program with_space_of(const Program& program) {
   return {program.batch, program.rows, program.columns, program.grouping};
 }
 
+Program without_dead_code(const Program& old) {
+  Program program = with_space_of(old);
+  ProgramCopier copier(old, program);
+  copier.copy_effects();
+  copier.copy_yields();
+  return program;
+}
+
 Program transposed(Program program) {
   const int spare = first_data_variable + static_cast<int>(program.instructions.size());
   std::swap(program.rows, program.columns);

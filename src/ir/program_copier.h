@@ -38,6 +38,9 @@ int append(Program& program, Instruction instruction);
 // A program with the same space and groups, and no instructions.
 Program with_space_of(const Program& program);
 
+// Only what the stores, the checks and the yields need.
+Program without_dead_code(const Program& old);
+
 // The operand program that computes the transposed operand.
 Program transposed(Program program);
 

@@ -199,6 +199,18 @@ def test_the_command(path, tmp_path):
         rabbet.load(renamed, "cuda")
 
 
+def test_repeated_heads_have_a_guard_that_pytorch_cannot_prove(path):
+    def forward(self, keys):
+        heads = (keys.unflatten(2, (2, 16)).transpose(1, 2) * 2).contiguous()
+        return heads[:, :, None].expand(-1, -1, 2, -1, -1).reshape(len(keys), 4, -1, 16) + 1
+
+    model = Model(forward)
+    run = exported(model, (torch.randn(2, 12, 32),), path, ({1: Dim("length", max=40)},))
+    for length in (1, 2, 40):
+        keys = torch.randn(2, length, 32)
+        torch.testing.assert_close(run(keys), model(keys))
+
+
 @needs_gpu
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
 def test_a_tuned_decoder_on_the_gpu(dtype, path):

@@ -82,7 +82,7 @@ WEIGHTS = {
     int4_signed_halves: lambda: (codes(COLUMNS, K // 2, dtype=torch.int8), floats(COLUMNS, 12)),
     int4_in_words: lambda: (codes(K // 8, COLUMNS, dtype=torch.int32), floats(K // 64, COLUMNS)),
     int2_codebook: lambda: (codes(COLUMNS, K // 4), floats(4), floats(COLUMNS, 6)),
-    ternary: lambda: (codes(COLUMNS, K // 4), floats(())),
+    ternary: lambda: (codes(COLUMNS, K // 4), floats()),
     gated: lambda: int4_weight() + int4_weight(),
 }
 

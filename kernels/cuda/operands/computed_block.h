@@ -17,6 +17,7 @@
 #include "cuda/fetch_ahead.h"
 #include "cuda/instructions.h"
 #include "cuda/operands/footprint.h"
+#include "cuda/operands/pairs.h"
 #include "cuda/tile.h"
 
 namespace rabbet::operands {
@@ -82,6 +83,10 @@ struct Site : DirectSite<typename Operand::Program, Arguments, ragged, stop> {
   template <class V>
   RABBET_FUNCTION void yield(const V& value) {
     result = pack<typename Program::Yielded, Program::width>(value);
+  }
+
+  RABBET_FUNCTION void yield(const op::Pairs<typename Program::Yielded, Program::width>& pairs) {
+    result = pairs;
   }
 };
 

@@ -59,7 +59,13 @@ class Example:
         # PyTorch's other kernels pad masks, with guards on their length that no range meets.
         with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.MATH]):
             return torch.export.export(
-                self.model, own.args, own.kwargs, dynamic_shapes=dynamic_shapes, strict=False
+                self.model,
+                own.args,
+                own.kwargs,
+                dynamic_shapes=dynamic_shapes,
+                strict=False,
+                # PyTorch refuses true guards that it cannot prove. `conditions.py` checks them all.
+                prefer_deferred_runtime_asserts_over_guards=True,
             )
 
     def __str__(self) -> str:

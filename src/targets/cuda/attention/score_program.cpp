@@ -87,14 +87,6 @@ int binary_exponent(const ir::Program& link, int exponent, ScaleRemover& writer)
   return writer.times(writer.copier().copy(exponent), log2_e);
 }
 
-ir::Program without_dead_code(const ir::Program& old) {
-  ir::Program program = ir::with_space_of(old);
-  ir::ProgramCopier copier(old, program);
-  copier.copy_effects();
-  copier.copy_yields();
-  return program;
-}
-
 }  // namespace
 
 ScaledScores extract_scores(const ir::Program& link, int scores) {
@@ -125,7 +117,7 @@ ir::Program with_binary_exponentials(const ir::Program& link) {
   }
   writer.copier().copy_effects();
   writer.copier().copy_yields();
-  return without_dead_code(writer.program());
+  return ir::without_dead_code(writer.program());
 }
 
 }  // namespace rabbet::cuda::attention

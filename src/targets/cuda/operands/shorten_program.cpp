@@ -1,10 +1,12 @@
 #include "targets/cuda/operands/shorten_program.h"
 
+#include <cmath>
 #include <numbers>
 #include <optional>
 
 #include "emit/runs.h"
 #include "ir/program_copier.h"
+#include "targets/cuda/operands/small_codes.h"
 
 namespace rabbet::cuda {
 namespace {
@@ -25,8 +27,10 @@ class Shortener {
       }
     }
     copier_.copy_effects();
-    copier_.copy_yields();
-    return std::move(program_);
+    const ir::Instruction& yield = source_.instructions.back();
+    const std::optional<int> pairs = in_pairs(yield.operands[0], yield.dtype);
+    append(program_, {Yield{}, yield.dtype, {pairs ? *pairs : copier_.copy(yield.operands[0])}});
+    return ir::without_dead_code(program_);
   }
 
  private:
@@ -49,6 +53,41 @@ class Shortener {
       }
     }
     return std::nullopt;
+  }
+
+  // Writes the value for kernels/cuda/operands/pairs.h, if it is a small code that was cast to
+  // `dtype`, and then added to or multiplied by other values of that dtype.
+  std::optional<int> in_pairs(int number, DType dtype) {
+    const ir::Instruction& step = source_.instructions[number];
+    if (applies(step, MapOp::cast) && step.dtype == dtype) {
+      const ir::Instruction& wide = source_.instructions[step.operands[0]];
+      if (applies(wide, MapOp::cast) && in_lanes_[number] &&
+          is_small_code(source_, wide.operands[0])) {
+        const int code = apply(MapOp::cast, DType::u8, {copier_.copy(wide.operands[0])});
+        return apply(MapOp::cast, dtype, {code});
+      }
+      return in_pairs(step.operands[0], dtype);
+    }
+    const bool commutes = applies(step, MapOp::add) || applies(step, MapOp::mul);
+    const std::size_t sides = commutes ? 2 : applies(step, MapOp::sub) ? 1 : 0;
+    for (std::size_t side = 0; side < sides; ++side) {
+      const int other = step.operands[1 - side];
+      if (is_held_by(dtype, source_.instructions[other])) {
+        if (const std::optional<int> pairs = in_pairs(step.operands[side], dtype)) {
+          return append(program_, {step.operation, step.dtype, {*pairs, copier_.copy(other)}});
+        }
+      }
+    }
+    return std::nullopt;
+  }
+
+  // Only loads and small whole numbers count, since other casts may have been taken out.
+  static bool is_held_by(DType dtype, const ir::Instruction& value) {
+    constexpr double largest_whole = 256;
+    if (const std::optional<double> number = number_of(value)) {
+      return std::abs(*number) <= largest_whole && std::trunc(*number) == *number;
+    }
+    return value.as<Load>() != nullptr && value.dtype == dtype;
   }
 
   // Whether it is an integer or an 8-bit float, as an f32.
