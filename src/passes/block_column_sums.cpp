@@ -56,7 +56,8 @@ std::vector<ValueId> sources_of(const ir::Graph& graph, ValueId value) {
   std::vector<ValueId> found{value};
   for (std::size_t next = 0; next < found.size() && found.size() < most_sources; ++next) {
     const ir::Node& node = graph.producer(found[next]);
-    if (node.as<ir::Map>() == nullptr && node.as_view<ir::Reshape>() == nullptr) {
+    if (node.as<ir::Map>() == nullptr && node.as<ir::Store>() == nullptr &&
+        node.as_view<ir::Reshape>() == nullptr) {
       continue;
     }
     for (const ValueId operand : node.operands) {

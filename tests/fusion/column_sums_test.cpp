@@ -51,6 +51,12 @@ TEST(ColumnSums, JoinAReductionOfRowsBeforeOrAfterThem) {
               ElementsAre("loop with column sums", "loop x2"));
 }
 
+TEST(ColumnSums, MayFollowAResultThatIsReturned) {
+  EXPECT_THAT(kernels_of("dy = input f32[35, 32]" + norm +
+                         "kept = store dx\n h = tanh kept\n s = sum h axes=[0]\n output kept, s"),
+              ElementsAre("loop with column sums", "loop"));
+}
+
 TEST(ColumnSums, TakeBothReductionsOutOfAProductsEpilogue) {
   EXPECT_THAT(kernels_of(R"(a = input f32[1, 35, 3]
                             w = input f32[1, 3, 32]

@@ -40,7 +40,8 @@ def gradients(function, args, seed):
 def test_rows_and_columns_are_reduced_in_one_pass(shape, device):
     args = [whole(device, *shape) for _ in range(2)]
     assert_matches_eager(both_ways, *args, tolerance={"atol": 0, "rtol": 0})
-    assert len(kinds(report_of(both_ways, *args))) == 2
+    of_rows, _of_partial_sums = report_of(both_ways, *args)["regions"]
+    assert any(x["name"].startswith("loop:") and not x["rejected"] for x in of_rows["choices"])
 
 
 def test_the_number_of_rows_may_change(device):
