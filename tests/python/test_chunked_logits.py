@@ -77,3 +77,18 @@ def test_logits_that_are_returned_are_computed_whole():
     x, w, _, labels = operands("cpu")
     report = report_of(with_logits, x.requires_grad_(), w.requires_grad_(), labels)
     assert len(kinds(report)) - kinds(report).count("loop") == 1
+
+
+def test_by_default_the_weights_gradient_follows_the_layers(device):
+    def model(x, w, layer, labels):
+        for _ in range(3):
+            x = (x @ layer / 4).tanh()
+        return plain(x, w, None, labels)
+
+    x, w, _, labels = operands(device, length=32)
+    args = x, w, torch.randn(WIDTH, WIDTH, device=device), labels
+    with torch._functorch.config.patch(activation_memory_budget=1.0):
+        torch.testing.assert_close(step(compiled(model), args), step(model, args))
+        steps = report_of(lambda *args: step(model, args), *args)["steps"]
+    outputs = [x["outputs"][0] for x in steps if x["kind"] != "loop"]
+    assert f"{VOCABULARY}, {WIDTH}]" in outputs[-1]
