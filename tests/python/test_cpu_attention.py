@@ -270,6 +270,13 @@ def test_a_batch_that_depends_on_data():
     assert_matches_eager(f, *operands(9, 20), torch.tensor([True, False, True]))
 
 
+def test_one_of_pytorchs_attentions_may_feed_the_next():
+    def f(q, k, v):
+        return plain(plain(q, k, v), k, v)
+
+    assert_matches_eager(f, *operands(3, 16), choices="library")
+
+
 def test_the_library_keeps_pytorchs_kernel():
     assert left_to_host(report_of(plain, *operands(16, 16), choices="library"))
 

@@ -249,6 +249,8 @@ def tune_attention(
     if not attentions or not can_run_now(traced(attentions[0][1].query).device):
         return
     rewriter = Rewriter(module.graph, options, keep_backend, compile_own)
-    for node, attention in attentions:
-        rewriter.rewrite(node, attention)
+    for node, _ in attentions:
+        # Its operands may be the results of attentions that have been replaced since.
+        if (attention := read_attention(node)) is not None:
+            rewriter.rewrite(node, attention)
     module.graph.eliminate_dead_code()
