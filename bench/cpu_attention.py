@@ -29,6 +29,12 @@ def plain(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     return masked(q, k, v, None)
 
 
+def layer_by_layer(q: Tensor, *caches: Tensor) -> Tensor:
+    for k, v in zip(caches[::2], caches[1::2], strict=True):
+        q = plain(q, k, v)
+    return q
+
+
 def window(sizes: Sizes) -> Tensor:
     distance = torch.arange(sizes.queries)[:, None] - torch.arange(sizes.keys)
     return (distance >= 0) & (distance < 0.293 * sizes.keys)
@@ -65,6 +71,15 @@ UNMASKED = {
     "causal_2048": (causal, Sizes(1, 4, 1, 2048, 2048, 128)),
     "decode": (plain, Sizes(1, 12, 12, 1, 1000, 64)),
     "decode_grouped": (plain, Sizes(1, 32, 8, 1, 2048, 128)),
+    "tiny_heads": (plain, Sizes(64, 8, 8, 8, 8, 16)),
+}
+# These read a cache that lies head by head. The number counts the layers of one call.
+CACHED = {
+    "cached_1000": (1, Sizes(1, 12, 12, 1, 1000, 64)),
+    "cached_128": (1, Sizes(1, 12, 12, 1, 128, 64)),
+    "cached_128_layers": (12, Sizes(1, 12, 12, 1, 128, 64)),
+    "cached_grouped": (1, Sizes(1, 32, 8, 1, 128, 128)),
+    "cached_8_queries": (1, Sizes(1, 12, 12, 8, 512, 64)),
 }
 
 
@@ -81,6 +96,11 @@ def make(name: str, dtype: torch.dtype, m: Maker) -> Made:
     if name in MASKED:
         mask, sizes = MASKED[name]
         return masked, (*operands(sizes, dtype, m), mask(sizes).to(m.device))
+    if name in CACHED:
+        layers, sizes = CACHED[name]
+        all_operands = [operands(sizes, dtype, m) for _ in range(layers)]
+        caches = (x.contiguous() for _, k, v in all_operands for x in (k, v))
+        return layer_by_layer, (all_operands[0][0], *caches)
     function, sizes = UNMASKED[name]
     return function, operands(sizes, dtype, m)
 
@@ -88,5 +108,5 @@ def make(name: str, dtype: torch.dtype, m: Maker) -> Made:
 WORKLOADS = {
     f"{name}_{group}": (group, functools.partial(make, name, dtype))
     for group, dtype in (("fp32", torch.float32), ("bf16", torch.bfloat16))
-    for name in (*UNMASKED, *MASKED)
+    for name in (*UNMASKED, *CACHED, *MASKED)
 }

@@ -19,6 +19,7 @@
 #include "support/files.h"
 #include "target/choice.h"
 #include "targets/cpu/compiler.h"
+#include "targets/cpu/onednn.h"
 
 namespace rabbet::cpu {
 namespace {
@@ -170,6 +171,34 @@ TEST_F(CpuTarget, EveryIntegerBlockingIsExact) {
     }
   }
   EXPECT_GE(runs, 9);
+}
+
+TEST_F(CpuTarget, OneDnnMultipliesIntegersExactlyOrIsRefused) {
+  if (!test::has_onednn()) {
+    GTEST_SKIP() << "oneDNN is not installed";
+  }
+  constexpr int rows = 40;
+  constexpr int columns = 75;
+  for (const int k : {1, 1061}) {
+    const auto matmul =
+        describe_matmul({{DType::i8, {1, rows, k}, {rows * k, k, 1}},
+                         {DType::i8, {1, k, columns}, {k * columns, columns, 1}},
+                         {DType::i32, {1, rows, columns}, {rows * columns, columns, 1}},
+                         std::nullopt,
+                         1},
+                        {});
+    if (!matmul) {
+      EXPECT_NE(matmul.refusal().reason.find("on this CPU"), std::string::npos);
+      continue;
+    }
+    std::vector<std::int8_t> x = extreme_bytes(rows * k);
+    std::vector<std::int8_t> w = extreme_bytes(columns * k);
+    std::vector<std::int32_t> sums(rows * columns);
+    const auto workspace = target_->device()->allocate((*matmul)->workspace_bytes());
+    (*matmul)->prepare();
+    (*matmul)->run({x.data(), w.data(), sums.data(), nullptr, workspace.get()}, 1);
+    EXPECT_EQ(sums, exact_product(x, w, k, false));
+  }
 }
 
 // With plain arithmetic in the place of the instruction, so that it runs on any processor.
