@@ -17,6 +17,7 @@ from rabbet.logits import Logits, find_logits
 from rabbet.lowering import has_pointwise_tag, root_of
 from rabbet.options import is_for_gpu
 from rabbet.remade_values import Remaker
+from rabbet.saved_codes import prefer_saving_codes
 from rabbet.saved_values import recompute, with_required_values
 
 aten = torch.ops.aten
@@ -110,6 +111,7 @@ def own_allocation_bytes(options: Options) -> int:
 def partition(joint: torch.fx.GraphModule, *args: Any, **kwargs: Any) -> Any:
     """PyTorch's min-cut partition, less what is remade for free and with what must be saved."""
     _prefer_saving_logits(joint.graph)
+    prefer_saving_codes(joint.graph)
     choose_cheapest = partitioners.choose_saved_values_set
     remaker: Remaker | None = None
     logits: Logits | None = None

@@ -11,6 +11,23 @@ namespace {
 
 using namespace ir::scalar;
 
+// Whether a few additions and multiplications lead to the value from a narrow integer that was cast
+// to a 16-bit float, as in a dequantization.
+bool follows_rounded_code(const ir::Program& program, int value, int steps = 4) {
+  const ir::Instruction& step = program.instructions[value];
+  const bool rounds = applies(step, MapOp::cast) && is_sixteen_bit_float(step.dtype);
+  if (rounds && applies(program.instructions[step.operands[0]], MapOp::cast)) {
+    const DType code =
+        program.instructions[program.instructions[step.operands[0]].operands[0]].dtype;
+    return !is_float(code) && code != DType::boolean && code != DType::i64;
+  }
+  const bool goes_on =
+      rounds || applies(step, MapOp::add) || applies(step, MapOp::sub) || applies(step, MapOp::mul);
+  return goes_on && steps > 0 && std::ranges::any_of(step.operands, [&](int operand) {
+           return follows_rounded_code(program, operand, steps - 1);
+         });
+}
+
 // Tells -0 from 0, and a size that varies from a literal of the same value.
 bool same_scalar(const ir::Scalar& a, const ir::Scalar& b) {
   return std::visit(
@@ -225,6 +242,11 @@ int ProgramBuilder::compare(MapOp op, DType operand_dtype, std::vector<int> oper
 
 int ProgramBuilder::map(MapOp op, DType dtype, DType operand_dtype, std::vector<int> operands) {
   if (op == MapOp::cast || op == MapOp::convert) {
+    // This cast changes no value. It tells a target that eager's 16-bit arithmetic ends here.
+    if (dtype == DType::f32 && is_sixteen_bit_float(operand_dtype) &&
+        follows_rounded_code(program_, operands[0])) {
+      return apply(MapOp::cast, dtype, std::move(operands));
+    }
     const bool keeps_precision = op == MapOp::convert && is_sixteen_bit_float(dtype);
     return cast(operands[0], keeps_precision ? DType::f32 : dtype);
   }

@@ -116,6 +116,54 @@ def test_an_activation_that_many_tiles_read_is_stored():
     assert kinds(report) == ["loop", "template"]
 
 
+def normed_heads(x, w, scale):
+    """Tiles of whole heads start at multiples of 40, and so within runs of 16 codes."""
+    return F.rms_norm(((x @ w.to(x.dtype)) * scale).unflatten(1, (-1, 40)), (40,))
+
+
+def normed_heads_arguments():
+    return floats(4, K), codes(K, 640, dtype=torch.int8), floats(640)
+
+
+def test_no_few_rows_tile_starts_within_a_run():
+    (region,) = report_of(normed_heads, *normed_heads_arguments(), target="cuda:sm_90a")["regions"]
+    legal = [choice["name"] for choice in region["choices"] if not choice["rejected"]]
+    assert legal
+    assert not [name for name in legal if name.startswith("fused:few_rows")]
+
+
+@needs_gpu
+def test_heads_that_divide_no_run():
+    args = [tensor.cuda() for tensor in normed_heads_arguments()]
+    result = compiled(normed_heads, choices="template")(*args)
+    assert_as_accurate(result, normed_heads(*args), normed_heads(*map(widened, args)))
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+def test_codes_go_in_pairs_only_where_eager_has_16_bits(dtype, tmp_path, monkeypatch):
+    def project(x, w, zero, scale):
+        weight = ((w & 15).to(x.dtype).to(dtype) - zero.to(dtype)) * scale.to(dtype)
+        return F.linear(x, weight.to(x.dtype))
+
+    monkeypatch.setenv("RABBET_DUMP_DIR", str(tmp_path))
+    args = floats(5, K), codes(COLUMNS, K), floats(COLUMNS, 1), floats(COLUMNS, 1)
+    assert kinds(report_of(project, *args, target="cuda:sm_90a")) == ["template"]
+    (source,) = tmp_path.glob("*.cpp")
+    assert ("op::cast<u8>" in source.read_text()) == (dtype == torch.bfloat16)
+
+
+@pytest.mark.parametrize("function", [int4_interleaved, int4_in_words, int2_codebook])
+def test_training_saves_the_codes_and_not_the_weight(function):
+    x, weight = floats(5, K).requires_grad_(), WEIGHTS[function]()
+    saved = []
+    with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t) or t, lambda t: t):
+        result = compiled(function)(x, *weight)
+    assert max(tensor.nbytes for tensor in saved) <= weight[0].nbytes
+    wide = x.detach().double().requires_grad_()
+    runs = (result, x), (function(x, *weight), x), (function(wide, *map(widened, weight)), wide)
+    assert_as_accurate(*(torch.autograd.grad(y.square().sum(), leaf)[0] for y, leaf in runs))
+
+
 @needs_gpu
 @each_format
 @pytest.mark.parametrize("rows", [1, 37, 300])

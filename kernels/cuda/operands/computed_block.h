@@ -90,7 +90,7 @@ struct Site : DirectSite<typename Operand::Program, Arguments, ragged, stop> {
   }
 };
 
-// The first element of a block, in the space of a turned program.
+// The first element of a block, in the space of a turned program. It starts a run.
 struct Corner {
   int batch, line, element;
 };

@@ -91,7 +91,9 @@ Refusable<std::vector<FewRowsPlan>> few_rows_plans(const ir::Kernel& kernel,
       refused = fit.refusal();
       continue;
     }
-    if (computed && !computed->k_major && columns < computed->widest_run()) {
+    if (computed && !computed->k_major && fit->used_columns % computed->widest_run() != 0) {
+      refused = refuse("tiles of {} columns would start within a computed operand's runs of {}",
+                       fit->used_columns, computed->widest_run());
       continue;
     }
     few_rows::Tiling tiling{

@@ -57,23 +57,28 @@ class Shortener {
 
   // Writes the value for kernels/cuda/operands/pairs.h, if it is a small code that was cast to
   // `dtype`, and then added to or multiplied by other values of that dtype.
-  std::optional<int> in_pairs(int number, DType dtype) {
+  // Where eager widens on the way, the program has a cast to f32, unless the code is an i64.
+  std::optional<int> in_pairs(int number, DType dtype, int steps = 4) {
+    if (steps < 0) {
+      return std::nullopt;
+    }
     const ir::Instruction& step = source_.instructions[number];
     if (applies(step, MapOp::cast) && step.dtype == dtype) {
       const ir::Instruction& wide = source_.instructions[step.operands[0]];
       if (applies(wide, MapOp::cast) && in_lanes_[number] &&
-          is_small_code(source_, wide.operands[0])) {
+          is_small_code(source_, wide.operands[0]) &&
+          source_.instructions[wide.operands[0]].dtype != DType::i64) {
         const int code = apply(MapOp::cast, DType::u8, {copier_.copy(wide.operands[0])});
         return apply(MapOp::cast, dtype, {code});
       }
-      return in_pairs(step.operands[0], dtype);
+      return in_pairs(step.operands[0], dtype, steps - 1);
     }
     const bool commutes = applies(step, MapOp::add) || applies(step, MapOp::mul);
     const std::size_t sides = commutes ? 2 : applies(step, MapOp::sub) ? 1 : 0;
     for (std::size_t side = 0; side < sides; ++side) {
       const int other = step.operands[1 - side];
       if (is_held_by(dtype, source_.instructions[other])) {
-        if (const std::optional<int> pairs = in_pairs(step.operands[side], dtype)) {
+        if (const std::optional<int> pairs = in_pairs(step.operands[side], dtype, steps - 1)) {
           return append(program_, {step.operation, step.dtype, {*pairs, copier_.copy(other)}});
         }
       }
