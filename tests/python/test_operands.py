@@ -167,7 +167,7 @@ def test_storing_the_operand_stays_a_choice(name, family):
 
 
 @pytest.mark.parametrize(
-    ("name", "reason"), [("int8", "an operand that is computed"), ("narrow_mlp", "a chain")]
+    ("name", "reason"), [("int8", "computes an operand"), ("narrow_mlp", "a chain")]
 )
 def test_a_target_without_the_form_says_so_and_stores_the_operand(name, reason):
     report = report_of(*CASES[name](), target="cuda:sm_90a")
