@@ -11,6 +11,10 @@ namespace {
 
 using namespace ir::scalar;
 
+bool is_sixteen_bit_float(DType dtype) {
+  return dtype == DType::f16 || dtype == DType::bf16;
+}
+
 // Whether a few additions and multiplications lead to the value from a narrow integer that was cast
 // to a 16-bit float, as in a dequantization.
 bool follows_rounded_code(const ir::Program& program, int value, int steps = 4) {
@@ -73,10 +77,6 @@ std::vector<int> data_operands(const ir::Index& index) {
     }
   }
   return operands;
-}
-
-bool is_sixteen_bit_float(DType dtype) {
-  return dtype == DType::f16 || dtype == DType::bf16;
 }
 
 }  // namespace
