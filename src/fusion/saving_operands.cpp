@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/gathered_rows.h"
+#include "ir/program_copier.h"
 
 namespace rabbet::fusion {
 namespace {
@@ -47,7 +48,8 @@ bool dequantizes(const ir::Kernel& kernel, const ir::Program& program) {
 bool saves(const ir::Kernel& kernel, const ir::Operand& operand, const Size& other_extent) {
   const auto* program = operand.as<ir::Program>();
   return program == nullptr || dequantizes(kernel, *program) ||
-         (other_extent <= widest_tile && points_of(*program) >= least_elements);
+         (!ir::only_load_of(*program) && other_extent <= widest_tile &&
+          points_of(*program) >= least_elements);
 }
 
 }  // namespace

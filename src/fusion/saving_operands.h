@@ -9,8 +9,8 @@
 namespace rabbet::fusion {
 
 // Refuses unless the kernel is one 16-bit product whose operand programs each save traffic. One
-// does if it reads fewer bytes than it yields, or if it is large and few tiles evaluate it. In
-// a segmented product only gathered rows do.
+// does if it reads fewer bytes than it yields, or if it is large, is more than a view, and few
+// tiles evaluate it. In a segmented product only gathered rows do.
 std::optional<Refused> check_savings(const ir::Kernel& kernel);
 
 }  // namespace rabbet::fusion
