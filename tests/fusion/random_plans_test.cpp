@@ -292,7 +292,9 @@ TEST(RandomPlans, AgreeWithTheInterpreterUnderEverySplit) {
       with_three_products += kernel.links.size() > 1 ? 1 : 0;
     }
   }
-  for (const ir::Form form : all_forms) {
+  // These graphs have no grouped products; those of tests/random do.
+  for (const ir::Form form : {ir::Form::operand_program, ir::Form::chain, ir::Form::reducing_link,
+                              ir::Form::loop_parts}) {
     EXPECT_GT(with_form[form], 40) << name_of(form);
   }
   EXPECT_GT(with_masked_load, 40);
