@@ -82,7 +82,10 @@ struct Tiling {
   // The accumulators and the registers of each thread of a consumer.
   constexpr int accumulators() const { return consumer_rows() * columns / warpgroup_threads; }
   constexpr int registers() const {
-    return consumers() == 3 ? 160 : computes_operands() ? 176 : gathers_left ? 232 : 240;
+    if (computes_operands()) {
+      return accumulators() <= 48 ? 144 : 176;
+    }
+    return consumers() == 3 ? 160 : gathers_left ? 232 : 240;
   }
 
   // What is left for each thread of the producer, of the registers that the CTA starts with.
