@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "random/attention.h"
+#include "random/column_sums.h"
 #include "random/input_data.h"
 #include "random/quantized.h"
 #include "random/segments.h"
@@ -469,6 +470,9 @@ ir::Graph generate(std::uint64_t seed, const Profile& profile) {
     d.one_of({products, plain_map, plain_map, plain_map, smooth_map, change_dtype, view, view, view,
               reduction, normalize, normalize, normalize, rotate, concat, gather, scatter,
               update})(d);
+  }
+  if (seed % 16 == 5) {
+    column_sums(d);
   }
   return d.finish();
 }
