@@ -138,7 +138,8 @@ void Checker::check_choices(const ir::Graph& source, Verdict& verdict) const {
   const passes::PassOptions options{
       .block_masks = contains(forms(), ir::Form::online_softmax),
       .wide_block_masks = target_context_->target().runs_wide_softmax(),
-      .side_products = contains(forms(), ir::Form::side_products)};
+      .side_products = contains(forms(), ir::Form::side_products),
+      .column_sums = contains(forms(), ir::Form::column_sums)};
   const ir::Graph graph = passes::run_pipeline(source, options);
   const fusion::Partition tasks = fusion::partition_graph(graph, false, forms());
   fusion::verify(tasks);
