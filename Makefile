@@ -4,7 +4,7 @@
 #   make demo    compiles a small model, checks it against eager, and prints the plan and the speed-up
 #   make wheel   builds a wheel in dist/ that also works on other machines
 #   make sycl    installs the SYCL toolchain (4 GB), after which `make test-slow` covers that target too
-#   make test    runs the quick checks, in under 20 minutes from nothing on two cores
+#   make test    runs the quick checks
 #   make test-slow  runs all the others
 #   make lint    runs only the formatters and the static checks
 #   make fuzz    runs the parser of IR text under libFuzzer for a minute
