@@ -159,13 +159,13 @@ class ProducerJoiner {
     const ir::Form form = is_chain                                     ? ir::Form::chain
                           : side == Side::left && has_windows(product) ? ir::Form::windows
                                                                        : ir::Form::operand_program;
-    // A target that reads stored operands in place takes only the programs and chains that pay.
-    const bool is_choosy = contains(forms_, ir::Form::saving_operand_program);
-    const bool must_save = is_choosy && form == ir::Form::operand_program;
+    const bool must_save =
+        form == ir::Form::operand_program && contains(forms_, ir::Form::saving_operand_program);
+    const bool must_be_narrow = is_chain && contains(forms_, ir::Form::narrow_chain);
     const KernelCheck check = [&](const ir::Kernel& kernel) {
-      return must_save               ? check_savings(kernel)
-             : is_choosy && is_chain ? check_narrow_chain(kernel)
-                                     : check_forms(ir::forms_of(kernel), forms_);
+      return must_save        ? check_savings(kernel)
+             : must_be_narrow ? check_narrow_chain(kernel)
+                              : check_forms(ir::forms_of(kernel), forms_);
     };
     std::optional<Refused> refusal = must_save ? std::nullopt : check_forms({form}, forms_);
     if (!refusal) {

@@ -124,7 +124,8 @@ std::string_view name_of(Form form) {
                              "a product in segments",
                              "column sums beside a reduction of rows",
                              "a sum of a product's operand",
-                             "a product of an image's windows"};
+                             "a product of an image's windows",
+                             "a chain of narrow products"};
   return names[static_cast<std::size_t>(form)];
 }
 

@@ -318,6 +318,9 @@ enum class Form {
   column_sums,
   operand_loop,
   windows,  // such an operand does not count as `operand_program`
+  // Beside `chain`, limits it to the chains that a GPU keeps in registers (fusion/narrow_chains.h).
+  // `forms_of` does not tell those from others.
+  narrow_chain,
 };
 
 // The most columns of a program with column sums, which a GPU keeps in registers.

@@ -17,7 +17,8 @@ std::vector<Family> make_table() {
   const std::vector programs{operand_program, saving_operand_program};
   const std::vector chains{chain, reducing_link, online_softmax, side_products};
   const std::vector both{operand_program, saving_operand_program, chain,        reducing_link,
-                         online_softmax,  side_products,          operand_loop, loop_parts};
+                         online_softmax,  side_products,          operand_loop, loop_parts,
+                         narrow_chain};
   constexpr Conditions siblings{.siblings = true};
   constexpr Conditions forms{.forms = true};
   constexpr Conditions siblings_and_forms{.siblings = true, .forms = true};

@@ -119,7 +119,8 @@ class CudaTarget final : public target::Target {
   }
 
   bool runs(ir::Form form) const override {
-    if (form == ir::Form::operand_loop || form == ir::Form::chain) {
+    if (form == ir::Form::operand_loop || form == ir::Form::chain ||
+        form == ir::Form::narrow_chain) {
       return gpu_.is_hopper();
     }
     return form == ir::Form::saving_operand_program || form == ir::Form::scan ||
