@@ -17,7 +17,8 @@ bool is_sixteen_bit_float(DType dtype) {
 
 // Whether a few additions and multiplications lead to the value from a narrow integer that was cast
 // to a 16-bit float, as in a dequantization.
-bool follows_rounded_code(const ir::Program& program, int value, int steps = 4) {
+bool follows_rounded_code(const ir::Program& program, int value,
+                          int steps = ir::most_dequantizing_steps) {
   const ir::Instruction& step = program.instructions[value];
   const bool rounds = applies(step, MapOp::cast) && is_sixteen_bit_float(step.dtype);
   if (rounds && applies(program.instructions[step.operands[0]], MapOp::cast)) {

@@ -326,6 +326,11 @@ enum class Form {
 // The most columns of a program with column sums, which a GPU keeps in registers.
 inline constexpr std::int64_t longest_summed_row = 8192;
 
+// The most casts, additions and multiplications after an integer code's cast to 16 bits that a
+// target may carry out in 16 bits. For that many, lowering keeps the cast to f32 where eager
+// widens.
+inline constexpr int most_dequantizing_steps = 4;
+
 // The forms that the kernel has, each once.
 std::vector<Form> forms_of(const Kernel& kernel);
 

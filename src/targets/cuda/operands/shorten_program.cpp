@@ -43,7 +43,7 @@ class Shortener {
   // Writes the value for kernels/cuda/operands/pairs.h, if it is a small code that was cast to
   // `dtype`, and then added to or multiplied by other values of that dtype.
   // Where eager widens on the way, the program has a cast to f32, unless the code is an i64.
-  std::optional<int> in_pairs(int number, DType dtype, int steps = 4) {
+  std::optional<int> in_pairs(int number, DType dtype, int steps = ir::most_dequantizing_steps) {
     if (steps < 0) {
       return std::nullopt;
     }
