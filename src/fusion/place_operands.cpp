@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ir/inference.h"
+#include "ir/own_memory.h"
 #include "ir/windows.h"
 #include "support/fail.h"
 

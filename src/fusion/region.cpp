@@ -8,7 +8,7 @@
 #include "fusion/lower_group.h"
 #include "fusion/move_loops.h"
 #include "fusion/partition.h"
-#include "ir/inference.h"
+#include "ir/own_memory.h"
 #include "ir/products.h"
 #include "ir/segments.h"
 #include "ir/view_chain.h"

@@ -4,7 +4,7 @@
 #include <map>
 #include <utility>
 
-#include "ir/inference.h"
+#include "ir/own_memory.h"
 #include "ir/products.h"
 
 namespace rabbet::fusion {

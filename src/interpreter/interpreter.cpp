@@ -5,6 +5,7 @@
 #include "interpreter/arithmetic.h"
 #include "interpreter/scalars.h"
 #include "ir/inference.h"
+#include "ir/own_memory.h"
 #include "ir/products.h"
 #include "ir/scalar_operations.h"
 #include "support/fail.h"

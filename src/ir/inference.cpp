@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "ir/layout.h"
+#include "ir/own_memory.h"
 #include "ir/products.h"
 #include "ir/scalar_operations.h"
 #include "ir/windows.h"
@@ -455,25 +457,6 @@ void check_readable(const Graph& graph, const Operation& operation, ValueId oper
   }
 }
 
-// Written out, a formula can be exponentially longer than the graph that it is inferred from.
-constexpr int most_formula_parts_compared = 1024;
-
-bool are_made_alike(const Size& a, const Size& b, int& budget) {
-  if (a != b || a.varies() != b.varies()) {
-    return false;
-  }
-  const SizeFormula* f = a.formula();
-  const SizeFormula* g = b.formula();
-  if (f == g || f == nullptr || g == nullptr || f->op != g->op) {
-    return f == g;
-  }
-  if (f->op == SizeFormula::Operator::variable) {
-    return f->variable == g->variable;
-  }
-  return budget-- > 0 && are_made_alike(f->left, g->left, budget) &&
-         are_made_alike(f->right, g->right, budget);
-}
-
 }  // namespace
 
 void check_shape(const Shape& shape) {
@@ -506,38 +489,6 @@ std::vector<Type> infer_types(const Graph& graph, const Operation& operation,
   } catch (const Error& error) {
     fail("{}: {}", name_of(operation), error.what());
   }
-}
-
-std::optional<Layout> own_layout(const Graph& graph, ValueId value) {
-  const Node& node = graph.producer(value);
-  if (const auto* input = node.as<Input>()) {
-    return Layout{graph.shape(value), input->tensor.strides, 0};
-  }
-  if (const auto* store = node.as<Store>()) {
-    return Layout{graph.shape(value), store->strides, 0};
-  }
-  if (const auto* call = node.as<Call>()) {
-    return Layout{graph.shape(value), call->results[value - node.results.front()].strides, 0};
-  }
-  return std::nullopt;
-}
-
-bool is_on_host(const Graph& graph, ValueId value) {
-  const Node& node = graph.producer(value);
-  if (const auto* input = node.as<Input>()) {
-    return input->tensor.on_host;
-  }
-  const auto* call = node.as<Call>();
-  return call != nullptr && call->results[value - node.results.front()].on_host;
-}
-
-bool always_equal(const Size& a, const Size& b) {
-  int budget = most_formula_parts_compared;
-  return are_made_alike(a, b, budget);
-}
-
-bool always_equal(const std::vector<Size>& a, const std::vector<Size>& b) {
-  return std::ranges::equal(a, b, [](const Size& x, const Size& y) { return always_equal(x, y); });
 }
 
 std::string to_string(const Type& type) {

@@ -2,8 +2,8 @@
 
 #include <vector>
 
-#include "ir/inference.h"
 #include "ir/layout.h"
+#include "ir/own_memory.h"
 
 namespace rabbet::ir {
 

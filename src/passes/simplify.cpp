@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "ir/inference.h"
+#include "ir/own_memory.h"
 #include "ir/products.h"
 #include "ir/view_chain.h"
 #include "passes/attention_products.h"

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "ir/inference.h"
+#include "ir/always_equal.h"
 #include "ir/scalar_operations.h"
 #include "support/fail.h"
 

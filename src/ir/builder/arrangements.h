@@ -3,6 +3,7 @@
 
 #include <utility>
 
+#include "ir/always_equal.h"
 #include "ir/builder/primitives.h"
 
 namespace rabbet {

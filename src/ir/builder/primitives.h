@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "ir/always_equal.h"
 #include "ir/builder/arguments.h"
 #include "ir/builder/handles.h"
 #include "ir/inference.h"

@@ -2,6 +2,7 @@
 #include <bit>
 #include <unordered_set>
 
+#include "ir/always_equal.h"
 #include "ir/inference.h"
 #include "ir/products.h"
 #include "ir/scalar_operations.h"
