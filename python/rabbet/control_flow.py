@@ -5,11 +5,9 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol, TypeVar
 
 import torch
-from torch._dispatch.python import enable_python_dispatcher
 from torch._guards import detect_fake_mode
 from torch._higher_order_ops.associative_scan import generic_associative_scan
 from torch.fx import Graph, GraphModule, Node
-from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import free_symbols, free_unbacked_symbols
 from torch.fx.passes.fake_tensor_prop import FakeTensorProp
 from torch.utils._pytree import tree_leaves
@@ -18,6 +16,7 @@ from rabbet.device import Device, may_overlap
 from rabbet.host_call import name_of, writes_to_operands
 from rabbet.inlining import inline, module_of
 from rabbet.lowering import Declined, may_lower
+from rabbet.node_writing import trace, tracing_settings
 from rabbet.traced_arguments import example_layout, example_number
 
 _Values = Sequence[Any]
@@ -128,7 +127,7 @@ def _for_any_iteration(module: GraphModule, changing: int) -> GraphModule:
     ]
     if expanded:
         mode = detect_fake_mode(traced)
-        with enable_python_dispatcher(), torch.no_grad(), torch._C._DisableAutocast():
+        with tracing_settings():
             for position in expanded:
                 traced[position] = traced[position].new_empty(traced[position].shape)
             try:
@@ -158,8 +157,7 @@ def _unroll_associative_scan(module: GraphModule, node: Node) -> None:
     mode = detect_fake_mode(traced)
     assert mode is not None
     try:
-        with mode, enable_python_dispatcher(), torch.no_grad(), torch._C._DisableAutocast():
-            unrolled = make_fx(tree)(*(x.detach() if torch.is_tensor(x) else x for x in traced))
+        unrolled = trace(tree, traced, mode)
     except RuntimeError as error:
         raise Declined("it does not take whole slices of the sequence") from error
     inline(module, node, unrolled, operands)

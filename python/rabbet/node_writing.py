@@ -1,11 +1,13 @@
 """Adds nodes to a traced graph, with the values that tracing would have given them."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
 from torch._dispatch.python import enable_python_dispatcher
-from torch.fx import Node
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx import GraphModule, Node
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.node import map_arg
 
@@ -14,6 +16,19 @@ _INHERITED = ("partitioner_tag", "stack_trace", "nn_module_stack", "seq_nr")
 
 def _value_of(node: Node) -> Any:
     return node.meta["val"]
+
+
+@contextlib.contextmanager
+def tracing_settings() -> Iterator[None]:
+    """For fake tensors, in a graph that has its gradients and autocast's casts already."""
+    with enable_python_dispatcher(), torch.no_grad(), torch._C._DisableAutocast():
+        yield
+
+
+def trace(function: Callable[..., Any], values: Iterable[Any], mode: FakeTensorMode) -> GraphModule:
+    """The operations that the function is made of, given the values of some nodes."""
+    with mode, tracing_settings():
+        return make_fx(function)(*(x.detach() if torch.is_tensor(x) else x for x in values))
 
 
 def add_node(model: Node, function: Callable[..., Any], *args: Any) -> Node:
@@ -29,10 +44,11 @@ def add_traced(model: Node, function: Callable[..., Any], operands: list[Node]) 
     """Does the same with the operations that the function is made of. It is given a dict of the
     operands' values, and its tensors are returned as nodes."""
     inputs = list(dict.fromkeys(operands))
-    values = [x.detach() if torch.is_tensor(x) else x for x in map(_value_of, inputs)]
-    mode = _value_of(model).fake_mode
-    with mode, enable_python_dispatcher(), torch.no_grad(), torch._C._DisableAutocast():
-        traced = make_fx(lambda *xs: function(dict(zip(inputs, xs, strict=True))))(*values).graph
+    traced = trace(
+        lambda *values: function(dict(zip(inputs, values, strict=True))),
+        map(_value_of, inputs),
+        _value_of(model).fake_mode,
+    ).graph
     copies = dict(zip(traced.find_nodes(op="placeholder"), inputs, strict=True))
     results = model.graph.graph_copy(traced, copies)
     for node in set(copies.values()).difference(inputs):
