@@ -7,6 +7,7 @@
 #include <numeric>
 #include <tuple>
 
+#include "ir/applies.h"
 #include "ir/builder.h"
 
 namespace rabbet::fusion {
@@ -128,8 +129,7 @@ class Blocker {
   }
 
   const ir::Node* map_node(ValueId value, MapOp op) const {
-    const auto* map = old_.producer(value).as<ir::Map>();
-    return map != nullptr && map->op == op ? &old_.producer(value) : nullptr;
+    return applies(old_, value, op) ? &old_.producer(value) : nullptr;
   }
 
   ValueId without_converts(ValueId value) const {

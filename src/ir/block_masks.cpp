@@ -2,15 +2,12 @@
 
 #include <algorithm>
 
+#include "ir/applies.h"
 #include "ir/scalar_operations.h"
 #include "ir/view_chain.h"
 
 namespace rabbet::ir {
 namespace {
-
-bool applies(const Node& node, MapOp op) {
-  return node.as<Map>() != nullptr && node.as<Map>()->op == op;
-}
 
 bool numbers_blocks(const Graph& graph, ValueId index) {
   const Node& quotient = graph.producer(base_of(graph, index));

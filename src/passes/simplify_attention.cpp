@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "ir/applies.h"
 #include "ir/products.h"
 #include "ir/scalar_operations.h"
 #include "ir/segments.h"
@@ -22,11 +23,6 @@ using ir::ValueId;
 using Found = std::optional<ValueId>;
 
 constexpr double infinity = std::numeric_limits<double>::infinity();
-
-bool applies(const ir::Graph& graph, ValueId value, MapOp op) {
-  const auto* map = graph.producer(value).as<ir::Map>();
-  return map != nullptr && map->op == op;
-}
 
 ValueId operand_of(const ir::Graph& graph, ValueId value, std::size_t position = 0) {
   return graph.producer(value).operands[position];

@@ -3,6 +3,7 @@
 #include <optional>
 #include <vector>
 
+#include "ir/applies.h"
 #include "ir/view_chain.h"
 #include "passes/editor.h"
 
@@ -29,7 +30,7 @@ class TermFinder {
       terms.repeated.push_back(rows);
       return true;
     }
-    if (applies(rows, MapOp::select)) {
+    if (applies(graph_, rows, MapOp::select)) {
       terms.single.push_back(operands[1]);
       return is_one_hot(operands[0]) && is_fixed(operands[1]) && is_zero(operands[2]);
     }
@@ -37,26 +38,22 @@ class TermFinder {
     if (depth == deepest_search) {
       return false;
     }
-    if (applies(rows, MapOp::add)) {
+    if (applies(graph_, rows, MapOp::add)) {
       return inside(operands[0]) && inside(operands[1]);
     }
     return keeps_precision(rows) && inside(operands[0]);
   }
 
  private:
-  bool applies(ValueId value, MapOp op) const {
-    const auto* map = graph_.producer(value).as<ir::Map>();
-    return map != nullptr && map->op == op;
-  }
-
   bool keeps_precision(ValueId value) const {
-    if (!applies(value, MapOp::convert) && !applies(value, MapOp::cast)) {
+    if (!applies(graph_, value, MapOp::convert) && !applies(graph_, value, MapOp::cast)) {
       return false;
     }
     const DType from = graph_.dtype(graph_.producer(value).operands[0]);
     const DType to = graph_.dtype(value);
     return is_float(from) && compute_type(from) == compute_type(to) &&
-           (to == compute_type(to) || (applies(value, MapOp::convert) && byte_size(to) == 2));
+           (to == compute_type(to) ||
+            (applies(graph_, value, MapOp::convert) && byte_size(to) == 2));
   }
 
   // The operand of an expand, or else the value.
@@ -83,7 +80,7 @@ class TermFinder {
   // Only a checked index is sure to name a column.
   bool names_a_column(ValueId index) const {
     const ValueId checked = ir::base_of(graph_, index);
-    if (!is_fixed(index) || !applies(checked, MapOp::checked_index)) {
+    if (!is_fixed(index) || !applies(graph_, checked, MapOp::checked_index)) {
       return false;
     }
     const ir::Constant* limit = ir::constant_of(graph_, graph_.producer(checked).operands[1]);
@@ -92,7 +89,7 @@ class TermFinder {
 
   bool is_one_hot(ValueId condition) const {
     const std::vector<ValueId>& sides = graph_.producer(condition).operands;
-    return applies(condition, MapOp::eq) &&
+    return applies(graph_, condition, MapOp::eq) &&
            ((numbers_columns(sides[0]) && names_a_column(sides[1])) ||
             (numbers_columns(sides[1]) && names_a_column(sides[0])));
   }

@@ -6,6 +6,7 @@
 #include <set>
 #include <vector>
 
+#include "ir/applies.h"
 #include "ir/block_masks.h"
 #include "ir/scalar_operations.h"
 #include "ir/segments.h"
@@ -89,15 +90,10 @@ class MaskFinder {
   }
 
  private:
-  bool applies(ValueId value, MapOp op) const {
-    const auto* map = graph_.producer(value).as<ir::Map>();
-    return map != nullptr && map->op == op;
-  }
-
   bool keeps_values(ValueId value) const {
     const ir::Node& node = graph_.producer(value);
     return node.as_view<ir::Reshape>() != nullptr ||
-           ((applies(value, MapOp::cast) || applies(value, MapOp::convert)) &&
+           ((applies(graph_, value, MapOp::cast) || applies(graph_, value, MapOp::convert)) &&
             is_float(graph_.dtype(node.operands[0])) && byte_size(graph_.dtype(value)) >= 2);
   }
 
@@ -126,14 +122,14 @@ class MaskFinder {
   // The x of exp(x - c), if only the product reads the weights that are made of it.
   std::optional<ValueId> scores_of(ValueId weights) const {
     std::optional<ValueId> value = weights;
-    while (value && !applies(*value, MapOp::exp)) {
+    while (value && !applies(graph_, *value, MapOp::exp)) {
       value = users_[*value].size() <= (keeps_values(*value) ? 2 : 1) ? operand_from_product(*value)
                                                                       : std::nullopt;
     }
     do {
       value = value ? operand_from_product(*value) : std::nullopt;
     } while (value && keeps_values(*value));
-    return value && applies(*value, MapOp::sub) && users_[weights].size() == 1
+    return value && applies(graph_, *value, MapOp::sub) && users_[weights].size() == 1
                ? operand_from_product(*value)
                : std::nullopt;
   }
@@ -162,7 +158,7 @@ class MaskFinder {
       if (!is_unmasked && maskings[passed].step == *step) {
         ++passed;
       } else if (!keeps_values(*step) &&
-                 !(is_unmasked && (scales(*step) || applies(*step, MapOp::tanh)))) {
+                 !(is_unmasked && (scales(*step) || applies(graph_, *step, MapOp::tanh)))) {
         return false;
       }
     }
@@ -172,22 +168,22 @@ class MaskFinder {
   bool scales(ValueId value) const {
     const std::vector<ValueId>& operands = graph_.producer(value).operands;
     const auto is_positive = [&](ValueId operand) { return number_of(operand) > 0; };
-    return (applies(value, MapOp::mul) && std::ranges::any_of(operands, is_positive)) ||
-           (applies(value, MapOp::div) && is_positive(operands[1]));
+    return (applies(graph_, value, MapOp::mul) && std::ranges::any_of(operands, is_positive)) ||
+           (applies(graph_, value, MapOp::div) && is_positive(operands[1]));
   }
 
   // The operand that makes the value minus infinity by being that.
   std::optional<ValueId> hiding_operand(ValueId value) const {
     const bool subtracts =
-        applies(value, MapOp::sub) && follows_product_[graph_.producer(value).operands[0]];
+        applies(graph_, value, MapOp::sub) && follows_product_[graph_.producer(value).operands[0]];
     const bool keeps_infinity = subtracts || keeps_values(value) || scales(value) ||
-                                applies(value, MapOp::add) || selects_infinity(value);
+                                applies(graph_, value, MapOp::add) || selects_infinity(value);
     return keeps_infinity ? operand_from_product(value) : std::nullopt;
   }
 
   bool selects_infinity(ValueId value) const {
     const std::vector<ValueId>& operands = graph_.producer(value).operands;
-    return applies(value, MapOp::select) &&
+    return applies(graph_, value, MapOp::select) &&
            (number_of(operands[1]) == minus_infinity || number_of(operands[2]) == minus_infinity);
   }
 
@@ -197,7 +193,7 @@ class MaskFinder {
       const double number = number_of(source_of(operand)).value_or(0);
       return number <= lowered && number != minus_infinity;
     };
-    return (applies(value, MapOp::select) || applies(value, MapOp::mul)) &&
+    return (applies(graph_, value, MapOp::select) || applies(graph_, value, MapOp::mul)) &&
            std::ranges::any_of(graph_.producer(value).operands, is_low);
   }
 
@@ -218,14 +214,15 @@ class MaskFinder {
     if (!operand_from_product(step)) {
       return std::nullopt;
     }
-    if (applies(step, MapOp::select) && (selects_infinity(step) || lowers(step)) &&
+    if (applies(graph_, step, MapOp::select) && (selects_infinity(step) || lowers(step)) &&
         !follows_product_[operands[0]]) {
       const bool shows = follows_product_[operands[1]];
       return Masking{shows ? Masking::Kind::shows : Masking::Kind::hides, step, 0,
                      selects_infinity(step), lowers(step)};
     }
-    return applies(step, MapOp::add) ? as_added_mask(step, follows_product_[operands[0]] ? 1 : 0)
-                                     : std::nullopt;
+    return applies(graph_, step, MapOp::add)
+               ? as_added_mask(step, follows_product_[operands[0]] ? 1 : 0)
+               : std::nullopt;
   }
 
   const ir::Graph& graph_;
