@@ -214,14 +214,8 @@ Interval Intervals::cast(Interval value, DType dtype) {
 }
 
 Interval Intervals::increasing(MapOp op, std::span<const Interval> operands) {
-  std::vector<ValueId> lows;
-  std::vector<ValueId> highs;
-  for (const Interval& operand : operands) {
-    lows.push_back(operand.low);
-    highs.push_back(operand.high);
-  }
-  const ValueId low = write_.map(op, lows);
-  return {low, lows == highs ? low : write_.map(op, highs)};
+  return from_both_ends(operands,
+                        [&](const std::vector<ValueId>& values) { return write_.map(op, values); });
 }
 
 Interval Intervals::corners(MapOp op, std::vector<ValueId> left, Interval right) {

@@ -16,6 +16,20 @@ struct Interval {
   bool exact() const { return low == high; }
 };
 
+// Bounds a result that never falls when an operand rises. `compute` takes a value for each operand,
+// and is called only once if they are all exact.
+template <class Compute>
+Interval from_both_ends(std::span<const Interval> operands, Compute compute) {
+  std::vector<ir::ValueId> lows;
+  std::vector<ir::ValueId> highs;
+  for (const Interval& operand : operands) {
+    lows.push_back(operand.low);
+    highs.push_back(operand.high);
+  }
+  const ir::ValueId low = compute(lows);
+  return {low, lows == highs ? low : compute(highs)};
+}
+
 // Half the distance between neighbouring floats, relative to their size; 0 for other dtypes.
 double unit_roundoff(DType dtype);
 

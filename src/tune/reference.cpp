@@ -143,14 +143,9 @@ class ReferenceWriter {
 
   // For an operation whose result never falls when an operand rises.
   Interval at_both_ends(const ir::Operation& operation, const std::vector<Interval>& intervals) {
-    std::vector<ValueId> lows;
-    std::vector<ValueId> highs;
-    for (const Interval& interval : intervals) {
-      lows.push_back(interval.low);
-      highs.push_back(interval.high);
-    }
-    const ValueId low = graph_.add_value(operation, lows);
-    return {low, lows == highs ? low : graph_.add_value(operation, highs)};
+    return from_both_ends(intervals, [&](const std::vector<ValueId>& values) {
+      return graph_.add_value(operation, values);
+    });
   }
 
   Interval gather(const ir::Node& node) {
