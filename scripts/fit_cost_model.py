@@ -10,7 +10,6 @@ and compares them with those that are there. A fit is judged on programs that it
 
 import argparse
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -18,6 +17,7 @@ from pathlib import Path
 
 import ir_programs as ir
 import numpy as np
+from explain_command import explain_regions
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
@@ -57,17 +57,8 @@ SHAPES = {
 
 def time_tilings(command: str, program: str) -> dict[str, float]:
     """Microseconds for each tiling that runs the program as one kernel."""
-    options = ["--target", "cuda", "--tune", "full", "--choices", "template", "--json"]
     with tempfile.TemporaryDirectory() as cache:
-        result = subprocess.run(
-            [command, "explain", "-", *options],
-            input=program,
-            stdout=subprocess.PIPE,
-            text=True,
-            env=os.environ | {"RABBET_CACHE_DIR": cache},
-            check=True,
-        )
-    (region,) = json.loads(result.stdout)["regions"]
+        (region,) = explain_regions(command, program, target="cuda", tune="full", cache=cache)
     return {
         choice["name"].removeprefix("fused:"): choice["microseconds"]
         for choice in region["choices"]

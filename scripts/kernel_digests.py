@@ -10,16 +10,14 @@ f32.
 
 import argparse
 import hashlib
-import json
-import os
 import struct
-import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 import ir_programs
+from explain_command import explain_regions
 
 EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
 TARGETS = ["cuda:sm_90a", "cpu"]
@@ -71,23 +69,14 @@ def digest(cache_entry: bytes) -> str:
 
 def describe(command: str, target: str, program: str) -> str:
     """The digests of the program's kernels, then the choices that they belong to."""
-    options = ["--target", target, "--tune", "off", "--choices", "template", "--json"]
     with tempfile.TemporaryDirectory() as cache:
-        result = subprocess.run(
-            [command, "explain", "-", *options],
-            input=program,
-            stdout=subprocess.PIPE,
-            text=True,
-            env=os.environ | {"RABBET_CACHE_DIR": cache},
-            check=True,
-        )
+        regions = explain_regions(command, program, target=target, tune="off", cache=cache)
         entries = (
             path.read_bytes() for path in Path(cache, "kernels").rglob("*") if path.is_file()
         )
         digests = sorted(digest(entry) for entry in entries if ELF_MAGIC in entry)
     if not digests:
         sys.exit(f"{command} left no kernel in its cache")
-    regions = json.loads(result.stdout)["regions"]
     chosen = [one["name"] for region in regions for one in region["choices"] if one["chosen"]]
     return " ".join(digests + chosen)
 
