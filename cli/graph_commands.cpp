@@ -80,11 +80,7 @@ ExitCode opt(const Request& request) {
   const Program program = read_program(request);
   const std::vector<std::string> passes = request.passes.empty() ? pass_names() : request.passes;
   const Graph result = run_passes(program.graph, program.sizes, passes, request.options);
-  if (request.json) {
-    print_json({{"passes", passes}, {"ir", result.to_text()}});
-  } else {
-    fmt::print("{}", result.to_text());
-  }
+  print_result(request.json, {{"passes", passes}, {"ir", result.to_text()}}, result.to_text());
   return ExitCode::success;
 }
 
@@ -96,11 +92,7 @@ ExitCode emit(const Request& request) {
     kernels.push_back({{"name", source.name}, {"source", source.text}});
     text += fmt::format("{}// {}\n{}", text.empty() ? "" : "\n", source.name, source.text);
   }
-  if (request.json) {
-    print_json({{"kernels", kernels}});
-  } else {
-    fmt::print("{}", text);
-  }
+  print_result(request.json, {{"kernels", kernels}}, text);
   return ExitCode::success;
 }
 
@@ -122,11 +114,7 @@ ExitCode run(const Request& request) {
   if (tensors.empty()) {
     throw Error("the graph gives nothing to look at: it has no 'output' or 'update' line");
   }
-  if (request.json) {
-    print_json({{"tensors", tensors}});
-  } else {
-    fmt::print("{}", text);
-  }
+  print_result(request.json, {{"tensors", tensors}}, text);
   return agrees ? ExitCode::success : ExitCode::failure;
 }
 

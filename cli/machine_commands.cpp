@@ -8,11 +8,7 @@ namespace rabbet::cli {
 namespace {
 
 ExitCode print_outcome(const Request& request, const Json& json, const std::string& text) {
-  if (request.json) {
-    print_json(json);
-  } else {
-    fmt::print("{}\n", text);
-  }
+  print_result(request.json, json, text + '\n');
   return ExitCode::success;
 }
 

@@ -53,11 +53,7 @@ ExitCode run_package(const Request& request) {
     tensors.push_back({{"name", name}, {"type", type}});
     text += fmt::format("{}: {}\n", name, type);
   }
-  if (request.json) {
-    print_json({{"tensors", tensors}});
-  } else {
-    fmt::print("{}", text);
-  }
+  print_result(request.json, {{"tensors", tensors}}, text);
   return ExitCode::success;
 }
 
