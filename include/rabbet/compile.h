@@ -89,6 +89,12 @@ struct RunArguments {
 
   // Optional. Says that no later step uses an allocation that holds an intermediate value.
   std::function<void(int allocation)> release_allocation;
+
+  // Optional, and called before `allocate`. The step that first writes the allocation is the last
+  // to read the input, and reads each element only where it writes. They have one dtype and size,
+  // so if nothing else needs the input's memory, the host may use it for the allocation. Of
+  // the offers for one input, or for one allocation, it may accept only one.
+  std::function<void(int allocation, int input)> offer_input;
 };
 
 // A graph planned for one set of sizes and alignments. Several threads may run it at once.

@@ -59,6 +59,7 @@ Device::Device(nb::handle device)
       view_(device.attr("view")),
       tracked_view_(device.attr("tracked_view")),
       conform_(device.attr("conform")),
+      is_sole_owner_(device.attr("is_sole_owner")),
       scratch_(device.attr("scratch")),
       warn_(device.attr("warn")),
       stream_(device.attr("stream")),
@@ -100,6 +101,10 @@ std::shared_ptr<void> Device::scratch(std::size_t bytes) const {
             const nb::gil_scoped_acquire gil;
             owner.dec_ref();
           }};
+}
+
+bool Device::is_sole_owner(nb::handle frame, int slot) const {
+  return nb::cast<bool>(is_sole_owner_(frame, slot));
 }
 
 Host Device::host() const {

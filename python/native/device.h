@@ -52,6 +52,9 @@ class Device {
   // make it so.
   nb::object conform(nb::handle tensor, const ExpectedTensor& expected, const char* role) const;
 
+  // Whether nothing but this slot of the frame refers to its tensor's memory.
+  bool is_sole_owner(nb::handle frame, int slot) const;
+
   // With this thread's current stream and thread count.
   Host host() const;
 
@@ -62,7 +65,7 @@ class Device {
   TensorReader reader_;
   int index_;
   nb::tuple dtypes_;
-  nb::object allocate_, view_, tracked_view_, conform_, scratch_, warn_;
+  nb::object allocate_, view_, tracked_view_, conform_, is_sole_owner_, scratch_, warn_;
   nb::object stream_, threads_, exchange_, restore_;
 };
 

@@ -53,7 +53,7 @@ Run::Run(const PreparedPlan& plan, const Device& device, nb::list frame,
       allocation_addresses_(plan.allocations.size()) {}
 
 void Run::execute(std::span<void* const> inputs, const Host& host, const std::vector<bool>& spent,
-                  const Profiler& profiler) {
+                  const std::vector<bool>& donated, const Profiler& profiler) {
   RunArguments arguments;
   if (spent.empty()) {
     for (int number = 0; number < std::ssize(allocations_); ++number) {
@@ -62,7 +62,9 @@ void Run::execute(std::span<void* const> inputs, const Host& host, const std::ve
   } else {
     arguments.allocate = [this](int number) {
       const nb::gil_scoped_acquire gil;
-      allocate(number);
+      if (!allocations_[number].is_valid()) {
+        allocate(number);
+      }
     };
     arguments.release_allocation = [this](int number) {
       const nb::gil_scoped_acquire gil;
@@ -72,6 +74,14 @@ void Run::execute(std::span<void* const> inputs, const Host& host, const std::ve
       if (spent[input]) {
         const nb::gil_scoped_acquire gil;
         frame_[input_slots_[input]] = nb::none();
+      }
+    };
+  }
+  if (!donated.empty()) {
+    arguments.offer_input = [this, &donated](int number, int input) {
+      if (donated[input]) {
+        const nb::gil_scoped_acquire gil;
+        take_input(number, input);
       }
     };
   }
@@ -106,6 +116,15 @@ nb::object Run::output(std::size_t number) {
 void Run::allocate(int number) {
   allocations_[number] = device_.allocate(plan_.allocations[number]);
   allocation_addresses_[number] = device_.read(allocations_[number]).address();
+}
+
+// An input that has been taken has a second owner, and so is not taken again.
+void Run::take_input(int number, int input) {
+  const int slot = input_slots_[input];
+  if (!allocations_[number].is_valid() && device_.is_sole_owner(frame_, slot)) {
+    allocations_[number] = device_.view(frame_[slot], plan_.allocations[number], 0);
+    allocation_addresses_[number] = device_.read(allocations_[number]).address();
+  }
 }
 
 void* Run::allocate_arena() {

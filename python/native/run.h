@@ -39,15 +39,17 @@ class Run {
 
   // Lets go of each input that is `spent` after its last use. If there are any, outputs are
   // allocated only when they are first needed, and so can take that memory. So are
-  // intermediate values outside the arena, which go after their last use.
+  // intermediate values outside the arena, which go after their last use. An input that is also
+  // `donated` may be written over by its last reader.
   void execute(std::span<void* const> inputs, const Host& host, const std::vector<bool>& spent,
-               const Profiler& profiler);
+               const std::vector<bool>& donated, const Profiler& profiler);
   nb::object output(std::size_t number);
 
  private:
   static constexpr std::size_t dtype_count = static_cast<std::size_t>(DType::f64) + 1;
 
   void allocate(int number);
+  void take_input(int number, int input);
   void* allocate_arena();
   void call(int number, std::span<void*> addresses);
   nb::object memory_of(const Placement& placement);

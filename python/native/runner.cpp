@@ -59,6 +59,7 @@ class Runner {
         input_slots_(nb::cast<std::vector<int>>(frame.attr("input_slots"))),
         updated_slots_(nb::cast<std::vector<int>>(frame.attr("updated_slots"))),
         spent_inputs_(nb::cast<std::vector<bool>>(frame.attr("spent_inputs"))),
+        donated_inputs_(nb::cast<std::vector<bool>>(frame.attr("donated_inputs"))),
         output_slots_(nb::cast<std::vector<int>>(frame.attr("output_slots"))),
         untracked_slots_(nb::cast<std::vector<int>>(frame.attr("untracked_slots"))),
         late_copies_(nb::cast<std::vector<std::pair<int, int>>>(frame.attr("late_copies"))),
@@ -89,7 +90,7 @@ class Runner {
     const PaceScope pace(is_hurried ? Pace::hurried : present_pace());
 
     Run run(*call.plan, device_, call.frame, input_slots_);
-    run.execute(call.addresses, host, spent_inputs_, profiler_);
+    run.execute(call.addresses, host, spent_inputs_, donated_inputs_, profiler_);
     for (std::size_t i = 0; i < output_slots_.size(); ++i) {
       call.frame[output_slots_[i]] = run.output(i);
     }
@@ -248,7 +249,7 @@ class Runner {
   std::vector<SymbolSource> symbol_sources_;
   std::size_t argument_count_;
   std::vector<int> input_slots_, updated_slots_;
-  std::vector<bool> spent_inputs_;
+  std::vector<bool> spent_inputs_, donated_inputs_;
   std::vector<int> output_slots_, untracked_slots_;
   std::vector<std::pair<int, int>> late_copies_;
   std::vector<int> result_slots_;

@@ -11,6 +11,7 @@ from torch.utils._pytree import tree_leaves
 
 from rabbet._native import Error
 from rabbet.dtypes import TORCH_DTYPES
+from rabbet.ownership import is_sole_owner
 
 ON_CPU = -1
 
@@ -86,6 +87,7 @@ class Device:
         self.dtypes = tuple(TORCH_DTYPES.values())
         self.view = direct._reinterpret_tensor  # type: ignore[attr-defined]
         self.allocate = getattr(direct, f"_empty_strided_{device.type}")
+        self.is_sole_owner = is_sole_owner
         self.threads = torch.get_num_threads
         self.index = ON_CPU
         self.stream = self.exchange = self.restore = None

@@ -41,6 +41,7 @@ class FrameLayout:
         self.input_slots: list[int] = []  # of the plan's inputs
         self.updated_slots: list[int] = []  # of those among them that it writes to
         self.spent_inputs: list[bool] = []  # if given, whether each may go after its last use
+        self.donated_inputs: list[bool] = []  # if given, whether that use may also write over it
         self.output_slots: list[int] = []  # where the plan's outputs go
         self.untracked_slots: list[int] = []  # of those among them that count writes on their own
         self.late_copies: list[tuple[int, int]] = []  # destination and source, after the plan

@@ -24,6 +24,7 @@ from rabbet.inlining import module_of
 from rabbet.lowering import Declined, Expr, Operation, is_view, lower, may_lower, root_of
 from rabbet.options import is_for_gpu
 from rabbet.origins import origin_of
+from rabbet.ownership import donated_positions
 from rabbet.repairs import call_of
 from rabbet.sizes import Symbolic, Symbols
 from rabbet.tensors import Tensors
@@ -433,5 +434,7 @@ class Translation:
         if self._owns_arguments:
             kept.update(self.frame.updated_slots, (held.slot for held in self._read_by_calls))
             self.frame.spent_inputs = [slot not in kept for slot in self.frame.input_slots]
+            donated = donated_positions(self._module.graph) - kept
+            self.frame.donated_inputs = [slot in donated for slot in self.frame.input_slots]
         elif self._allocates_late:
             self.frame.spent_inputs = [False] * len(self.frame.input_slots)

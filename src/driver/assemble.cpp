@@ -5,8 +5,10 @@
 #include <optional>
 #include <utility>
 
+#include "driver/in_place.h"
 #include "interpreter/tensor.h"
 #include "runtime/arena.h"
+#include "support/contains.h"
 
 namespace rabbet::driver {
 namespace {
@@ -14,7 +16,6 @@ namespace {
 using Kind = fusion::Buffer::Kind;
 using Memory = TensorPlace::Memory;
 using runtime::Address;
-using runtime::arena_alignment;
 
 // A step number that is later than any step.
 constexpr int after_the_run = INT_MAX;
@@ -49,10 +50,19 @@ class Assembler {
     extend_aliased_operands();
     place_in_arena();
     mark_lifetimes();
+    for (const KernelStep& step : kernel_steps_) {
+      offer_inputs(step);
+    }
     return {.data = std::move(plan_), .loaded = std::move(loaded_)};
   }
 
  private:
+  struct KernelStep {
+    int number;  // among the plan's steps
+    const fusion::RegionStep* region;
+    const target::ChoiceStep* choice;
+  };
+
   int present_step() const { return static_cast<int>(plan_.steps.size()); }
 
   void number_buffers() {
@@ -75,17 +85,16 @@ class Assembler {
     }
   }
 
-  // Takes a block out of the arena. It keeps the padding that it would have had there.
+  // Takes a block out of the arena.
   void allocate_if_large(int block, DType dtype) {
     if (own_allocation_bytes_ <= 0 || lifetimes_[block].bytes < own_allocation_bytes_) {
       return;
     }
     const std::int64_t bytes = std::exchange(lifetimes_[block].bytes, 0);
-    const std::int64_t padded = (bytes + arena_alignment - 1) / arena_alignment * arena_alignment;
     const int index = static_cast<int>(plan_.allocations.size());
     bases_[block] = {Memory::allocation, index};
     plan_.allocations.push_back(
-        {Memory::allocation, index, dtype, {padded / byte_size(dtype)}, {1}, 0, true});
+        {Memory::allocation, index, dtype, {bytes / byte_size(dtype)}, {1}, 0, true});
     outside_arena_.push_back(block);
   }
 
@@ -169,6 +178,7 @@ class Assembler {
                                      ? use(region.bindings[buffer])
                                      : use_block(first_temporary + buffer - bindings));
       }
+      kernel_steps_.push_back({present_step(), &region, &step});
       plan_.steps.push_back({std::move(launch)});
     }
   }
@@ -223,6 +233,46 @@ class Assembler {
     for (const int block : outside_arena_) {
       if (const int last = lifetimes_[block].last_step; last >= 0 && last != after_the_run) {
         plan_.steps[last].allocation_releases.push_back(bases_[block].index);
+      }
+    }
+  }
+
+  // The schedule's buffers that the step uses and that have one of these numbers in `memory`.
+  std::vector<int> buffers_among(const KernelStep& step, Memory memory,
+                                 const std::vector<int>& numbers) const {
+    std::vector<int> buffers;
+    for (const int binding : step.choice->buffers) {
+      if (binding < std::ssize(step.region->bindings)) {
+        const int buffer = step.region->bindings[binding].buffer;
+        const Address& base = bases_[buffer];
+        if (base.memory == memory && contains(numbers, base.index) && !contains(buffers, buffer)) {
+          buffers.push_back(buffer);
+        }
+      }
+    }
+    return buffers;
+  }
+
+  bool fits_in(int written, int read) const {
+    const fusion::Buffer& buffer = schedule_.buffers[written];
+    const fusion::Buffer& input = schedule_.buffers[read];
+    return buffer.dtype == input.dtype && bytes_of(buffer) == bytes_of(input) &&
+           input.alignment >= buffer.alignment && !input.on_host;
+  }
+
+  // Pairs the step's new allocations with inputs that it reads for the last time. A bundle is left
+  // out, since it may have thousands of both.
+  void offer_inputs(const KernelStep& step) {
+    runtime::Step& planned = plan_.steps[step.number];
+    if (step.region->region.is_bundle) {
+      return;
+    }
+    const std::vector<int> spent = buffers_among(step, Memory::input, planned.input_releases);
+    for (const int written : buffers_among(step, Memory::allocation, planned.new_allocations)) {
+      for (const int read : spent) {
+        if (fits_in(written, read) && may_write_over(*step.region, *step.choice, written, read)) {
+          planned.offers.push_back({bases_[written].index, bases_[read].index});
+        }
       }
     }
   }
@@ -306,6 +356,7 @@ class Assembler {
   std::vector<Address> bases_;
   std::vector<runtime::Lifetime> lifetimes_;
   std::vector<int> outside_arena_;  // the blocks of intermediate values that are allocations
+  std::vector<KernelStep> kernel_steps_;
   std::vector<const fusion::CallStep*> aliasing_calls_;
   int call_results_ = 0;
 };

@@ -121,6 +121,11 @@ void Plan::run_steps(const RunArguments& arguments, void* arena, void* fault,
   const Bases bases(arguments, &arena, call_results.data());
   const LaunchContext context{arguments.stream, arguments.threads, fault};
   for (const Step& step : parts_.data.steps) {
+    if (arguments.offer_input) {
+      for (const Offer& offer : step.offers) {
+        arguments.offer_input(offer.allocation, offer.input);
+      }
+    }
     tell(arguments.allocate, step.new_allocations);
     if (const auto* work = std::get_if<LaunchStep>(&step.work)) {
       const std::size_t number = &step - parts_.data.steps.data();

@@ -41,12 +41,18 @@ struct HostStep {
   int first_result;  // call results are numbered through the whole plan
 };
 
+// An allocation that may lie in the memory of an input.
+struct Offer {
+  int allocation, input;
+};
+
 struct Step {
   std::variant<LaunchStep, HostStep> work;
   std::vector<int> releases;             // the call results that no later step reads
   std::vector<int> input_releases;       // the inputs that no later step reads
   std::vector<int> new_allocations;      // the allocations that no earlier step uses
   std::vector<int> allocation_releases;  // those of intermediate values that no later step reads
+  std::vector<Offer> offers;             // of `input_releases` for `new_allocations`
 };
 
 struct PlanData {

@@ -61,6 +61,9 @@ std::string step_text(const PlanData& plan, const Step& step) {
       text += fmt::format("{} {}\n", verb, memory_text(memory, index));
     }
   };
+  for (const Offer& offer : step.offers) {
+    text += fmt::format("offer input{} for allocation{}\n", offer.input, offer.allocation);
+  }
   add_lines("allocate", Memory::allocation, step.new_allocations);
   if (const auto* work = std::get_if<LaunchStep>(&step.work)) {
     text += fmt::format("launch{}({}) workspace {}\n", work->launch, list_text(work->buffers),

@@ -1,5 +1,6 @@
 // Walks through a plan's steps, and follows which memory each may use.
 #include "runtime/plan_data.h"
+#include "support/contains.h"
 #include "support/fail.h"
 
 namespace rabbet::runtime {
@@ -14,6 +15,7 @@ class Verifier {
 
   void run() {
     for (const Step& step : plan_.steps) {
+      check_offers(step);
       set_live(allocations_, step.new_allocations, true);
       std::visit([&](const auto& work) { check(work); }, step.work);
       set_live(results_, step.releases, false);
@@ -61,6 +63,14 @@ class Verifier {
                                         : (memory == Memory::allocation ? allocations_ : results_);
     require(is_below(index, live.size()) && live[index],
             "uses memory that is unknown, not yet there or already released");
+  }
+
+  void check_offers(const Step& step) const {
+    for (const Offer& offer : step.offers) {
+      require(contains(step.input_releases, offer.input) &&
+                  contains(step.new_allocations, offer.allocation),
+              "offers an input that stays in use, or for an allocation that has memory");
+    }
   }
 
   void check(const LaunchStep& step) const {

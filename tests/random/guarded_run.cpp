@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <memory>
+#include <set>
 
 #include "ir/layout.h"
 #include "support/fail.h"
@@ -35,6 +36,16 @@ class GuardedTensor {
     device_->upload(memory_.get(), image_.data(), image_.size(), nullptr);
   }
 
+  // Takes the bytes that `other` has now, unless either has gaps between its elements.
+  bool take_bytes_of(const GuardedTensor& other) {
+    if (!is_dense() || !other.is_dense()) {
+      return false;
+    }
+    device_->download(image_.data() + start_, other.address(), bytes(), nullptr);
+    device_->upload(memory_.get(), image_.data(), image_.size(), nullptr);
+    return true;
+  }
+
   void download() {
     device_->download(image_.data(), memory_.get(), image_.size(), nullptr);
     const Tensor zeros = Tensor::zeros(place_.dtype, place_.shape);
@@ -55,6 +66,13 @@ class GuardedTensor {
   }
 
  private:
+  std::size_t bytes() const { return image_.size() - start_ - margin; }
+
+  bool is_dense() const {
+    const Size elements = element_count(Shape(place_.shape.begin(), place_.shape.end()));
+    return static_cast<std::size_t>(elements.value() * byte_size(place_.dtype)) == bytes();
+  }
+
   const runtime::Device* device_;
   TensorPlace place_;
   std::size_t start_;
@@ -86,10 +104,22 @@ std::vector<Tensor> run_guarded(const Executable& plan, const ir::Graph& graph,
   std::vector<void*> addresses(tensors.size());
   std::ranges::transform(tensors, addresses.begin(), &GuardedTensor::address);
   const std::span<void* const> all = addresses;
+  // The input moves into the allocation, so that it can still be checked afterwards.
+  std::set<std::size_t> paired;
+  const auto accept_offer = [&](int allocation, int input) {
+    const std::size_t shared = inputs.size() + allocation;
+    if (!paired.contains(shared) && !paired.contains(input) &&
+        tensors[shared].take_bytes_of(tensors[input])) {
+      addresses[input] = addresses[shared];
+      paired.insert(shared);
+      paired.insert(input);
+    }
+  };
   plan.run({.inputs = all.first(inputs.size()),
             .allocations = all.subspan(inputs.size(), plan.allocations().size()),
             .arena = all.back(),
-            .threads = threads});
+            .threads = threads,
+            .offer_input = accept_offer});
   std::ranges::for_each(tensors, &GuardedTensor::download);
 
   std::vector<Tensor> results;

@@ -58,6 +58,12 @@ TEST(PlanData, IsVerified) {
       [](PlanData& plan) { plan.steps[1].new_allocations.clear(); },
       [](PlanData& plan) { plan.steps[0].allocation_releases = {0}; },
       [](PlanData& plan) { plan.steps[0].releases = {0}; },
+      [](PlanData& plan) {
+        plan.steps[0].offers = {{0, 0}};
+      },
+      [](PlanData& plan) {
+        plan.steps[1].offers = {{0, 0}};
+      },
       [](PlanData& plan) { std::swap(plan.steps[0], plan.steps[1]); },
       [](PlanData& plan) { plan.outputs[0].memory = Memory::input; }};
   for (const auto& plant : faults) {
