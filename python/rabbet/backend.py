@@ -51,6 +51,7 @@ from rabbet.tied_embeddings import shrink_tied_gradients
 from rabbet.traced_arguments import TracedArguments
 from rabbet.training import decompositions_for, own_allocation_bytes, partition
 from rabbet.translate import Translation, reason_for_program_order
+from rabbet.unused_results import compile_both, note_loss_position, watch_gradients
 from rabbet.waiting import (
     bridge_missing_kernels,
     choosing_attention,
@@ -220,6 +221,7 @@ def trace(
         if (metadata := _traced_metadata()) is not None:
             metadata.bw_donated_idxs = []
             track_saved_results(gm.graph, first_saved, metadata)
+            note_loss_position(gm, metadata)
         gm.meta["is_trained"] = True
         function = compile_aten(gm)
         return cache.output(
@@ -239,13 +241,15 @@ def trace(
         function = compile_aten(gm)
         return cache.output(replays.inference(function, gm.graph) if replays else function)
 
-    # The backward graph is run later, where Dynamo may be watching.
-    def backward(gm: torch.fx.GraphModule, example_inputs: Sequence[Any]) -> Any:
+    def compile_backward(gm: torch.fx.GraphModule) -> BoxedFunction:
         gm.meta["is_trained"] = True
         function = compile_aten(gm)
         function = replays.backward(function, gm.graph) if replays else function
-        function = keep_tangents(function, functools.partial(_call_unboxed, gm))
-        return torch.compiler.disable(cache.output(function))
+        return keep_tangents(function, functools.partial(_call_unboxed, gm))
+
+    # The backward graph is run later, where Dynamo may be watching.
+    def backward(gm: torch.fx.GraphModule, example_inputs: Sequence[Any]) -> Any:
+        return torch.compiler.disable(cache.output(compile_both(gm, compile_backward)))
 
     try:
         with (
@@ -274,6 +278,7 @@ def trace(
     sharing = sharing_of(inputs, is_updated)
     if cache.is_ahead_of_time:
         return SavableCall(compiled, module, sharing)
+    compiled = watch_gradients(compiled, module)
     if parsed.works_in_background:
         compiled = bridge_missing_kernels(compiled, module)
     if torch._dynamo.config.suppress_errors:

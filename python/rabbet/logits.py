@@ -8,7 +8,6 @@ from torch.fx import Graph, GraphModule, Node
 
 from rabbet.host_call import has_effects, is_heavy
 from rabbet.lowering import has_pointwise_tag, is_view
-from rabbet.lowering.rare_scaling import scale_rarely
 from rabbet.saved_values import recompute
 
 aten = torch.ops.aten
@@ -24,6 +23,7 @@ class Logits:
 
     product: Node
     values: list[Node]
+    is_returned: bool
 
     @property
     def columns(self) -> int:
@@ -62,7 +62,7 @@ class Logits:
 
     def _has_columns(self, node: Node) -> bool:
         shape = node.meta["val"].shape if _is_tensor(node) else ()
-        is_exponentials = node.name.startswith(scale_rarely.__name__)
+        is_exponentials = node.meta.get("holds_logits", False)
         return is_exponentials or any(isinstance(n, int) and n == self.columns for n in shape)
 
 
@@ -127,7 +127,7 @@ def _elementwise_results(product: Node) -> list[Node]:
 
 
 def find_logits(joint: Graph) -> Logits | None:
-    """The forward pass's largest product, if a softmax takes it and it is not returned."""
+    """The forward pass's largest product, if a softmax takes it."""
     products = [node for node in joint.nodes if node.target in _PRODUCTS and _is_forward(node)]
     product = max(products, key=_size_of, default=None)
     if product is None or not isinstance(product.meta["val"].size(-1), int):
@@ -136,4 +136,4 @@ def find_logits(joint: Graph) -> Logits | None:
     readers = [user for node in values for user in node.users]
     is_returned = any(reader.op == "output" for reader in readers)
     has_softmax = any(reader.target in _SHIFTS for reader in readers)
-    return Logits(product, values) if has_softmax and not is_returned else None
+    return Logits(product, values, is_returned) if has_softmax else None

@@ -31,11 +31,11 @@ def trace(function: Callable[..., Any], values: Iterable[Any], mode: FakeTensorM
         return make_fx(function)(*(x.detach() if torch.is_tensor(x) else x for x in values))
 
 
-def add_node(model: Node, function: Callable[..., Any], *args: Any) -> Node:
+def add_node(model: Node, function: Callable[..., Any], *args: Any, **constants: Any) -> Node:
     """Calls the function at the graph's insertion point. `model` lends its origin."""
-    node = model.graph.call_function(function, args)
+    node = model.graph.call_function(function, args, constants)
     with _value_of(model).fake_mode, enable_python_dispatcher():
-        node.meta = model.meta | {"val": function(*map_arg(args, _value_of))}
+        node.meta = model.meta | {"val": function(*map_arg(args, _value_of), **constants)}
     node.meta.pop("tensor_meta", None)
     return node
 

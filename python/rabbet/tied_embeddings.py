@@ -25,7 +25,8 @@ def _keep_used_rows(whole: Node) -> None:
         places = add_node(whole, aten.take.default, uses, tokens)
         # PyTorch sorts them, in half as many passes if they have 32 bits.
         places = add_node(whole, torch.ops.prims.convert_element_type.default, places, torch.int32)
-        used = add_node(whole, aten.sym_numel.default, tokens)
+        flat = add_node(whole, aten.view.default, places, [-1])  # Dynamo cannot trace `sym_numel`
+        used = add_node(whole, aten.sym_size.int, flat, 0)
         rows = add_node(
             whole, aten.embedding_dense_backward.default, of_rows, places, used, -1, by_frequency
         )

@@ -14,12 +14,13 @@ from torch.utils.checkpoint import CheckpointPolicy
 
 from rabbet._native import Options
 from rabbet.cross_entropy import save_exponentials
-from rabbet.logits import find_logits
+from rabbet.logits import Logits, find_logits
 from rabbet.lowering import has_pointwise_tag, root_of
 from rabbet.options import is_for_gpu
 from rabbet.remade_values import Remaker
 from rabbet.saved_codes import prefer_saving_codes
 from rabbet.saved_values import recompute, with_required_values
+from rabbet.unused_results import UnusedResults, find_unused_results
 
 aten = torch.ops.aten
 
@@ -115,10 +116,18 @@ def _has_memory_budget(joint: torch.fx.Graph) -> bool:
     return is_annotated or torch._functorch.config.activation_memory_budget < 1
 
 
+def _factor_loss(joint: torch.fx.Graph, logits: Logits, unused: UnusedResults | None) -> bool:
+    """Not under a memory budget, since the exponentials are as large as the logits."""
+    if _has_memory_budget(joint):
+        return False
+    return save_exponentials(logits.product, {} if unused is None else unused.zeros.joins)
+
+
 def partition(joint: torch.fx.GraphModule, *args: Any, for_gpu: bool, **kwargs: Any) -> Any:
     """PyTorch's min-cut partition, less what is remade for free and with what must be saved."""
-    logits = find_logits(joint.graph) if for_gpu and not _has_memory_budget(joint.graph) else None
-    if logits is not None and not save_exponentials(logits.product):
+    logits = find_logits(joint.graph) if for_gpu else None
+    unused = find_unused_results(joint.graph) if logits and logits.is_returned else None
+    if logits is not None and not _factor_loss(joint.graph, logits, unused):
         logits = None
     _prefer_saving_logits(joint.graph)
     prefer_saving_codes(joint.graph)
@@ -128,7 +137,8 @@ def partition(joint: torch.fx.GraphModule, *args: Any, for_gpu: bool, **kwargs: 
 
     def choose(graph: torch.fx.Graph, info: partitioners.NodeInfo, memory_budget: float) -> Any:
         nonlocal remaker, logits, is_chunked
-        logits = logits or find_logits(graph)
+        if logits is None and (found := find_logits(graph)) and not found.is_returned:
+            logits = found
         if logits is not None and memory_budget < 1:
             is_chunked = True
             logits.leave_unsaved()
@@ -149,4 +159,6 @@ def partition(joint: torch.fx.GraphModule, *args: Any, for_gpu: bool, **kwargs: 
         forward.meta["chunked_columns"] = backward.meta["chunked_columns"] = logits.columns
     elif logits is not None:
         logits.delay_weight_gradient(backward)
+    if unused is not None:
+        unused.mark(forward, backward)
     return forward, backward

@@ -71,7 +71,14 @@ def with_z_loss(x, w, y):
     return F.cross_entropy(logits, y) + logits.logsumexp(-1).square().mean() / 100
 
 
+def beside_its_accuracy(x, w, y):
+    logits = F.linear(x, w).flatten(0, 1)
+    right = logits.argmax(1) == y
+    return F.cross_entropy(widened(logits), y) + right.sum() * 0
+
+
 WITHOUT_A_PASS = [
+    beside_its_accuracy,
     plain,
     narrow,
     capped,

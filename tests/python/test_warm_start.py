@@ -17,7 +17,9 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.checkpoint import checkpoint
 
 import rabbet
+import test_returned_logits as returned
 from comparison import UNTUNED, compiled, whole
+from rabbet import backend
 from rabbet.backend import compile_graph
 from rabbet.warm_start import key, pickling
 
@@ -407,3 +409,12 @@ def test_another_machine_starts_warm_with_no_compiler(tmp_path, device):
 
     assert run_on("first") == ["512.0", "0"]
     assert run_on("second", CXX="no-such-compiler") == ["512.0", "1", "192.0", "no C++ compiler"]
+
+
+def test_a_loaded_trace_has_the_backward_graph_of_the_loss_alone(device):
+    x, w, y = returned.operands(device)
+    with mock.patch.object(backend, "is_for_gpu", return_value=True):
+        run = loaded(returned.plain, x, w, y)
+    for use in returned.USES:
+        returned.assert_eagers_gradients(run, returned.plain, use, x, w, y)
+    assert not returned.fills_logits_with_zeros(run(x, w, y)[0])

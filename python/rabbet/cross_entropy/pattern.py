@@ -9,24 +9,16 @@ import torch
 from torch.fx import Node
 from torch.fx.node import map_arg
 
+from rabbet.host_call import has_effects
+from rabbet.linearity import COPIES, DERIVATIVES, RESHAPES, is_linear
 from rabbet.lowering import has_pointwise_tag
 
 aten = torch.ops.aten
 
 Values = dict[Node, Any]
+Joins = dict[Node, Node]
 
-_COPIES = (aten._to_copy.default, aten.alias.default, aten.clone.default)
-_RESHAPES = (aten.view.default, aten._unsafe_view.default)
 _SLICES = {aten.slice.Tensor: 1, aten.slice_backward.default: 2}  # and the argument with the axis
-_DERIVATIVES = (aten.tanh_backward.default, aten.sigmoid_backward.default)
-
-# For each operation, the sets of its arguments in which it is linear.
-_LINEAR: dict[object, tuple[list[int], ...]] = {
-    **dict.fromkeys((*_COPIES, *_RESHAPES, *_DERIVATIVES, aten.slice_backward.default), ([0],)),
-    **dict.fromkeys((aten.neg.default, aten.mul.Scalar, aten.div.Scalar, aten.div.Tensor), ([0],)),
-    **dict.fromkeys((aten.add.Tensor, aten.sub.Tensor), ([0, 1],)),
-    aten.mul.Tensor: ([0], [1]),
-}
 
 
 class Unmatched(Exception):
@@ -59,7 +51,7 @@ def _readers(node: Node) -> list[Node]:
 
 def _is_copy(node: Node) -> bool:
     """It may round to another float of 16 bits or more, but stays on its device."""
-    if node.target not in _COPIES:
+    if node.target not in COPIES:
         return False
     result, operand = _tensor(node), _tensor(node.all_input_nodes[0])
     return result.is_floating_point() and result.itemsize > 1 and result.device == operand.device
@@ -93,7 +85,7 @@ def _descendants(node: Node, ends: set[Node]) -> set[Node]:
 
 
 def _moves_rows(node: Node, columns: int) -> bool:
-    if node.target not in (*_RESHAPES, *_SLICES):
+    if node.target not in (*RESHAPES, *_SLICES):
         return False
     result, operand = _tensor(node), _tensor(node.all_input_nodes[0])
     lengths = result.shape[-1:] + operand.shape[-1:]
@@ -103,9 +95,9 @@ def _moves_rows(node: Node, columns: int) -> bool:
 
 
 def _is_elementwise(node: Node) -> bool:
-    if node.target in _COPIES:
+    if node.target in COPIES:
         return _is_copy(node)
-    return has_pointwise_tag(node) or node.target in _DERIVATIVES
+    return has_pointwise_tag(node) or node.target in DERIVATIVES
 
 
 @dataclasses.dataclass(frozen=True)
@@ -116,17 +108,24 @@ class Path:
     end: Node
     steps: list[Node]  # in the graph's order
     logits: Node  # which the steps may read too
+    # The steps that add the gradient of returned logits, each with its operand on the path.
+    joins: Joins
 
     @classmethod
-    def between(cls, start: Node, end: Node, logits: Node) -> "Path":
+    def between(cls, start: Node, end: Node, logits: Node, joins: Joins) -> "Path":
         columns = _tensor(logits).size(1)
         steps, pending = set[Node](), [end]
         while pending:
             if (node := pending.pop()) not in (start, logits, *steps):
                 _require(_moves_rows(node, columns) or _is_elementwise(node))
                 steps.add(node)
-                pending += [x for x in node.all_input_nodes if not _is_scalar(x)]
-        return cls(start, end, sorted(steps), logits)
+                operands = [joins[node]] if node in joins else node.all_input_nodes
+                pending += [x for x in operands if not _is_scalar(x)]
+        return cls(start, end, sorted(steps), logits, {x: joins[x] for x in steps & joins.keys()})
+
+    @property
+    def drops_rows(self) -> bool:
+        return any(step.target in _SLICES for step in self.steps)
 
     @property
     def reads_logits(self) -> bool:
@@ -146,7 +145,9 @@ class Path:
         """Its pointwise work alone, with nothing rounded."""
         known: dict[Node, torch.Tensor] = scalars | {self.logits: logits, self.start: first}
         for step in self.steps:
-            if step.target in _COPIES or not _is_elementwise(step):
+            if step in self.joins:
+                known[step] = known[self.joins[step]]
+            elif step.target in COPIES or not _is_elementwise(step):
                 known[step] = known[step.all_input_nodes[0]]
             else:
                 args, kwargs = map_arg((step.args, step.kwargs), known.__getitem__)
@@ -164,7 +165,7 @@ class Path:
                 args: list[Any] = list(map_arg(step.args[1:], sizes.__getitem__))
                 if step.target is not aten.slice.Tensor:
                     args[0] = [*args[0][:-1], rows.size(-1)]
-                move = torch.reshape if step.target in _RESHAPES else _callable(step)
+                move = torch.reshape if step.target in RESHAPES else _callable(step)
                 known[step] = move(sources[0], *args)
         return known[self.end]
 
@@ -180,11 +181,11 @@ class Path:
         """Hooks and custom functions may do anything to a gradient. It must only be scaled."""
         gradients = {self.start}
         for step in self.steps:
-            places = [i for i, x in enumerate(step.args) if isinstance(x, Node) and x in gradients]
             if gradients.intersection(step.all_input_nodes):
-                _require(places in _LINEAR.get(step.target, ()))
+                _require(step in self.joins or is_linear(step, gradients))
                 _require("rounding_mode" not in step.kwargs)
                 gradients.add(step)
+        _require(len(self.joins) <= 1 and gradients.issuperset(self.joins))
         cut = [x.args[1:] for x in forward.steps if x.target in _SLICES]
         padded = [x.args[2:] for x in self.steps[::-1] if x in gradients and x.target in _SLICES]
         _require([(*bounds, 1)[:4] for bounds in cut] == padded)
@@ -205,10 +206,21 @@ class CrossEntropy:
     uniform_slope: Node | None  # what smoothing adds to that in each row, before it is broadcast
     backward: Path  # from the gradient of what the softmax takes to that of the product
     readers: list[Node]  # of that gradient: products, and sums over its rows
+    keeps_logits: bool  # for more than the loss
 
     @property
     def columns(self) -> int:
         return _tensor(self.product).size(1)
+
+    @property
+    def operands(self) -> list[Node]:
+        """All that the loss is made of."""
+        tensors = self.product.all_input_nodes + self.loss.all_input_nodes[1:]
+        return tensors + self.forward.scalars + self.forward.sizes + self.backward.scalars
+
+    def made_of_logits(self) -> list[Node]:
+        """In the graph's order, from the product on."""
+        return sorted(_descendants(self.product, set()))
 
 
 def _softmax_operand(log_probabilities: Node) -> Node:
@@ -279,11 +291,22 @@ def _other_readers(log_probabilities: Node, loss: Node) -> tuple[list[Node], Nod
     return row_sums, _readers(subtracted[0])[0]
 
 
-def match(product: Node) -> CrossEntropy:
-    """Raises Unmatched unless the product serves nothing but one cross-entropy of its rows."""
+def is_repeatable(node: Node) -> bool:
+    return not (isinstance(node.target, torch._ops.OperatorBase) and has_effects(node.target))
+
+
+def _require_logits_can_wait(found: CrossEntropy) -> None:
+    """They are computed with the loss, so their other readers have to run after its operands."""
+    early = {node for node in found.made_of_logits() if node < found.loss}
+    _require(early.isdisjoint(found.operands) and all(map(is_repeatable, early)))
+
+
+def match(product: Node, joins: Joins) -> CrossEntropy:
+    """Raises Unmatched unless the product's gradient is that of one cross-entropy of its rows, but
+    for what `joins` add to it."""
     loss = _only_loss(product)
     log_probabilities = _uncopied(loss.args[0])
-    forward = Path.between(product, _softmax_operand(log_probabilities), product)
+    forward = Path.between(product, _softmax_operand(log_probabilities), product, {})
     forward.require_one_order_of_rows()
 
     row_sums, gradient = _other_readers(log_probabilities, loss)
@@ -291,12 +314,17 @@ def match(product: Node) -> CrossEntropy:
     _require(picked.args[2] is loss.args[1] and picked.args[5] == loss.args[4])
 
     last, gradient_readers = _last_gradient(gradient)
-    backward = Path.between(gradient, last, product)
+    backward = Path.between(gradient, last, product, joins)
     backward.require_derivative_of(forward)
-    ends = {loss, *row_sums, *gradient_readers}
-    _require(all(node.op != "output" for node in _descendants(product, ends)))
     _require(all(node < loss for node in backward.scalars))
     _require(uniform is None or not backward.reads_logits)
-    return CrossEntropy(
-        product, forward, loss, row_sums, picked, uniform, backward, gradient_readers
+
+    ends = {loss, *row_sums, *gradient_readers}
+    keeps_logits = any(node.op == "output" for node in _descendants(product, ends))
+    found = CrossEntropy(
+        product, forward, loss, row_sums, picked, uniform, backward, gradient_readers, keeps_logits
     )
+    _require(keeps_logits or not backward.joins)
+    if keeps_logits:
+        _require_logits_can_wait(found)
+    return found

@@ -19,6 +19,7 @@ from rabbet.lowering import (  # noqa: F401  (each adds to the table)
     indexing,
     losses,
     normalization,
+    optional_gradients,
     packed_weights,
     pointwise,
     pooling,
