@@ -326,7 +326,7 @@ const std::vector<HopperProgram>& hopper_programs() {
       {"fp8_fast", fp8_row_scales(DType::f8e5m2, DType::f8e4m3, true), {301, 264, 200}},
       {"fp8_blocks", fp8_block_scales(128), {601, 328, 328}},
       {"fp8_column_blocks", fp8_block_scales(1), {301, 136, 328}},
-      {"tf32_plain", laid_out(false, true, DType::f32), {601, 520, 332}},
+      {"tf32_plain", laid_out(false, true, DType::f32), {601, 517, 332}},
       {"tf32_gated_residual", tf32_gated_residual, {301, 264, 44}},
   };
   return programs;

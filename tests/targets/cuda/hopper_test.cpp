@@ -84,6 +84,20 @@ TEST(HopperSource, IsTheSameForAnotherLength) {
   EXPECT_TRUE(sources(4096) == sources(333));
 }
 
+TEST(HopperSource, AnF32OutputOfOddWidthSpillsInNoLargeTile) {
+  if (!has_nvrtc()) {
+    GTEST_SKIP() << "NVRTC is not installed";
+  }
+  const HopperProgram program = *std::ranges::find(hopper_programs(), "tf32_plain", &HopperProgram::name);
+  const std::vector<Candidate> all = hopper_candidates(FusedProduct(program).kernel, h100, true);
+  const Compiler compiler("sm_90a", {});
+  for (const char* name : {"pingpong_128x128", "pingpong_128x160_cluster1x2",
+                           "pingpong_128x192_cluster2x1", "cooperative_256x192_cluster1x2"}) {
+    const Candidate& candidate = *std::ranges::find(all, name, &Candidate::name);
+    EXPECT_EQ(compile(compiler, candidate.generate())->spilled_bytes(), 0) << name;
+  }
+}
+
 class HopperPrograms : public ::testing::TestWithParam<HopperProgram> {
  protected:
   void SetUp() override {

@@ -108,10 +108,19 @@ std::optional<Refused> place_row_groups(const ir::Program& program, const PartDe
   return std::nullopt;
 }
 
+// Whether a store of words leaves in pieces of under 16 bytes, as an f32 output of odd width does.
+bool stores_short_pieces(const PartDemand& demand) {
+  return std::ranges::any_of(demand.accesses, [](const AccessDemand& access) {
+    const int size = byte_size(access.dtype);
+    return access.is_store && access.path == Path::pieces && size >= 4 && access.piece * size < 16;
+  });
+}
+
 int count_iterations(const PartDemand& demand, const Tiling& tiling, const PartPlan& part) {
   const int spans = tiling.panels() * part.width / part.span;
   const double length = demand.instructions * tiling.accumulators() / part.members;
-  int iterations = 1;
+  // Over a whole unrolled tile, the compiler would keep each short piece's address, and spill.
+  int iterations = stores_short_pieces(demand) ? std::min(2, spans) : 1;
   while (iterations < spans &&
          (spans % iterations != 0 || length / iterations > longest_iteration)) {
     ++iterations;
