@@ -7,6 +7,7 @@
 #include <set>
 
 #include "ir/layout.h"
+#include "ir/scalar_operations.h"
 #include "ir/view_chain.h"
 #include "passes/editor.h"
 #include "passes/rows.h"
@@ -161,6 +162,21 @@ class Recomputer {
   std::map<std::pair<Rows, ValueId>, std::optional<ValueId>> known_;
 };
 
+// Whether the filler changes no maximum, or no minimum.
+bool is_neutral(const ir::Constant& filler, ReduceKind kind) {
+  if (kind != ReduceKind::max && kind != ReduceKind::min) {
+    return false;
+  }
+  const bool is_max = kind == ReduceKind::max;
+  if (const auto* whole = std::get_if<Size>(&filler.value)) {
+    const auto [least, greatest] = ir::integer_range(filler.dtype);
+    return *whole == (is_max ? least : greatest);
+  }
+  const double infinity = std::numeric_limits<double>::infinity();
+  const auto* number = std::get_if<double>(&filler.value);
+  return number != nullptr && *number == (is_max ? -infinity : infinity);
+}
+
 // A row that was padded to whole blocks is reduced as it is, with a short last block.
 void reduce_without_padding(Editor& editor, ir::NodeId padding,
                             const std::vector<std::vector<ir::NodeId>>& users) {
@@ -171,7 +187,11 @@ void reduce_without_padding(Editor& editor, ir::NodeId padding,
     return all.size() == 1 ? graph.node(all.front()) : padded;
   };
   const ir::Node blocks = only_user(padded);
-  const ir::Node best = only_user(blocks);
+  const ir::Node reader = only_user(blocks);
+  const auto* map = reader.as<ir::Map>();
+  const bool is_widened =
+      map != nullptr && map->op == MapOp::convert && graph.dtype(reader.results[0]) == DType::f32;
+  const ir::Node best = is_widened ? only_user(reader) : reader;
   const auto* concat = padded.as<ir::Concat>();
   const auto* reduce = best.as<ir::Reduce>();
   if (concat == nullptr || padded.operands.size() != 2 || reduce == nullptr ||
@@ -179,21 +199,18 @@ void reduce_without_padding(Editor& editor, ir::NodeId padding,
     return;
   }
   const ir::Constant* filler = ir::constant_of(graph, padded.operands[1]);
-  const double infinity = std::numeric_limits<double>::infinity();
-  const double* number = filler != nullptr ? std::get_if<double>(&filler->value) : nullptr;
-  const bool is_neutral =
-      number != nullptr && ((reduce->kind == ReduceKind::max && *number == -infinity) ||
-                            (reduce->kind == ReduceKind::min && *number == infinity));
   const Shape whole = graph.shape(padded.results[0]);
   const Shape cut = graph.shape(blocks.results[0]);
   const int last = static_cast<int>(whole.size()) - 1;
-  if (is_neutral && concat->axis == last && reduce->axes == std::vector{last + 1} &&
-      std::ssize(cut) == last + 2 && cut[last] * cut.back() == whole.back() &&
+  if (filler != nullptr && is_neutral(*filler, reduce->kind) && concat->axis == last &&
+      reduce->axes == std::vector{last + 1} && std::ssize(cut) == last + 2 &&
+      cut[last] * cut.back() == whole.back() &&
       graph.shape(padded.operands[1]).back() < cut.back()) {
     const Shape shape = graph.shape(best.results[0]);
     const ir::Reduce in_blocks{reduce->kind, {last}, cut.back().value()};
-    editor.replace(best.results[0],
-                   editor.reshape(editor.add(in_blocks, {padded.operands[0]}), shape));
+    const ValueId row = is_widened ? editor.map(MapOp::convert, DType::f32, {padded.operands[0]})
+                                   : padded.operands[0];
+    editor.replace(best.results[0], editor.reshape(editor.add(in_blocks, {row}), shape));
   }
 }
 

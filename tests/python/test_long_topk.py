@@ -39,6 +39,19 @@ def test_ties_and_special_values(length, k, largest, dtype, device):
     torch.testing.assert_close([y.cpu() for y in result], wanted, rtol=0, atol=0, equal_nan=True)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_the_smallest_are_told_from_their_neighbours(dtype, device):
+    limits = torch.finfo(dtype)
+    step = limits.tiny * limits.eps
+    pairs = [(0, step), (-step, 0), (3 * step, 4 * step), (limits.max, math.inf), (-0.0, 0)]
+    x = torch.tensor([[larger] for _, larger in pairs], dtype=dtype).repeat(1, 3001)
+    x[:, -1] = torch.tensor([smaller for smaller, _ in pairs], dtype=dtype)
+    result = compiled(lambda x: x.topk(5, largest=False), strict=True)(x.to(device))
+    torch.testing.assert_close(
+        [y.cpu() for y in result], stable_top(x, 5, 1, False), rtol=0, atol=0
+    )
+
+
 def similarities(queries, keys):
     return F.linear(queries, keys).topk(10)
 
@@ -59,7 +72,8 @@ def operands(keys, dtype, device="cpu"):
 
 
 each_search = pytest.mark.parametrize(
-    ("function", "keys"), [(similarities, 32768), (distances, 20011), (by_columns, 16384)]
+    ("function", "keys"),
+    [(similarities, 32768), (similarities, 30011), (distances, 20011), (by_columns, 16384)],
 )
 
 

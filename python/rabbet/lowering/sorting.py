@@ -5,7 +5,7 @@ import math
 
 import torch
 
-from rabbet._native import DType, ReduceKind
+from rabbet._native import DType, MapOp, ReduceKind
 from rabbet.dtypes import TORCH_DTYPES, is_float
 from rabbet.lowering.expr import Declined, Expr
 from rabbet.lowering.long_sorts import long_order, permuted
@@ -120,11 +120,16 @@ def _block_for_top(length: Size, k: Size) -> int:
     return max(fitting, default=0) if length > _LONGEST_SORT_FOR_TOP else 0
 
 
+def _integers_in_order(x: Expr) -> Expr:
+    """Integers that compare as a sort compares these floats: NaN comes after infinity."""
+    x = x.widen()
+    size = abs(x).map(MapOp.bit_cast)
+    return size.unless(x < 0, -size).unless(x.ne(x), _worst(size, largest=False))
+
+
 def _best_of_blocks(op: Operation, x: Expr, block: int, largest: bool) -> Expr:
     if is_float(x.dtype) and not largest:
-        # NaN comes after infinity here. Halving the others makes room for both.
-        top = torch.finfo(TORCH_DTYPES[x.widen().dtype]).max
-        x = (x.widen() * 0.5).at_most(top).unless(x.ne(x), math.inf)
+        x = _integers_in_order(x)  # a minimum of floats would prefer NaN
     *rows, length = x.shape
     if padding := -example(length) % block:
         x = x.new(op.graph.pad(x.value, x.rank - 1, 0, padding, _worst(x, largest)))

@@ -88,7 +88,8 @@ TEST(HopperSource, AnF32OutputOfOddWidthSpillsInNoLargeTile) {
   if (!has_nvrtc()) {
     GTEST_SKIP() << "NVRTC is not installed";
   }
-  const HopperProgram program = *std::ranges::find(hopper_programs(), "tf32_plain", &HopperProgram::name);
+  const HopperProgram program =
+      *std::ranges::find(hopper_programs(), "tf32_plain", &HopperProgram::name);
   const std::vector<Candidate> all = hopper_candidates(FusedProduct(program).kernel, h100, true);
   const Compiler compiler("sm_90a", {});
   for (const char* name : {"pingpong_128x128", "pingpong_128x160_cluster1x2",
