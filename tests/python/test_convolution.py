@@ -5,6 +5,7 @@ import contextlib
 import pytest
 import torch
 import torch.nn.functional as F
+from torch._dynamo.utils import counters
 
 from comparison import (
     assert_as_accurate,
@@ -20,6 +21,7 @@ from comparison import (
 )
 from rabbet import convolution_choice
 from rabbet.host_choices import Timing
+from test_warm_start import load_ahead, saved_ahead
 
 HOPPER = "cuda:sm_90a"
 
@@ -167,6 +169,35 @@ def precisions(of_products, of_convolutions):
 def test_tf32_is_not_used_against_the_setting_for_convolutions():
     with precisions("tf32", "ieee"), pytest.raises(Exception, match="but not in convolutions"):
         reason_for(torch.float32, target=HOPPER, strict=True)
+
+
+def test_forbidding_tf32_in_convolutions_compiles_again(device):
+    x, w = (
+        torch.full((2, 16, 5, 5), 1 + 2**-12, device=device),
+        torch.ones(8, 16, 3, 3, device=device),
+    )
+    for _ in ("traced", "loaded from the cache"):
+        torch.compiler.reset()
+        counters.clear()
+        run = compiled(F.conv2d, choices="template")
+        with precisions("tf32", "tf32"):
+            run(x, w)
+            run(x, w)
+            assert counters["stats"]["unique_graphs"] == 1
+        with precisions("tf32", "ieee"):
+            torch.testing.assert_close(run(x, w), F.conv2d(x.cpu(), w.cpu()).to(device))
+            assert counters["stats"]["unique_graphs"] == 2
+
+
+def convolve_plainly(x, w):
+    return torch.conv2d(x, w)
+
+
+def test_that_check_does_not_keep_a_function_from_being_saved():
+    x, w = whole("cpu", 2, 16, 5, 5), whole("cpu", 2, 16, 5, 5)
+    with precisions("tf32", "tf32"):
+        run = load_ahead(saved_ahead(convolve_plainly, x, w))
+        assert run(x, w).equal(convolve_plainly(x, w))
 
 
 @pytest.mark.parametrize("target", [HOPPER, "cuda:sm_86"])
