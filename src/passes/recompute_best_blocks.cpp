@@ -6,6 +6,7 @@
 #include <numeric>
 #include <set>
 
+#include "ir/applies.h"
 #include "ir/layout.h"
 #include "ir/scalar_operations.h"
 #include "ir/view_chain.h"
@@ -188,9 +189,8 @@ void reduce_without_padding(Editor& editor, ir::NodeId padding,
   };
   const ir::Node blocks = only_user(padded);
   const ir::Node reader = only_user(blocks);
-  const auto* map = reader.as<ir::Map>();
   const bool is_widened =
-      map != nullptr && map->op == MapOp::convert && graph.dtype(reader.results[0]) == DType::f32;
+      ir::applies(reader, MapOp::convert) && graph.dtype(reader.results[0]) == DType::f32;
   const ir::Node best = is_widened ? only_user(reader) : reader;
   const auto* concat = padded.as<ir::Concat>();
   const auto* reduce = best.as<ir::Reduce>();

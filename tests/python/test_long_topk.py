@@ -86,6 +86,14 @@ def test_hopper_stores_no_scores(function, keys):
     assert report["arena_bytes"] < 100 * keys
 
 
+def test_a_few_of_many_scores_are_taken_without_storing_them():
+    def nearest(queries, keys):
+        return (F.linear(queries, keys).float() / 8).topk(3)
+
+    args = torch.zeros(4096, 16, dtype=torch.float16), torch.zeros(8200, 16, dtype=torch.float16)
+    assert report_of(nearest, *args, target="cuda:sm_86")["arena_bytes"] < 4096 * 8200
+
+
 @each_search
 def test_searches_give_eagers_values(function, keys, device):
     args = operands(keys, torch.bfloat16 if device == "cuda" else torch.float32, device)

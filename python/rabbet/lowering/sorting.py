@@ -4,12 +4,14 @@ import functools
 import math
 
 import torch
+from torch.fx import Node
 
 from rabbet._native import DType, MapOp, ReduceKind
 from rabbet.dtypes import TORCH_DTYPES, is_float
 from rabbet.lowering.expr import Declined, Expr
 from rabbet.lowering.long_sorts import long_order, permuted
-from rabbet.lowering.operation import Operation, lowers
+from rabbet.lowering.operation import Operation, has_pointwise_tag, lowers
+from rabbet.lowering.views import is_view
 from rabbet.permutations import sorted_vector
 from rabbet.sizes import Size, example
 
@@ -21,6 +23,9 @@ _LONGEST_MERGED_SORT = 2**16  # beyond it, a GPU is faster with eager's radix so
 _LONGEST_SORT_FOR_INVERSE = 256  # of a permutation; a scatter takes a kernel more
 _MOST_ROUNDS = 4
 _LONGEST_ROW_FOR_ROUNDS = 2**15
+_LONGEST_ROW_IN_EPILOGUE = 3072  # that Hopper's GEMM can take through rounds
+_FEWEST_SCORES_FOR_BLOCKS = 2**25  # fewer are stored and loaded in the time of the blocks' launches
+_PRODUCTS = (aten.mm.default, aten.bmm.default, aten.addmm.default, aten.baddbmm.default)
 _TOP_BLOCKS = (8, 16, 32)
 _MOST_CANDIDATES = 2048
 _SHARE_FOR_HEAP = 64  # on the CPU, eager takes up to one element in this many with a heap
@@ -123,8 +128,11 @@ def _block_for_top(length: Size, k: Size) -> int:
 def _integers_in_order(x: Expr) -> Expr:
     """Integers that compare as a sort compares these floats: NaN comes after infinity."""
     x = x.widen()
-    size = abs(x).map(MapOp.bit_cast)
-    return size.unless(x < 0, -size).unless(x.ne(x), _worst(size, largest=False))
+    bits = (x + 0.0).map(MapOp.bit_cast)  # the sum is never -0.0
+    limits = torch.iinfo(TORCH_DTYPES[bits.dtype])
+    # With a second comparison in the place of the shift, the largest tiles would spill.
+    flipped = (bits >> (limits.bits - 1)) & limits.max
+    return (bits ^ flipped).unless(x.ne(x), limits.max)
 
 
 def _best_of_blocks(op: Operation, x: Expr, block: int, largest: bool) -> Expr:
@@ -161,6 +169,30 @@ def _top_by_blocks(op: Operation, x: Expr, k: int, largest: bool) -> list[Expr]:
     return [values, x.new(op.graph.take_along(places.value, axis, chosen.value))]
 
 
+def _follows_product(node: Node) -> bool:
+    """Whether only views and pointwise work lie between a product and the node."""
+    waiting, seen = [node], {node}
+    while waiting:
+        node = waiting.pop()
+        if node.target in _PRODUCTS:
+            return True
+        if is_view(node) or has_pointwise_tag(node) or node.target is aten._to_copy.default:
+            waiting += set(node.all_input_nodes) - seen
+            seen.update(node.all_input_nodes)
+    return False
+
+
+def _prefers_rounds(op: Operation, x: Expr, axis: int) -> bool:
+    """Rounds take one kernel and blocks several, but only blocks keep scores out of memory."""
+    length = example(x.shape[axis])
+    stores_many_scores = (
+        length > _LONGEST_ROW_IN_EPILOGUE
+        and math.prod(map(example, x.shape)) >= _FEWEST_SCORES_FOR_BLOCKS
+        and _follows_product(op.node.all_input_nodes[0])
+    )
+    return length <= _LONGEST_ROW_FOR_ROUNDS and not stores_many_scores
+
+
 @lowers(aten.topk.default)
 def topk(
     op: Operation, x: Expr, k: Size, dim: int = -1, largest: bool = True, _sorted: bool = True
@@ -173,7 +205,7 @@ def topk(
         raise Declined("eager's heap is faster at taking a few of many elements")
     suits_rounds = isinstance(k, int) and 1 <= k <= _MOST_ROUNDS
     has_blocks = op.for_gpu and not op.for_sycl and k != 1 and _block_for_top(length, k)
-    if has_blocks and not (suits_rounds and example(length) <= _LONGEST_ROW_FOR_ROUNDS):
+    if has_blocks and not (suits_rounds and _prefers_rounds(op, x, axis)):
         along_rows = x.new(op.graph.transpose(x.value, axis, -1))
         results = _top_by_blocks(op, along_rows, example(k), largest)
         return [x.new(op.graph.transpose(result.value, axis, -1)) for result in results]
