@@ -154,11 +154,11 @@ std::optional<PlacedOperand> OperandPlacer::place_as_view(ir::ValueId value, con
   return placed;
 }
 
-std::optional<PlacedOperand> OperandPlacer::aligned_copy(ir::ValueId value) {
+std::optional<PlacedOperand> OperandPlacer::aligned_copy(ir::ValueId value, bool always) {
   const ir::Type& type = tasks_.graph->type(value);
   const std::optional<Placement> placement = writer_.locate(value);
   if (!placement || byte_size(type.dtype) != 2 || !is_dense_matrix(placement->layout) ||
-      min(type.shape[1], type.shape[2]) < shortest_padded_row) {
+      (!always && min(type.shape[1], type.shape[2]) < shortest_padded_row)) {
     return std::nullopt;
   }
   const Strides& strides = placement->layout.strides;
@@ -168,13 +168,16 @@ std::optional<PlacedOperand> OperandPlacer::aligned_copy(ir::ValueId value) {
       (type.shape[0] == 1 || divides(row_multiple, strides[0]))) {
     return std::nullopt;
   }
-  const ir::Layout layout = is_row_major ? aligned_rows(type) : aligned_columns(type);
+  const ir::Layout layout =
+      is_row_major ? aligned_rows(type, always) : aligned_columns(type, always);
   return store(value, layout, "a product is faster on lines that start on 16 bytes");
 }
 
 PlacedOperand OperandPlacer::for_product(ir::ValueId value, Side side, Operands operands) {
   const bool aligns = operands == Operands::aligned || operands == Operands::k_major;
-  if (auto copy = aligns ? aligned_copy(value) : std::nullopt) {
+  const bool aligns_short_lines =
+      operands == Operands::k_major && byte_size(tasks_.graph->dtype(value)) == 2;
+  if (auto copy = aligns ? aligned_copy(value, aligns_short_lines) : std::nullopt) {
     return *copy;
   }
   // What is computed for the product may as well be computed in the form that is fastest.
@@ -198,7 +201,8 @@ PlacedOperand OperandPlacer::for_product(ir::ValueId value, Side side, Operands 
   const Shape& shape = graph.shape(source);
   const bool keeps_rows =
       !shape.empty() && (shape.back() == matrix[1] || shape.back() == matrix[2]);
-  ir::Layout start = keeps_rows ? aligned_rows(graph.type(source)) : ir::contiguous_layout(shape);
+  ir::Layout start = keeps_rows ? aligned_rows(graph.type(source), aligns_short_lines)
+                                : ir::contiguous_layout(shape);
   if (!provider && is_row_major_by_nature(tasks_, source, value)) {
     start = tasks_.natural_layouts[source];
   }

@@ -40,8 +40,8 @@ class OperandPlacer {
                                              bool is_matrix);
   // Stores the value in this layout, or finds where it has been stored so before.
   PlacedOperand store(ir::ValueId value, const ir::Layout& layout, const std::string& reason);
-  // Nothing if the operand is aligned where it is, or no copy would help.
-  std::optional<PlacedOperand> aligned_copy(ir::ValueId value);
+  // Nothing if the operand is aligned where it is, or if it is narrow and `always` is not set.
+  std::optional<PlacedOperand> aligned_copy(ir::ValueId value, bool always);
   ir::ValueId source_of(ir::ValueId value) const;
 
   TaskGraph& tasks_;

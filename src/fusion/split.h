@@ -20,7 +20,7 @@ enum class Operands {
   strided,
   dense,    // as a BLAS takes them
   aligned,  // dense, with long 16-bit lines starting on 16 bytes, and 8-bit ones too, along K
-  k_major,  // aligned, and f32 lines run along K too, as TF32 needs on some matrix units
+  k_major,  // aligned, short lines too, and with f32 lines along K, as a GPU's tiled GEMM needs
 };
 
 struct SplitRule {

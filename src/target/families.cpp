@@ -40,7 +40,7 @@ std::vector<Family> make_table() {
       {"stored_apart", own, {reductions, apart, strided}, siblings_and_forms},
       {"apart_pointwise", own, {pointwise, apart, strided}, siblings_fallback},
       {"plain", own, {none, apart, strided}, fallback},
-      {"aligned", own, {reductions, apart, k_major}, fallback},
+      {"aligned", own, {reductions, apart, k_major, {chain, narrow_chain}}, fallback},
       {"padded", own, {reductions, apart, aligned}, fallback},
       {"summed", own, {.as_sums = true}, {.forms = true, .fallback = true}},
 

@@ -233,6 +233,28 @@ TEST(Epilogues, AnAlignedSplitCopiesOnlyOperandsWithOddLines) {
   EXPECT_EQ(line_strides(75), (std::vector<std::int64_t>{3, 80, 80}));
 }
 
+TEST(Epilogues, ASplitForTiledGemmsAlignsShortLinesToo) {
+  const Planned planned = plan(R"(
+      x = input bf16[1, 9, 3]
+      a = input bf16[1, 3, 5]
+      b = input bf16[1, 5, 2] strides=[0, 1, 5]
+      h = contract x, a
+      r = abs h
+      y = contract r, b
+      output y)");
+  std::vector<std::int64_t> line_strides;
+  for (const ir::Kernel& kernel : planned.kernels({.operands = Operands::k_major})) {
+    if (kernel.product) {
+      for (const ir::Matrix& m :
+           {kernel.product->left.matrix(), kernel.parts[0].rights[0].matrix()}) {
+        line_strides.push_back(max(m.row_stride, m.column_stride).value());
+      }
+    }
+  }
+  EXPECT_EQ(line_strides, (std::vector<std::int64_t>{8, 8, 8, 8}));
+  EXPECT_EQ(disagreement(planned.graph), "");
+}
+
 TEST(Epilogues, InBlocksTheProductIsNeverStored) {
   const std::vector<std::function<Values(Tail&)>> tails{
       [](Tail& c) { return Values{c.reduce(ReduceKind::argmax, c.x, {1})}; },

@@ -157,7 +157,7 @@ std::string disagreement(const ir::Graph& graph, const std::vector<Tensor>& inpu
       {"K in 2 pieces", {.forms = forms, .k_pieces = 2}},
       {"bias", {Epilogue::bias, true, Operands::dense}},
       {"plain", {Epilogue::none, true, Operands::dense}},
-      {"aligned", {Epilogue::none, true, Operands::k_major}},
+      {"aligned", {Epilogue::reductions, true, Operands::k_major, {ir::Form::chain}}},
   };
   const interpreter::Results wanted = interpreter::interpret(graph, inputs);
   const char* split = "planning";

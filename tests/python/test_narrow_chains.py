@@ -35,6 +35,10 @@ def gated(x, gate, up, down):
     return F.linear(F.silu(F.linear(x, gate)) * F.linear(x, up), down).softmax(-1)
 
 
+def unaligned_lines(x, w1, w2, w3):
+    return F.linear(F.linear(F.linear(x, w1).relu(), w2).tanh(), w3)
+
+
 def widest(x, w1, w2):
     return F.linear(F.linear(x.half(), w1.half()).sin(), w2.half())
 
@@ -49,6 +53,7 @@ OPERANDS = {
         floats(3, 333, 1),
     ),
     gated: lambda: (floats(515, 200), floats(96, 200), floats(96, 200), floats(40, 96)),
+    unaligned_lines: lambda: (floats(5001, 63), floats(100, 63), floats(51, 100), floats(3, 51)),
     widest: lambda: (floats(300, 64), floats(256, 64), floats(64, 256)),
 }
 
@@ -59,6 +64,12 @@ each_chain = pytest.mark.parametrize("function", OPERANDS, ids=lambda function: 
 def test_hopper_runs_one_product_kernel(function):
     report = report_of(function, *OPERANDS[function](), target="cuda:sm_90a", choices="template")
     assert kinds(report).count("template") == 1
+
+
+def test_other_gpus_multiply_short_unaligned_lines_too():
+    args = OPERANDS[unaligned_lines]()
+    report = report_of(unaligned_lines, *args, target="cuda:sm_86", choices="template")
+    assert kinds(report).count("template") == 3
 
 
 @pytest.mark.parametrize(
