@@ -38,6 +38,7 @@ from rabbet.options import (
     parse_options,
     untuned,
 )
+from rabbet.ownership import mark_donated
 from rabbet.padded_saves import pad_saved_rows
 from rabbet.permutations import gather_permuted_gradients
 from rabbet.recorder import BoxedFunction
@@ -200,6 +201,7 @@ def trace(
     is_updated = cache.is_updated
     replays = Replays() if replay else None
     first_saved = 0  # among the forward graph's results
+    donated: list[int] = []  # the backward graph's arguments that the caller has never seen
 
     def cut(joint: torch.fx.GraphModule, *args: Any, num_fwd_outputs: int, **kwargs: Any) -> Any:
         nonlocal first_saved
@@ -217,8 +219,9 @@ def trace(
 
     def forward(gm: torch.fx.GraphModule, example_inputs: Sequence[Any]) -> Any:
         is_updated[:] = _input_updates()
-        # Rabbet never writes over a saved tensor, so any backward call may retain the graph.
         if (metadata := _traced_metadata()) is not None:
+            # Each backward call decides whether it writes over them, so any may retain the graph.
+            donated[:] = metadata.bw_donated_idxs or []
             metadata.bw_donated_idxs = []
             track_saved_results(gm.graph, first_saved, metadata)
             note_loss_position(gm, metadata)
@@ -243,6 +246,7 @@ def trace(
 
     def compile_backward(gm: torch.fx.GraphModule) -> BoxedFunction:
         gm.meta["is_trained"] = True
+        mark_donated(gm.graph, donated)
         function = compile_aten(gm)
         function = replays.backward(function, gm.graph) if replays else function
         return keep_tangents(function, functools.partial(_call_unboxed, gm))

@@ -104,6 +104,19 @@ def test_a_loaded_graph_trains(device, mode):
         assert torch.equal(*(torch.autograd.grad(f(x, w), w)[0] for f in (run, loss)))
 
 
+def test_a_loaded_backward_graph_writes_over_a_saved_value_unless_retained(device):
+    def scaled(x, w, scale):
+        return (x @ w) * scale
+
+    x, w, scale = whole(device, 8, 16), whole(device, 16, 8), whole(device, 8, 8).requires_grad_()
+    result = loaded(scaled, x, w, scale)(x, w, scale)
+    saved = [value.data_ptr() for value in result.grad_fn.saved_tensors]
+    for retains in True, False:
+        (gradient,) = torch.autograd.grad(result, scale, scale.detach(), retain_graph=retains)
+        assert torch.equal(gradient, (x @ w) * scale)
+        assert (gradient.data_ptr() in saved) != retains
+
+
 def test_a_loaded_backward_graph_keeps_tangents():
     x = whole("cpu", 8).requires_grad_()
     y = loaded(lambda x: x * 3, x)(x)
