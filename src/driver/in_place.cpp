@@ -16,10 +16,9 @@ bool loads_before_storing(const target::ChoiceStep& step, const ir::Program& pro
   if (step.candidate.kind == target::StepKind::library || !kernel.links.empty()) {
     return false;
   }
-  if (!kernel.product) {
-    return ir::may_store_over_loads(program);
-  }
-  return !kernel.product->segments && emit::sweep_count(program) == 1;
+  const bool has_segments = kernel.product && kernel.product->segments;
+  const bool has_own_skeleton = ir::has<ir::scalar::Scan>(program) || ir::summed_rows(program) > 0;
+  return !has_segments && !has_own_skeleton && emit::sweep_count(program) == 1;
 }
 
 // For each access, whether every point makes it, at an offset that follows from the coordinates.

@@ -41,6 +41,7 @@ TEST(InPlace, OnlyAnInputThatIsReadWhereTheResultIsWritten) {
       // One sweep stores the result and feeds the sums.
       {"w = input f32[1, 64, 64]\np = contract x, w\nz = mul p, y\ns = sum z axes=[1]\noutput z, s",
        {1}},
+      {"z = mul x, y\ns = sum z axes=[1]\noutput z, s", {0, 1}},
       // The second sweep may load the elements again.
       {"m = max x axes=[2]\ne = expand m [1, 64, 64]\nd = sub x, e\nz = mul d, y\noutput z", {}}};
   for (const auto& [text, expected] : cases) {

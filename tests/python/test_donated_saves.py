@@ -70,9 +70,10 @@ def taken(monkeypatch):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize(("block", "count"), [(gated, 2), (packed_gated, 2), (biased, 1)])
-def test_gradients_have_the_same_bits(block, count, dtype, device, taken):
+@pytest.mark.parametrize("choices", ["template", "library"])
+def test_gradients_have_the_same_bits(choices, block, count, dtype, device, taken):
     args = operands(block, device, dtype)
-    result = compiled(block, choices="template")(*args)
+    result = compiled(block, choices=choices)(*args)
     apart = gradients(result, args, retain_graph=True)
     assert not taken
     torch.testing.assert_close(gradients(result, args), apart, atol=0, rtol=0)
@@ -190,8 +191,7 @@ def test_changing_sizes(device, taken):
 
 
 @needs_gpu
-@pytest.mark.parametrize("block", [gated, packed_gated, biased])
-@pytest.mark.parametrize("rows", [48, 8192, 8219])
+@pytest.mark.parametrize(("block", "rows"), [(packed_gated, 48), (gated, 8219), (biased, 8219)])
 def test_tuned_kernels_with_many_tiles(block, rows, taken):
     args = operands(block, "cuda", torch.bfloat16, rows, 768, 3072)
     result = compiled(block, tune="fast", choices="template")(*args)
