@@ -41,6 +41,7 @@ from rabbet.options import (
 from rabbet.ownership import mark_donated
 from rabbet.padded_saves import pad_saved_rows
 from rabbet.permutations import gather_permuted_gradients
+from rabbet.precision_guard import guard_convolution_precision
 from rabbet.recorder import BoxedFunction
 from rabbet.repairs import REPAIRS, WritesThroughWindows, keeping_first_sources, order_list_updates
 from rabbet.replay import Replays
@@ -193,6 +194,7 @@ def trace(
     if uses_streams(module):
         return SegmentedGraph(module, again)
 
+    guard_convolution_precision(module)
     cache = TraceCache(module, inputs, parsed, cached)
     if not _picks_attention(module):
         keep_attentions_whole(module, parsed)

@@ -22,7 +22,6 @@ from torch.fx.experimental.symbolic_shapes import free_symbols
 from rabbet._native import Error
 from rabbet.device import Device, noting_warnings
 from rabbet.options import ParsedOptions
-from rabbet.precision_guard import guard_convolution_precision
 from rabbet.recorder import BoxedFunction
 from rabbet.warm_start import key, pickling
 from rabbet.warm_start.restarts import restarting_early, without_restarts
@@ -160,7 +159,6 @@ class TraceCache:
     @contextlib.contextmanager
     def serving(self, module: GraphModule, inputs: Sequence[Any]) -> Iterator[None]:
         """Within it, AOTAutograd looks the rewritten graph up, or else saves what it traces."""
-        guard_convolution_precision(module)  # which a trace assumes, whether loaded or new
         name = uuid.uuid4().hex if self.is_ahead_of_time else None
         if self._code is not None:
             with _or_uncached():
