@@ -202,3 +202,17 @@ def test_a_small_slope_does_not_underflow(device):
 
     x, w, y = operands(device)
     assert_eagers_gradients(compiled(faint), faint, x, w, y)
+
+
+@pytest.mark.usefixtures("as_on_a_gpu")
+def test_rounding_the_exponentials_adds_no_bias_over_many_alike_rows(device):
+    """As early in training: the rows' gradients nearly cancel, so a shared error stands out."""
+    common = F.normalize(torch.randn(16, device=device), dim=0)
+    x = (common + 0.05 * torch.randn(2, 4096, 16, device=device)).bfloat16().requires_grad_()
+    heights = torch.linspace(9, -150, VOCABULARY, device=device).clamp(min=3)
+    w = torch.randn(VOCABULARY, 16, device=device) / 4 + heights[:, None] * common
+    w = w.bfloat16().requires_grad_()
+    y = F.linear(x, w).flatten(0, 1).float().softmax(1).multinomial(1).flatten()
+    ours, eagers = (gradients(f, x, w, y)[1].double() for f in (compiled(plain), plain))
+    noise = (ours - eagers).norm()  # the size of a sum of independent errors
+    assert (ours - eagers).sum((0, 1)).norm() < 3 * noise

@@ -15,7 +15,7 @@ _BLOCK = 128  # columns that one tile holds
 # that than this is shifted by more, and then the whole row has to be brought to that shift.
 _LARGEST_EXPONENT = 60
 # Centres the stored values and their factors in the range of a float.
-STORED_SCALE = 2.0**-43
+_STORED_SCALE = 2.0**-43
 _LOWEST_SHIFT = -1e30
 
 
@@ -23,6 +23,7 @@ class Saved(NamedTuple):
     """What the backward pass needs of each target's row: nodes, or their values."""
 
     classes: Any
+    scale: Any  # of its stored exponentials
     total: Any  # of its exponentials
     # Its two parts, each times the derivative of the target's score by its logit.
     others: Any
@@ -59,6 +60,12 @@ def rounded(x: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     return x.to(dtype).float()
 
 
+def _stored_scale(rounding_error: torch.Tensor) -> torch.Tensor:
+    """Differences of rounded logits take few values, so many rows' exponentials would round alike,
+    and bias the gradient. The error of its target's logit gives each row a scale of its own."""
+    return (1 + rounding_error.nan_to_num().clamp(-0.5, 0.5)) * _STORED_SCALE
+
+
 def _pieces(weight: torch.Tensor, bias: torch.Tensor | None) -> list[_Piece]:
     """A short last block is padded in a piece of its own, so that the others are not copied."""
     columns = weight.size(1)
@@ -80,6 +87,7 @@ def _blocks_of(
     product: torch.Tensor,
     classes: torch.Tensor,
     reference: torch.Tensor,
+    scale: torch.Tensor,
 ) -> _Blocks:
     """The epilogue of the piece's product. `reference` is the least shift of each row."""
     first, weight, _ = piece
@@ -94,7 +102,9 @@ def _blocks_of(
     scores = scores.where(numbers != classes.int()[:, None, None], -math.inf)
     shifts = torch.maximum(scores.amax(2) - _LARGEST_EXPONENT, reference)
     exponentials = (scores - shifts[..., None]).exp()
-    stored = found.backward.compute(exponentials * STORED_SCALE, logits, known).to(product.dtype)
+    stored = found.backward.compute(exponentials * scale[..., None], logits, known).to(
+        product.dtype
+    )
     return _Blocks(stored, shifts, exponentials.sum(2), distances.sum(2))
 
 
@@ -121,10 +131,11 @@ def forward_pass(found: CrossEntropy, known: Values) -> list[torch.Tensor]:
     else:
         x = found.forward.move(x, known)
 
-    target_logit = (x.float() * weight.T.index_select(0, classes).float()).sum(1, keepdim=True)
+    unrounded = (x.float() * weight.T.index_select(0, classes).float()).sum(1, keepdim=True)
     if bias is not None:
-        target_logit = target_logit + bias.index_select(0, classes).float()[:, None]
-    target_logit = rounded(target_logit, x.dtype)
+        unrounded = unrounded + bias.index_select(0, classes).float()[:, None]
+    target_logit = rounded(unrounded, x.dtype)
+    scale = _stored_scale(unrounded - target_logit)
     target_score = found.forward.compute(target_logit, target_logit, known)
     reference = target_score.clamp(min=_LOWEST_SHIFT)
 
@@ -132,7 +143,7 @@ def forward_pass(found: CrossEntropy, known: Values) -> list[torch.Tensor]:
     for piece in _pieces(weight, bias):
         product = piece.product_with(x)
         logits.append(product[:, : found.columns - piece.first_column])
-        blocks.append(_blocks_of(found, known, piece, product, classes, reference))
+        blocks.append(_blocks_of(found, known, piece, product, classes, reference, scale))
     stored, shifts, sums, distances = (torch.cat(parts, 1) for parts in zip(*blocks, strict=True))
 
     shift = shifts.amax(1, keepdim=True)
@@ -147,5 +158,5 @@ def forward_pass(found: CrossEntropy, known: Values) -> list[torch.Tensor]:
     differ = (shift != reference).any()
     others, own = (found.backward.compute(part, target_logit, known) for part in (others, own))
     for_loss = picked.expand(-1, found.columns), row_sums
-    saved = Saved(classes, total, others, own)
+    saved = Saved(classes, scale, total, others, own)
     return [torch.cat(logits, 1), stored, factors, differ, *for_loss, *saved]

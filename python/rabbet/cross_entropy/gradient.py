@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.fx import Node
 
-from rabbet.cross_entropy.exponentials import STORED_SCALE, Saved, rounded
+from rabbet.cross_entropy.exponentials import Saved, rounded
 from rabbet.cross_entropy.pattern import CrossEntropy, Values
 
 aten = torch.ops.aten
@@ -49,7 +49,7 @@ class Gradient(NamedTuple):
 
 def factored(found: CrossEntropy, stored: Node, saved: Saved, known: Values) -> list[torch.Tensor]:
     """The fields of a Gradient."""
-    classes, total, others, own = (known[node] for node in saved)
+    classes, scale, total, others, own = (known[node] for node in saved)
     slope = known[found.picked_slope].float().sum(1, keepdim=True)
     uniform = None if found.uniform_slope is None else known[found.uniform_slope].float()
     if found.keeps_logits:  # so every row was computed
@@ -60,7 +60,7 @@ def factored(found: CrossEntropy, stored: Node, saved: Saved, known: Values) -> 
 
     matrix = known[stored].flatten(1)[:, : found.columns]
     # The total is scaled first, since a small slope over it alone could underflow.
-    factor = (slope + spread) / (total * -STORED_SCALE)
+    factor = (slope + spread) / (total * -scale)
     at_target = rounded(slope * (others / total) - spread * (own / total), matrix.dtype)
     everywhere = [] if uniform is None else [uniform * ((others + own) / total)]
     return [matrix, factor, classes, at_target, *everywhere]

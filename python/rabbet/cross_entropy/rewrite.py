@@ -68,7 +68,9 @@ def _replace_forward(found: CrossEntropy) -> tuple[Node, Saved]:
     product, loss, graph = found.product, found.loss, found.product.graph
     with graph.inserting_before(loss):
         results = add_traced(product, functools.partial(forward_pass, found), found.operands)
-        logits, unscaled, factors, differ, picked, row_sums, *saved = results
+        logits, unscaled, factors, differ, picked, row_sums, *rest = results
+        saved = Saved(*rest)
+        saved.scale.meta["recompute"] = CheckpointPolicy.MUST_SAVE  # it hangs on a sum's last bits
         stored = add_node(product, scale_rarely, unscaled, factors, differ)
         stored.meta["recompute"] = CheckpointPolicy.MUST_SAVE
         stored.meta["holds_logits"] = True
@@ -82,7 +84,7 @@ def _replace_forward(found: CrossEntropy) -> tuple[Node, Saved]:
             reshaped = add_node(node, aten.view.default, row_sums, shape)
             rounded = add_node(node, _CONVERT, reshaped, node.meta["val"].dtype)
         node.replace_all_uses_with(rounded)
-    return stored, Saved(*saved)
+    return stored, saved
 
 
 def _add_gradient(found: CrossEntropy, stored: Node, saved: Saved, term: Node | None) -> Gradient:
