@@ -94,4 +94,7 @@ def test_answers_on_the_gpu(function):
 @pytest.mark.parametrize("function", [three_layers, widest])
 def test_the_tuner_accepts_the_kernels(function):
     args = [tensor.cuda() for tensor in OPERANDS[function]()]
-    assert_none_found_wrong(report_of(function, *args, tune="full", choices="template"))
+    report = report_of(function, *args, tune="full")
+    assert_none_found_wrong(report)
+    choices = [choice for region in report["regions"] for choice in region["choices"]]
+    assert any(choice["microseconds"] for choice in choices if choice["name"].startswith("fused:"))
