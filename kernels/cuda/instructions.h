@@ -215,6 +215,13 @@ RABBET_FUNCTION void cp_async(unsigned to, const void* from, bool inside) {
   }
 }
 
+// The same for 16 bytes, and it has L2 fetch the 256 around them, which a tile's next copies read.
+RABBET_FUNCTION void cp_async_ahead(unsigned to, const void* from, bool inside) {
+  asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
+               "r"(inside ? 16 : 0)
+               : "memory");
+}
+
 // Starts a copy of 16 bytes, which reads only the first `bytes` and writes zeros for the others.
 RABBET_FUNCTION void cp_async_first(int bytes, unsigned to, const void* from) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes)

@@ -64,9 +64,12 @@ struct Tiling {
   bool gathers_left = false;  // with cp.async, and so not with TMA
   // Only a multistage tiling has these: the warpgroups of a CTA, and the CTAs on an SM.
   int warpgroups = 0, resident = 1;
+  // In its main loop, 2 warps may pool their strips and each take half of the columns. That reads
+  // less shared memory, but they must trade their sums at the end.
+  int pooled_warps = 1;
 
   RABBET_FIELDS(schedule, rows, columns, cluster_rows, cluster_columns, producers, gathers_left,
-                warpgroups, resident)
+                warpgroups, resident, pooled_warps)
 
   constexpr bool is_pingpong() const { return schedule == KernelSchedule::pingpong; }
   constexpr bool is_multistage() const { return schedule == KernelSchedule::multistage; }
@@ -88,8 +91,12 @@ struct Tiling {
     return columns / (computes_operands() && columns > 192 ? 2 : count_halves(columns));
   }
 
+  // What a warp multiplies in a multistage main loop.
+  constexpr int warp_strips() const { return panels() * pooled_warps; }
+  constexpr int warp_columns() const { return columns / pooled_warps; }
+
   // Of 16 columns each, that a multistage main loop has read but not yet multiplied.
-  constexpr int held_steps() const { return columns / 16 / (columns > 128 ? 2 : 1); }
+  constexpr int held_steps() const { return warp_columns() / 16 / (warp_columns() > 128 ? 2 : 1); }
 
   // The accumulators and the registers of each thread of a consumer.
   constexpr int accumulators() const { return consumer_rows() * columns / warpgroup_threads; }

@@ -64,7 +64,7 @@ class TileCopier {
       const int inside = ::min(::max(elements_left_ - element, 0), vector_length);
       cp_async_first(line < lines_left_ ? inside * Tile::element_bytes : 0, to, from);
     } else {
-      cp_async<16>(to, from, (line < lines_left_) & (element < elements_left_));
+      cp_async_ahead(to, from, (line < lines_left_) & (element < elements_left_));
     }
   }
 

@@ -36,10 +36,15 @@ std::vector<HopperProgram> multistage_programs() {
 }
 
 std::vector<Candidate> candidates_of(const std::string& name, const Extents& extents,
-                                     const std::string& architecture) {
+                                     const Gpu& gpu) {
   HopperProgram program = *std::ranges::find(hopper_programs(), name, &HopperProgram::name);
   program.extents = extents;
-  return hopper_candidates(FusedProduct(program).kernel, typical_gpu(architecture));
+  return hopper_candidates(FusedProduct(program).kernel, gpu);
+}
+
+std::vector<Candidate> candidates_of(const std::string& name, const Extents& extents,
+                                     const std::string& architecture) {
+  return candidates_of(name, extents, typical_gpu(architecture));
 }
 
 TEST(Multistage, ALargeProductGetsALargeTileAndASmallOneFillsTheGpu) {
@@ -47,6 +52,16 @@ TEST(Multistage, ALargeProductGetsALargeTileAndASmallOneFillsTheGpu) {
             "multistage_256x128_8warps");
   EXPECT_EQ(ranked(candidates_of("plain", {512, 1024, 4096}, "sm_86")).at(0).name,
             "multistage_64x64_4warps");
+}
+
+TEST(Multistage, WarpsPoolWhereSharedMemoryIsTheLimitAndKIsLong) {
+  const Gpu fast = imitating(typical_gpu("sm_90a"), "sm_86");
+  const auto pools = [&](int k) {
+    const Candidate best = ranked(candidates_of("plain", {8192, 8192, k}, fast)).at(0);
+    return best.name.ends_with("_pooled");
+  };
+  EXPECT_TRUE(pools(4096));
+  EXPECT_FALSE(pools(128));
 }
 
 TEST(Multistage, TwoCtasMustFitAnSmsSharedMemory) {
@@ -60,9 +75,9 @@ TEST(Multistage, TwoCtasMustFitAnSmsSharedMemory) {
 
 TEST(Multistage, ARowThatFeedsBackMustFitOneTile) {
   EXPECT_FALSE(ranked(candidates_of("softmax", {512, 256, 64}, "sm_120")).empty());
-  EXPECT_EQ(
-      rejection(candidates_of("softmax", {512, 512, 64}, "sm_120"), "multistage_128x256_8warps"),
-      "max and sum over 512 columns: no tile of 256 is a multiple of 512 wide");
+  EXPECT_EQ(rejection(candidates_of("softmax", {512, 512, 64}, "sm_120"),
+                      "multistage_128x256_8warps_pooled"),
+            "max and sum over 512 columns: no tile of 256 is a multiple of 512 wide");
 }
 
 TEST(Multistage, TheSourceIsTheSameForAnotherLength) {

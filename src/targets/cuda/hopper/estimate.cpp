@@ -64,10 +64,11 @@ double promotion_time(const Plan& plan) {
          (tiling.is_pingpong() ? 1 : 0.3);
 }
 
-// mma.sync reads its operands through registers, so each warp reads all of the right operand.
+// mma.sync reads its operands through registers, so many warps read each line of the right operand.
 double mma_sync_time(const Tiling& tiling, const Gpu& gpu) {
   const double rate = gpu.mma_sync_share() * gpu.flops_per_microsecond / gpu.multiprocessors / 1000;
-  const int lines = 2 * tiling.rows + (tiling.consumer_warps() + 1) * tiling.columns;
+  const int lines = (1 + tiling.pooled_warps) * tiling.rows + tiling.columns +
+                    tiling.consumer_warps() * tiling.warp_columns();
   return per_barrier / tiling.resident +
          soft_maximum(
              4, {2.0 * block_k * tiling.rows * tiling.columns / rate, per_shared_line * lines});
@@ -126,7 +127,11 @@ double epilogue_time(const PartDemand& demand, const PartPlan& part, const Plan&
   // In both cases the next tile's first loads wait for this epilogue.
   const double restart =
       part.borrowed_stages > 0 || tiling.is_multistage() ? costs.load_latency : 0;
-  return costs.per_tile + restart + soft_maximum(2, {issue, drain, refills * costs.per_refill}) +
+  // Half of the sums go through shared memory, at four bytes each.
+  const int traded_lines =
+      tiling.pooled_warps > 1 ? tiling.rows * tiling.columns * 4 / line_bytes : 0;
+  return costs.per_tile + restart + per_shared_line * traded_lines +
+         soft_maximum(2, {issue, drain, refills * costs.per_refill}) +
          exchanges * costs.per_exchange;
 }
 

@@ -266,7 +266,7 @@ int count_fetched_blocks(const ComputedOperands& computed, const Tiling& tiling)
 bool can_compute_operands(const ComputedOperands& computed, const Tiling& tiling) {
   int needed = tiling.accumulators() + working_registers;
   if (tiling.is_multistage()) {
-    const int fragments = 4 * (tiling.panels() + tiling.held_steps());
+    const int fragments = 4 * (tiling.warp_strips() + tiling.held_steps());
     needed +=
         fragments + fetched_registers(computed, tiling, tiling.threads()) + computing_registers;
   }

@@ -6,8 +6,8 @@ namespace rabbet::cuda::hopper {
 
 std::string tiling_name(const Tiling& tiling) {
   if (tiling.is_multistage()) {
-    return fmt::format("multistage_{}x{}_{}warps", tiling.rows, tiling.columns,
-                       tiling.consumer_warps());
+    return fmt::format("multistage_{}x{}_{}warps{}", tiling.rows, tiling.columns,
+                       tiling.consumer_warps(), tiling.pooled_warps > 1 ? "_pooled" : "");
   }
   std::string text = fmt::format("{}_{}x{}", tiling.is_pingpong() ? "pingpong" : "cooperative",
                                  tiling.rows, tiling.columns);
@@ -52,18 +52,22 @@ std::vector<Tiling> catalogue() {
 }
 
 std::vector<Tiling> multistage_catalogue() {
-  const auto tiling = [](int rows, int columns, int warpgroups, int resident) {
+  const auto tiling = [](int rows, int columns, int warpgroups, int resident,
+                         int pooled_warps = 1) {
     return Tiling{.schedule = KernelSchedule::multistage,
                   .rows = rows,
                   .columns = columns,
                   .producers = 0,
                   .warpgroups = warpgroups,
-                  .resident = resident};
+                  .resident = resident,
+                  .pooled_warps = pooled_warps};
   };
   return {
       // For a long K.
+      tiling(256, 128, 2, 1, 2),
+      tiling(128, 256, 2, 1, 2),
+      // For a K too short to pay for trading the sums.
       tiling(256, 128, 2, 1),
-      tiling(128, 256, 2, 1),
       // With a second CTA to hide the epilogue.
       tiling(128, 128, 1, 2),
       tiling(256, 64, 1, 2),
