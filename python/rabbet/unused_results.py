@@ -96,8 +96,12 @@ def _with_layout_of(join: Node, operand: Node) -> Node:
     wanted, given = join.meta["val"], operand.meta["val"]
     if str(wanted.stride()) == str(given.stride()):
         return operand
+    order = list(wanted.dim_order())
+    inverse = [order.index(axis) for axis in range(len(order))]
     with join.graph.inserting_before(join):
-        return add_node(join, aten.clone.default, operand, memory_format=torch.contiguous_format)
+        permuted = add_node(join, aten.permute.default, operand, order)
+        dense = add_node(join, aten.clone.default, permuted, memory_format=torch.contiguous_format)
+        return add_node(join, aten.permute.default, dense, inverse)
 
 
 def _without_tangents(backward: GraphModule, positions: list[int]) -> GraphModule:
@@ -120,7 +124,7 @@ def _run_either(
 ) -> Any:
     if arguments[positions[0]] is not None:
         return general(arguments)
-    _autograd_node().set_materialize_grads(True)  # for the next call, if the graph is retained
+    _autograd_node().set_materialize_grads(True)  # compiled autograd may make the next call
     for position in reversed(positions):
         del arguments[position]
     return of_loss(arguments)
@@ -147,8 +151,8 @@ def _leave_gradients_absent(loss_position: int, gradients: Sequence[torch.Tensor
     """Compiled autograd traces the general graph, so it gets its zeros."""
     if torch.compiler.is_compiling() or (node := _autograd_node()) is None:
         return
-    if [i for i, gradient in enumerate(gradients) if gradient is not None] == [loss_position]:
-        node.set_materialize_grads(False)
+    given = [i for i, gradient in enumerate(gradients) if gradient is not None]
+    node.set_materialize_grads(given != [loss_position])
 
 
 def _call_and_watch(compiled: Callable[..., Any], *arguments: Any) -> Any:

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 import transformers
 from torch._dynamo import compiled_autograd
+from torch.autograd import forward_ad
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from comparison import assert_as_accurate, compiled, report_of
@@ -51,6 +52,17 @@ def with_another_head(x, w, y):
     return *plain(x, w, y), F.linear(x, w[:8])
 
 
+def gated_by_themselves(x, w, y):
+    """The loss's gradient reaches the logits in two parts."""
+    logits = widened(F.linear(x, w))
+    return F.cross_entropy((logits * logits.sigmoid()).flatten(0, 1), y), logits
+
+
+def with_hidden_states_by_time(x, w, y):
+    hidden = F.linear(x.transpose(0, 1).contiguous(), w[:16]).transpose(0, 1)
+    return *plain(hidden.sin(), w, y), hidden.transpose(0, 1) * 2
+
+
 def with_noise(x, w, y):
     loss, logits = plain(x, w, y)
     return loss, logits * torch.rand_like(logits)
@@ -92,7 +104,9 @@ def fills_logits_with_zeros(loss):
     return zeros.elements >= 2 * VOCABULARY
 
 
-@pytest.mark.parametrize("function", [*FACTORED, of_its_own_guesses, with_another_head])
+@pytest.mark.parametrize(
+    "function", [*FACTORED, of_its_own_guesses, with_another_head, gated_by_themselves]
+)
 def test_gradients_are_eagers_whichever_results_are_used(function, device):
     run = compiled(function, dynamic=False)
     for use in ("loss", "all", "logits", "loss"):
@@ -136,6 +150,29 @@ def test_a_retained_graph_serves_either_use(device):
     for use in ("loss", "logits", "loss", "all"):
         again = torch.autograd.grad(USES[use](*results), (x, w), retain_graph=True)
         torch.testing.assert_close(again, gradients(run, use, x, w, y)[-2:], rtol=0, atol=0)
+
+
+def test_a_call_that_fails_leaves_the_next_its_zeros(device):
+    x, w, y = operands(device)
+    run, unpack = compiled(plain), mock.Mock(side_effect=MemoryError)
+    with torch.autograd.graph.saved_tensors_hooks(lambda saved: saved, unpack):
+        results = run(x, w, y)
+    with pytest.raises(MemoryError):
+        results[0].backward(retain_graph=True)
+    unpack.side_effect = lambda saved: saved
+    again = torch.autograd.grad(USES["logits"](*results), (x, w))
+    torch.testing.assert_close(again, gradients(run, "logits", x, w, y)[-2:], rtol=0, atol=0)
+
+
+def test_pytorch_can_run_the_views_of_the_graph_for_the_loss(device):
+    """It runs the backward graph itself under forward-mode differentiation."""
+    x, w, y = operands(device)
+    x, w = (t.detach().float().requires_grad_() for t in (x, w))
+    expected = gradients(with_hidden_states_by_time, "loss", x, w, y)[-2:]
+    loss, *_ = compiled(with_hidden_states_by_time)(x, w, y)
+    torch.testing.assert_close(torch.autograd.grad(loss, (x, w), retain_graph=True), expected)
+    with forward_ad.dual_level(), pytest.warns(RuntimeWarning, match="forward-mode"):
+        torch.testing.assert_close(torch.autograd.grad(loss, (x, w)), expected)
 
 
 def test_fp16_logits_get_no_zeros_either(device):

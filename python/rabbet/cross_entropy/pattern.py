@@ -186,6 +186,8 @@ class Path:
                 _require("rounding_mode" not in step.kwargs)
                 gradients.add(step)
         _require(len(self.joins) <= 1 and gradients.issuperset(self.joins))
+        for join in self.joins:  # no part of the loss's gradient may go around it
+            _require(self.end not in _descendants(self.start, {join}))
         cut = [x.args[1:] for x in forward.steps if x.target in _SLICES]
         padded = [x.args[2:] for x in self.steps[::-1] if x in gradients and x.target in _SLICES]
         _require([(*bounds, 1)[:4] for bounds in cut] == padded)
