@@ -120,7 +120,7 @@ def _factor_loss(joint: torch.fx.Graph, logits: Logits, unused: UnusedResults | 
     """Not under a memory budget, since the exponentials are as large as the logits."""
     if _has_memory_budget(joint):
         return False
-    return save_exponentials(logits.product, {} if unused is None else unused.zeros.joins)
+    return save_exponentials(logits.product, {} if unused is None else unused.joins)
 
 
 def partition(joint: torch.fx.GraphModule, *args: Any, for_gpu: bool, **kwargs: Any) -> Any:

@@ -27,15 +27,6 @@ aten = torch.ops.aten
 _LOSS_POSITION = "rabbet_loss_position"
 
 
-@dataclasses.dataclass(frozen=True)
-class Zeros:
-    """What becomes of a graph if some of its tangents are zero."""
-
-    nodes: set[Node]  # that are zero too
-    # The other readers of those, each with the operand that it then equals.
-    joins: dict[Node, Node]
-
-
 def _remaining_operand(node: Node, zeros: set[Node]) -> Node | None:
     if node.target is if_given:
         return node.args[2]  # type: ignore[return-value]
@@ -46,8 +37,9 @@ def _remaining_operand(node: Node, zeros: set[Node]) -> Node | None:
     return others[0] if others and len(kinds) == 1 else None
 
 
-def _zeros_from(graph: Graph, tangents: list[Node]) -> Zeros | None:
-    """None if anything would still have to read a zero."""
+def _joins_of(graph: Graph, tangents: list[Node]) -> dict[Node, Node] | None:
+    """If the tangents are zero, the readers of zeros that are not zero themselves, each with the
+    operand that it then equals. None if anything would still have to read a zero."""
     zeros, joins = set(tangents), {}
     for node in graph.nodes:
         if zeros.isdisjoint(node.all_input_nodes):
@@ -58,14 +50,14 @@ def _zeros_from(graph: Graph, tangents: list[Node]) -> Zeros | None:
             joins[node] = operand
         else:
             return None
-    return Zeros(zeros, joins)
+    return joins
 
 
 @dataclasses.dataclass(frozen=True)
 class UnusedResults:
     loss_position: int  # among the joint graph's results
     tangents: list[str]  # the names of all but the loss's
-    zeros: Zeros
+    joins: dict[Node, Node]
 
     def mark(self, forward: GraphModule, backward: GraphModule) -> None:
         forward.meta["loss_position"] = self.loss_position
@@ -81,9 +73,9 @@ def find_unused_results(joint: Graph) -> UnusedResults | None:
     results = list(joint.output_node().meta.get("desc", ()))
     if loss is None or not others or loss.meta["desc"].output not in results:
         return None
-    if (zeros := _zeros_from(joint, others)) is None:
+    if (joins := _joins_of(joint, others)) is None:
         return None
-    return UnusedResults(results.index(loss.meta["desc"].output), [x.name for x in others], zeros)
+    return UnusedResults(results.index(loss.meta["desc"].output), [x.name for x in others], joins)
 
 
 def note_loss_position(forward: GraphModule, metadata: ViewAndMutationMeta) -> None:
@@ -108,9 +100,9 @@ def _without_tangents(backward: GraphModule, positions: list[int]) -> GraphModul
     module = copy_of(backward)
     module.meta = dict(backward.meta)
     inputs = module.graph.find_nodes(op="placeholder")
-    zeros = _zeros_from(module.graph, [inputs[i] for i in positions])
-    assert zeros is not None
-    for join, operand in reversed(zeros.joins.items()):
+    joins = _joins_of(module.graph, [inputs[i] for i in positions])
+    assert joins is not None
+    for join, operand in reversed(joins.items()):
         join.replace_all_uses_with(_with_layout_of(join, operand))
     module.graph.eliminate_dead_code()
     for position in positions:
