@@ -7,12 +7,12 @@ from torch._functorch.partitioners import _size_of
 from torch.fx import Graph, GraphModule, Node
 
 from rabbet.host_call import has_effects, is_heavy
-from rabbet.lowering import has_pointwise_tag, is_view
+from rabbet.lowering import is_pointwise_or_cast, is_view
+from rabbet.lowering.products import PLAIN_PRODUCTS
 from rabbet.saved_values import recompute
 
 aten = torch.ops.aten
 
-_PRODUCTS = (aten.mm.default, aten.addmm.default)
 _SHIFTS = (aten.amax.default, aten.max.dim, aten.logsumexp.default)  # that a softmax starts with
 _LAYER_TEMPORARIES = 3  # as large as its largest saved value, as in a gated block
 
@@ -114,7 +114,7 @@ def _elementwise_results(product: Node) -> list[Node]:
 
     def keeps_rows(node: Node) -> bool:
         value = node.meta.get("val")
-        passes = has_pointwise_tag(node) or is_view(node) or node.target is aten._to_copy.default
+        passes = is_pointwise_or_cast(node) or is_view(node)
         length = value.size(-1) if isinstance(value, torch.Tensor) and value.dim() else None
         return _is_forward(node) and passes and isinstance(length, int) and length == columns
 
@@ -128,7 +128,7 @@ def _elementwise_results(product: Node) -> list[Node]:
 
 def find_logits(joint: Graph) -> Logits | None:
     """The forward pass's largest product, if a softmax takes it."""
-    products = [node for node in joint.nodes if node.target in _PRODUCTS and _is_forward(node)]
+    products = [node for node in joint.nodes if node.target in PLAIN_PRODUCTS and _is_forward(node)]
     product = max(products, key=_size_of, default=None)
     if product is None or not isinstance(product.meta["val"].size(-1), int):
         return None

@@ -11,6 +11,8 @@ from torch.fx import GraphModule, Node
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.node import map_arg
 
+aten = torch.ops.aten
+
 _INHERITED = ("partitioner_tag", "stack_trace", "nn_module_stack", "seq_nr")
 
 
@@ -38,6 +40,18 @@ def add_node(model: Node, function: Callable[..., Any], *args: Any, **constants:
         node.meta = model.meta | {"val": function(*map_arg(args, _value_of), **constants)}
     node.meta.pop("tensor_meta", None)
     return node
+
+
+def add_with_layout_of(model: Node, operand: Node) -> Node:
+    """The operand, fit to stand in for `model`, whose views count on its strides."""
+    wanted = _value_of(model)
+    if str(wanted.stride()) == str(_value_of(operand).stride()):
+        return operand
+    order = list(wanted.dim_order())
+    inverse = [order.index(axis) for axis in range(len(order))]
+    permuted = add_node(model, aten.permute.default, operand, order)
+    dense = add_node(model, aten.clone.default, permuted, memory_format=torch.contiguous_format)
+    return add_node(model, aten.permute.default, dense, inverse)
 
 
 def add_traced(model: Node, function: Callable[..., Any], operands: list[Node]) -> Any:

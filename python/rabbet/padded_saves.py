@@ -9,18 +9,18 @@ import torch
 from torch.fx import GraphModule, Node
 
 from rabbet.lowering import has_pointwise_tag, root_of
+from rabbet.lowering.products import PLAIN_PRODUCTS
 from rabbet.node_writing import add_node
 
 aten = torch.ops.aten
 
 _ROW_MULTIPLE = 8
 _SHORTEST_ROW = 1024
-_PRODUCTS = (aten.mm.default, aten.addmm.default)
 
 
 def _padding(node: Node) -> int:
     value = node.meta.get("val")
-    if root_of(node).target not in _PRODUCTS or not isinstance(value, torch.Tensor):
+    if root_of(node).target not in PLAIN_PRODUCTS or not isinstance(value, torch.Tensor):
         return 0
     length = value.size(-1) if value.dim() > 1 else 0
     is_wide = isinstance(length, int) and length >= _SHORTEST_ROW and value.element_size() == 2

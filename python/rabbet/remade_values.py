@@ -19,7 +19,7 @@ from torch.fx.passes.tools_common import stable_topological_sort
 from torch.utils.checkpoint import CheckpointPolicy
 
 from rabbet.host_call import is_heavy
-from rabbet.lowering import has_pointwise_tag, is_view, may_lower, root_of
+from rabbet.lowering import is_pointwise_or_cast, is_view, may_lower, root_of
 from rabbet.lowering.dropout import kept_elements
 from rabbet.lowering.normalization import normalized
 from rabbet.lowering.products import in_epilogue_of
@@ -34,8 +34,8 @@ _LONGEST_FORMULA = 32  # in nodes
 
 def _is_pointwise(node: Node) -> bool:
     tags = getattr(node.target, "tags", ())
-    is_listed = has_pointwise_tag(node) or node.target is aten._to_copy.default
-    return is_listed and torch.Tag.nondeterministic_seeded not in tags and may_lower(node.target)
+    is_random = torch.Tag.nondeterministic_seeded in tags
+    return is_pointwise_or_cast(node) and not is_random and may_lower(node.target)
 
 
 def _norm_of(node: Node) -> Node | None:

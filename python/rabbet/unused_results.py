@@ -18,7 +18,7 @@ from rabbet.control_flow import copy_of
 from rabbet.linearity import is_linear
 from rabbet.lowering import is_view
 from rabbet.lowering.optional_gradients import if_given
-from rabbet.node_writing import add_node
+from rabbet.node_writing import add_with_layout_of
 from rabbet.recorder import BoxedFunction
 
 aten = torch.ops.aten
@@ -83,19 +83,6 @@ def note_loss_position(forward: GraphModule, metadata: ViewAndMutationMeta) -> N
         setattr(metadata, _LOSS_POSITION, position - len(metadata.tokens))
 
 
-def _with_layout_of(join: Node, operand: Node) -> Node:
-    """The views that follow a sum count on its strides."""
-    wanted, given = join.meta["val"], operand.meta["val"]
-    if str(wanted.stride()) == str(given.stride()):
-        return operand
-    order = list(wanted.dim_order())
-    inverse = [order.index(axis) for axis in range(len(order))]
-    with join.graph.inserting_before(join):
-        permuted = add_node(join, aten.permute.default, operand, order)
-        dense = add_node(join, aten.clone.default, permuted, memory_format=torch.contiguous_format)
-        return add_node(join, aten.permute.default, dense, inverse)
-
-
 def _without_tangents(backward: GraphModule, positions: list[int]) -> GraphModule:
     module = copy_of(backward)
     module.meta = dict(backward.meta)
@@ -103,7 +90,8 @@ def _without_tangents(backward: GraphModule, positions: list[int]) -> GraphModul
     joins = _joins_of(module.graph, [inputs[i] for i in positions])
     assert joins is not None
     for join, operand in reversed(joins.items()):
-        join.replace_all_uses_with(_with_layout_of(join, operand))
+        with module.graph.inserting_before(join):
+            join.replace_all_uses_with(add_with_layout_of(join, operand))
     module.graph.eliminate_dead_code()
     for position in positions:
         module.graph.erase_node(inputs[position])

@@ -18,6 +18,7 @@ from torch.utils.checkpoint import CheckpointPolicy
 from rabbet.attention.operands import traced
 from rabbet.lowering import has_pointwise_tag
 from rabbet.lowering.attention import has_aligned_lines
+from rabbet.lowering.products import BATCHED_PRODUCTS
 from rabbet.saved_values import recompute
 
 aten = torch.ops.aten
@@ -25,7 +26,6 @@ aten = torch.ops.aten
 # Whether a kernel can run an attention with this result, and with keys and values of these sizes.
 HasKernel = Callable[[torch.Tensor, tuple[int, int]], bool]
 
-_PRODUCTS = (aten.bmm.default, aten.baddbmm.default)
 _KEEP_VALUES = (
     aten.alias.default,
     aten.view.default,
@@ -79,7 +79,7 @@ def _work_on_scores(scores: Node) -> set[Node]:
             if _is_pointwise(node):
                 found.add(node)
                 pending += node.all_input_nodes
-            elif node.target in _PRODUCTS:
+            elif node.target in BATCHED_PRODUCTS:
                 found.add(node)
     return found
 
@@ -111,7 +111,7 @@ def _match(backward: Node, has_kernel: HasKernel) -> _Attention | None:
     ):
         return None
     work = _work_on_scores(_operand(softmax))
-    products = [node for node in work if node.target in _PRODUCTS]
+    products = [node for node in work if node.target in BATCHED_PRODUCTS]
     if len(products) != 1 or any("recompute" in node.meta for node in (softmax, *work)):
         return None
     values = _operand(transposed)

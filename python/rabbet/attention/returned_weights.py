@@ -11,10 +11,10 @@ import torch
 from torch.fx import Graph, Node
 
 from rabbet.lowering import has_pointwise_tag, is_view
+from rabbet.lowering.products import PRODUCTS
 
 aten = torch.ops.aten
 
-_PRODUCTS = (aten.mm.default, aten.addmm.default, aten.bmm.default, aten.baddbmm.default)
 _SOFTMAXES = (aten._softmax.default, aten._safe_softmax.default)
 _KEEP_VALUES = (
     aten._to_copy.default,
@@ -37,7 +37,7 @@ def _reach(start: Iterable[Node], neighbours: Callable[[Node], Iterable[Node]]) 
 
 def _users_before_products(node: Node) -> Iterable[Node]:
     is_size = isinstance(node.meta.get("val"), torch.SymInt)
-    return () if is_size or node.target in _PRODUCTS else node.users
+    return () if is_size or node.target in PRODUCTS else node.users
 
 
 def _operands_after_products(node: Node) -> Iterable[Node]:
@@ -47,14 +47,14 @@ def _operands_after_products(node: Node) -> Iterable[Node]:
 
 def _is_returned_weights(softmax: Node) -> bool:
     later = _reach([softmax], _users_before_products)
-    is_multiplied = any(node.target in _PRODUCTS for node in later)
+    is_multiplied = any(node.target in PRODUCTS for node in later)
     return is_multiplied and any(node.op == "output" for node in later)
 
 
 def _rounds_to_16_bits(node: Node) -> bool:
     is_arithmetic = has_pointwise_tag(node) and node.target not in _KEEP_VALUES
     dtype = getattr(node.meta.get("val"), "dtype", None)
-    return (is_arithmetic or node.target in _PRODUCTS) and dtype in (torch.bfloat16, torch.float16)
+    return (is_arithmetic or node.target in PRODUCTS) and dtype in (torch.bfloat16, torch.float16)
 
 
 def rounded_for_returned_weights(graph: Graph) -> set[Node]:
@@ -64,7 +64,7 @@ def rounded_for_returned_weights(graph: Graph) -> set[Node]:
         if softmax.target in _SOFTMAXES and _is_returned_weights(softmax):
             scores = _reach(softmax.all_input_nodes, _operands_after_products)
             operands = [
-                x for node in scores if node.target in _PRODUCTS for x in node.all_input_nodes
+                x for node in scores if node.target in PRODUCTS for x in node.all_input_nodes
             ]
             if operands:
                 rounded |= scores | _reach(operands, _operands_after_products)

@@ -15,7 +15,7 @@ from rabbet.cross_entropy.gradient import Gradient, factored, read_by, with_term
 from rabbet.cross_entropy.pattern import CrossEntropy, Joins, Unmatched, is_repeatable, match
 from rabbet.lowering.optional_gradients import if_given
 from rabbet.lowering.rare_scaling import scale_rarely
-from rabbet.node_writing import add_node, add_traced
+from rabbet.node_writing import add_node, add_traced, add_with_layout_of
 from rabbet.saved_values import recompute
 
 aten = torch.ops.aten
@@ -39,8 +39,7 @@ def _own_gradient_of_logits(found: CrossEntropy) -> Node:
     @functools.cache
     def copy(node: Node) -> Node:
         if node is join:
-            contiguous = torch.contiguous_format
-            return add_node(join, aten.clone.default, copy(added), memory_format=contiguous)
+            return add_with_layout_of(join, copy(added))
         if node not in repeated:
             return node
         result = graph.node_copy(node, copy)

@@ -37,7 +37,7 @@ from rabbet.lowering import (  # noqa: F401  (each adds to the table)
 )
 from rabbet.lowering.decomposition import lower, may_lower
 from rabbet.lowering.expr import Declined, Expr
-from rabbet.lowering.operation import LOWERINGS, Operation, has_pointwise_tag
+from rabbet.lowering.operation import LOWERINGS, Operation, has_pointwise_tag, is_pointwise_or_cast
 from rabbet.lowering.views import is_view, root_of
 
 __all__ = [
@@ -46,6 +46,7 @@ __all__ = [
     "Expr",
     "Operation",
     "has_pointwise_tag",
+    "is_pointwise_or_cast",
     "is_view",
     "lower",
     "may_lower",

@@ -12,7 +12,7 @@ from rabbet._native import DType
 from rabbet.lowering.attention import Scores, causal_mask, has_aligned_lines, masked
 from rabbet.lowering.attention_dropout import kept_weights
 from rabbet.lowering.expr import Declined, Expr
-from rabbet.lowering.operation import Operation, has_pointwise_tag, lowers
+from rabbet.lowering.operation import Operation, is_pointwise_or_cast, lowers
 from rabbet.lowering.trained_attention import ATTENTION_BACKWARD, TRAINED_ATTENTION
 from rabbet.lowering.views import root_of
 from rabbet.sizes import Size
@@ -46,7 +46,7 @@ def _is_readable_in_place(node: Node) -> bool:
         source = root_of(operand)
         if not isinstance(value, torch.Tensor) or _is_broadcast(value) or source.target in _FILLS:
             continue
-        if not (has_pointwise_tag(source) or source.target is aten._to_copy.default):
+        if not is_pointwise_or_cast(source):
             return has_aligned_lines(node.meta["val"])
         pending += set(source.all_input_nodes) - seen
         seen.update(source.all_input_nodes)

@@ -28,6 +28,10 @@ def has_pointwise_tag(node: Node) -> bool:
     return torch.Tag.pointwise in getattr(node.target, "tags", ())
 
 
+def is_pointwise_or_cast(node: Node) -> bool:
+    return has_pointwise_tag(node) or node.target is torch.ops.aten._to_copy.default
+
+
 def lowers(*targets: object) -> Callable[[_Function], _Function]:
     def register(function: _Function) -> _Function:
         LOWERINGS.update(dict.fromkeys(targets, function))

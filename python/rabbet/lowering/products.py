@@ -9,6 +9,10 @@ from rabbet.lowering.operation import Operation, fixed, lowers
 
 aten = torch.ops.aten
 
+PLAIN_PRODUCTS = (aten.mm.default, aten.addmm.default)
+BATCHED_PRODUCTS = (aten.bmm.default, aten.baddbmm.default)
+PRODUCTS = PLAIN_PRODUCTS + BATCHED_PRODUCTS
+
 
 def _sum_of_two_terms(left: Expr, right: Expr) -> Expr:
     """A product with K = 2 as pointwise work, which on a CPU costs less than setting up tiles."""

@@ -10,7 +10,8 @@ from rabbet._native import DType, MapOp, ReduceKind
 from rabbet.dtypes import TORCH_DTYPES, is_float
 from rabbet.lowering.expr import Declined, Expr
 from rabbet.lowering.long_sorts import long_order, permuted
-from rabbet.lowering.operation import Operation, has_pointwise_tag, lowers
+from rabbet.lowering.operation import Operation, is_pointwise_or_cast, lowers
+from rabbet.lowering.products import PRODUCTS
 from rabbet.lowering.views import is_view
 from rabbet.permutations import sorted_vector
 from rabbet.sizes import Size, example
@@ -25,7 +26,6 @@ _MOST_ROUNDS = 4
 _LONGEST_ROW_FOR_ROUNDS = 2**15
 _LONGEST_ROW_IN_EPILOGUE = 3072  # that Hopper's GEMM can take through rounds
 _FEWEST_SCORES_FOR_BLOCKS = 2**25  # fewer are stored and loaded in the time of the blocks' launches
-_PRODUCTS = (aten.mm.default, aten.bmm.default, aten.addmm.default, aten.baddbmm.default)
 _TOP_BLOCKS = (8, 16, 32)
 _MOST_CANDIDATES = 2048
 _SHARE_FOR_HEAP = 64  # on the CPU, eager takes up to one element in this many with a heap
@@ -174,9 +174,9 @@ def _follows_product(node: Node) -> bool:
     waiting, seen = [node], {node}
     while waiting:
         node = waiting.pop()
-        if node.target in _PRODUCTS:
+        if node.target in PRODUCTS:
             return True
-        if is_view(node) or has_pointwise_tag(node) or node.target is aten._to_copy.default:
+        if is_view(node) or is_pointwise_or_cast(node):
             waiting += set(node.all_input_nodes) - seen
             seen.update(node.all_input_nodes)
     return False
