@@ -41,7 +41,7 @@ from rabbet.options import (
 from rabbet.ownership import mark_donated
 from rabbet.padded_saves import pad_saved_rows
 from rabbet.permutations import gather_permuted_gradients
-from rabbet.precision_guard import guard_convolution_precision
+from rabbet.precision_guard import guard_convolution_precision, may_convolve_in_tf32
 from rabbet.recorder import BoxedFunction
 from rabbet.repairs import REPAIRS, WritesThroughWindows, keeping_first_sources, order_list_updates
 from rabbet.replay import Replays
@@ -54,6 +54,7 @@ from rabbet.traced_arguments import TracedArguments
 from rabbet.training import decompositions_for, own_allocation_bytes, partition
 from rabbet.translate import Translation, reason_for_program_order
 from rabbet.unused_results import compile_both, note_loss_position, watch_gradients
+from rabbet.upsampling import repeat_upsampled_pixels
 from rabbet.waiting import (
     bridge_missing_kernels,
     choosing_attention,
@@ -196,6 +197,7 @@ def trace(
 
     guard_convolution_precision(module)
     cache = TraceCache(module, inputs, parsed, cached)
+    repeat_upsampled_pixels(module)
     if not _picks_attention(module):
         keep_attentions_whole(module, parsed)
 
@@ -283,7 +285,7 @@ def trace(
         return module.forward
     sharing = sharing_of(inputs, is_updated)
     if cache.is_ahead_of_time:
-        return SavableCall(compiled, module, sharing)
+        return SavableCall(compiled, module, sharing, may_convolve_in_tf32(module))
     compiled = watch_gradients(compiled, module)
     if parsed.works_in_background:
         compiled = bridge_missing_kernels(compiled, module)

@@ -30,10 +30,13 @@ def _add_check(builder: Any, guard: Any) -> None:
     builder.guard_manager.root.add_lambda_guard(_still_uses_tf32, [description], guard.user_stack)
 
 
-def guard_convolution_precision(module: GraphModule) -> None:
+def may_convolve_in_tf32(module: GraphModule) -> bool:
     """For Dynamo's graph. Under any other settings, no convolution has TF32 built in."""
-    if not all(uses_tf32()) or torch._guards.TracingContext.try_get() is None:
-        return
     parts = (part for part in module.modules() if isinstance(part, GraphModule))
-    if any(_convolves_fp32(node) for part in parts for node in part.graph.nodes):
+    nodes = (node for part in parts for node in part.graph.nodes)
+    return all(uses_tf32()) and any(map(_convolves_fp32, nodes))
+
+
+def guard_convolution_precision(module: GraphModule) -> None:
+    if may_convolve_in_tf32(module) and torch._guards.TracingContext.try_get() is not None:
         install_guard(GlobalStateSource().make_guard(_add_check))

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch._dynamo.utils import counters
 
+import rabbet
 from comparison import (
     assert_as_accurate,
     assert_matches_eager,
@@ -193,11 +194,13 @@ def convolve_plainly(x, w):
     return torch.conv2d(x, w)
 
 
-def test_that_check_does_not_keep_a_function_from_being_saved():
+def test_a_saved_function_refuses_to_use_tf32_once_that_is_forbidden():
     x, w = whole("cpu", 2, 16, 5, 5), whole("cpu", 2, 16, 5, 5)
     with precisions("tf32", "tf32"):
         run = load_ahead(saved_ahead(convolve_plainly, x, w))
         assert run(x, w).equal(convolve_plainly(x, w))
+    with precisions("tf32", "ieee"), pytest.raises(rabbet.Error, match="convolves in TF32"):
+        run(x, w)
 
 
 @pytest.mark.parametrize("target", [HOPPER, "cuda:sm_86"])

@@ -227,6 +227,17 @@ TEST_P(Loops, Transposes) {
   }
 }
 
+TEST_P(Loops, RepeatedPixelsAreMovedChannelsLast) {
+  for (const auto& [factor, channels] : {std::pair(2, 64), {3, 37}}) {
+    Graph graph;
+    const Value image = graph.input("image", DType::bf16, {2, channels, 7, 1, 9, 1});
+    const Value larger = graph.expand(image, {2, channels, 7, factor, 9, factor});
+    const Value pixels = graph.reshape(larger, {2, channels, 63 * factor * factor});
+    graph.output(graph.store(graph.transpose(pixels)));
+    EXPECT_EQ(check(graph), 1);
+  }
+}
+
 TEST_P(Loops, ViewsAndConcatenations) {
   Graph graph;
   const Value x = graph.input("x", DType::f16, {6, 10, 64});

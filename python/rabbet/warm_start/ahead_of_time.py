@@ -13,6 +13,7 @@ from rabbet import _native
 from rabbet.compiled_graph import CompiledGraph
 from rabbet.device import Device
 from rabbet.forward_ad import keep_tangents
+from rabbet.lowering.convolution import uses_tf32
 from rabbet.sharing import Sharing, guard_sharing
 
 
@@ -34,28 +35,33 @@ class SavableCall(SerializableCallable):
     """AOTAutograd's function, under the checks that Rabbet makes of each call."""
 
     def __init__(
-        self, compiled: Any, uncompiled: Callable[..., Any], sharing: Sharing | None
+        self, compiled: Any, uncompiled: Callable[..., Any], sharing: Sharing | None, has_tf32: bool
     ) -> None:
         if compiled.serialize is None:
             raise _native.Error("aot_compile needs PyTorch's caches, but they are disabled")
         self._compiled = compiled
         self._sharing = sharing
+        self._has_tf32 = has_tf32  # in convolutions, whose setting Dynamo's saved guards leave out
         self._call = keep_tangents(guard_sharing(compiled, uncompiled, sharing), uncompiled)
 
     def __call__(self, *args: Any) -> Any:
+        if self._has_tf32 and not all(uses_tf32()):
+            raise _native.Error(
+                "the function convolves in TF32, which PyTorch's settings now forbid"
+            )
         return self._call(*args)
 
     @classmethod
     def serialize_compile_artifacts(cls, fn: "SavableCall") -> bytes:
         graphs = Bundled.serialize_compile_artifacts(Bundled(fn._compiled))
-        return pickle.dumps((graphs, fn._sharing, _native.pack_used_cache()))
+        return pickle.dumps((graphs, (fn._sharing, fn._has_tf32), _native.pack_used_cache()))
 
     @classmethod
     def deserialize_compile_artifacts(cls, data: bytes) -> "SavableCall":
-        graphs, sharing, kernels = pickle.loads(data)
+        graphs, assumptions, kernels = pickle.loads(data)
         compiled = Bundled.deserialize_compile_artifacts(graphs).compiled_fn
         try:
             _native.unpack_cache(kernels)
         except _native.Error as error:
             Device.warn(f"the saved function's kernels are not used: {error}")
-        return cls(compiled, _refuse, sharing)
+        return cls(compiled, _refuse, *assumptions)

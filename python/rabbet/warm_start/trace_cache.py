@@ -111,7 +111,7 @@ def _or_uncached() -> Iterator[None]:
 
 
 class TraceCache:
-    """For one of Dynamo's graphs. It is made before Rabbet rewrites that graph's attention."""
+    """For one of Dynamo's graphs. It is made before Rabbet rewrites attention and upsampling."""
 
     def __init__(
         self, module: GraphModule, inputs: Sequence[Any], parsed: ParsedOptions, is_wanted: bool

@@ -13,20 +13,28 @@ constexpr int static_shared_bytes = 48 * 1024;
 constexpr int sector_bytes = 32;
 constexpr int vector_bytes = 16;
 constexpr std::int64_t shortest_shifted_row = 512;  // in shorter ones, most warps hold a short run
-constexpr int guarded_ctas = 8;                     // on each SM
+constexpr int most_repeats = 8;
+constexpr int guarded_ctas = 8;  // on each SM
 
-// Whether neighbours in memory are neighbours along the rows, and not along the columns. Staging is
-// right for any access, so this is only an estimate.
+// Whether neighbours in memory are neighbours along the rows, and not along the columns. A few rows
+// may repeat each element, as in upsampling. Staging is right for any access, so this is only an
+// estimate.
 bool is_transposed(const ir::Access& access) {
-  const auto step = [&](int variable) {
+  if (!ir::is_static(access.offset) || !access.offset.depends_on(ir::row_variable) ||
+      !access.offset.depends_on(ir::column_variable)) {
+    return false;
+  }
+  const auto step = [&](int variable, std::int64_t length) {
     const auto at = [&](std::int64_t value) {
       return access.offset.evaluate([&](int other) { return other == variable ? value : 0; });
     };
-    return SizeTrace::unnoted([&] { return at(1) - at(0); });
+    return SizeTrace::unnoted([&] { return at(length) - at(0); });
   };
-  return ir::is_static(access.offset) && access.offset.depends_on(ir::row_variable) &&
-         access.offset.depends_on(ir::column_variable) && step(ir::row_variable) == 1 &&
-         step(ir::column_variable) > 1;
+  int repeats = 1;
+  while (repeats < most_repeats && step(ir::row_variable, repeats) == 0) {
+    ++repeats;
+  }
+  return step(ir::row_variable, repeats) == 1 && step(ir::column_variable, 1) > 1;
 }
 
 std::vector<bool> transposed_accesses(const ir::Program& program) {
