@@ -15,10 +15,10 @@ namespace rabbet::transpose {
 // Where an element of a transposed access lies in shared memory. The tile is column-major, and its
 // 16-byte vectors are swizzled so that neighbouring runs of a row lie in different banks.
 template <class Config, class Program, class A>
-RABBET_FUNCTION void* staged(int row, int column) {
+RABBET_FUNCTION void* staged(u32 row, u32 column) {
   constexpr int column_bytes = Config::tile * sizeof(typename A::Type);
   __shared__ alignas(16) char tile[Config::tile * column_bytes];
-  const int swizzle = column / Program::width * 16 % column_bytes;
+  const u32 swizzle = column / Program::width * 16 % column_bytes;
   return tile + column * column_bytes + (row * sizeof(typename A::Type) ^ swizzle);
 }
 
@@ -87,20 +87,21 @@ struct Tile {
       using T = typename A::Type;
       constexpr int length = vector_of<Config, A>;
       constexpr int per_column = Config::tile / length;
-      constexpr int count = Config::tile * per_column;
+      constexpr int columns_at_once = Config::threads / per_column;
+      static_assert(Config::threads % per_column == 0);
+      // A thread keeps its rows, so their part of the offset is computed once.
+      const int down = threadIdx.x % per_column * length;
 #pragma unroll
-      for (int first = 0; first < count; first += Config::threads) {
-        const int vector = first + threadIdx.x;
-        const int down = vector % per_column * length;
-        const int across = vector / per_column;
+      for (int first = 0; first < Config::tile; first += columns_at_once) {
+        const int across = first + threadIdx.x / per_column;
+        if (columns_at_once > Config::tile && across >= Config::tile) {
+          break;
+        }
         const bool inside =
             row + down < Program::rows(arguments) && column + across < Program::columns(arguments);
         T* global = buffer_at<T>(arguments, A::word) +
                     A::offset(arguments, batch, row + down, column + across);
         void* shared = staged<Config, Program, A>(down, across);
-        if (count % Config::threads != 0 && vector >= count) {
-          break;
-        }
         if constexpr (use == Use::load) {
           write_packed(shared, inside ? read_packed<T, length>(global) : Packed<T, length>{});
         } else if (inside) {
@@ -115,7 +116,7 @@ struct Tile {
     (copy<use, Accesses>(), ...);
   }
 
-  RABBET_FUNCTION Site<Config, Program, Arguments> site(int run) const {
+  RABBET_FUNCTION Site<Config, Program, Arguments> site(u32 run) const {
     constexpr int per_row = Config::tile / Program::width;
     const int down = run / per_row;
     const int across = run % per_row * Program::width;
@@ -131,6 +132,7 @@ RABBET_FUNCTION void run(List<Program>, const Arguments& arguments) {
   constexpr typename Program::Accesses accesses;
   constexpr int runs = Config::tile * Config::tile / Program::width / Config::threads;
 
+  __builtin_assume(threadIdx.x < Config::threads);
   const u32 tiles_down = divide_up<Index>(Program::rows(arguments), Config::tile);
   const u32 tiles_across = divide_up<Index>(Program::columns(arguments), Config::tile);
   const u32 band = blockIdx.x / tiles_across;
