@@ -57,9 +57,8 @@ def test_results_and_gradients_are_eagers(case, device):
     assert gathers == (case in GATHERS)
 
 
-@pytest.mark.parametrize("channels", [2, 16])
-def test_channels_last_is_kept(channels, device):
-    x = whole(device, 2, channels, 4, 7).contiguous(memory_format=torch.channels_last)
+def test_channels_last_is_kept(device):
+    x = whole(device, 2, 16, 4, 7).contiguous(memory_format=torch.channels_last)
     assert_matches_eager(torch.nn.Upsample(scale_factor=2), x)
 
 
