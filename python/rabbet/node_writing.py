@@ -43,7 +43,8 @@ def add_node(model: Node, function: Callable[..., Any], *args: Any, **constants:
 
 
 def add_with_layout_of(model: Node, operand: Node) -> Node:
-    """The operand, fit to stand in for `model`, whose views count on its strides."""
+    """The operand, fit to stand in for the dense `model`, whose views count on its strides. Any
+    copy is added at the graph's insertion point."""
     wanted = _value_of(model)
     if str(wanted.stride()) == str(_value_of(operand).stride()):
         return operand

@@ -4,6 +4,7 @@ Dynamo watches only the setting for products. cuDNN reads the other in each call
 of Rabbet's own has it built in.
 """
 
+import re
 from typing import Any
 
 import torch
@@ -18,7 +19,8 @@ from rabbet.lowering.convolution import uses_tf32
 def _convolves_fp32(node: Node) -> bool:
     result = node.meta.get("example_value")
     is_fp32 = isinstance(result, torch.Tensor) and result.dtype == torch.float32
-    return is_fp32 and node.op == "call_function" and "conv" in name_of(node.target)
+    is_call = node.op == "call_function"
+    return is_fp32 and is_call and re.search("conv(?!ert)", name_of(node.target)) is not None
 
 
 def _still_uses_tf32(_locals: object) -> bool:

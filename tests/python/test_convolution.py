@@ -199,7 +199,7 @@ def test_a_saved_function_refuses_to_use_tf32_once_that_is_forbidden():
     with precisions("tf32", "tf32"):
         run = load_ahead(saved_ahead(convolve_plainly, x, w))
         assert run(x, w).equal(convolve_plainly(x, w))
-    with precisions("tf32", "ieee"), pytest.raises(rabbet.Error, match="convolves in TF32"):
+    with precisions("tf32", "ieee"), pytest.raises(rabbet.Error, match="TF32 was allowed"):
         run(x, w)
 
 

@@ -63,12 +63,18 @@ def with_hidden_states_by_time(x, w, y):
     return *plain(hidden.sin(), w, y), hidden.transpose(0, 1) * 2
 
 
+def returned_by_time(x, w, y):
+    logits = F.linear(x, w)
+    by_time = logits.transpose(0, 1).contiguous()
+    return F.cross_entropy(widened(logits).flatten(0, 1), y), by_time
+
+
 def with_noise(x, w, y):
     loss, logits = plain(x, w, y)
     return loss, logits * torch.rand_like(logits)
 
 
-FACTORED = [plain, capped, shifted_and_smoothed, with_hidden_states]
+FACTORED = [plain, capped, shifted_and_smoothed, with_hidden_states, returned_by_time]
 USES = {
     "loss": lambda loss, logits, *others: loss,
     "logits": lambda loss, logits, *others: widened(logits).square().mean(),

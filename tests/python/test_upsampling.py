@@ -80,6 +80,24 @@ def test_one_graph_serves_all_sizes(device):
     assert counters["stats"]["unique_graphs"] == 1
 
 
+@pytest.mark.parametrize("factor", [2, 3])
+def test_a_declared_range_of_lengths_is_not_narrowed(factor):
+    x = whole("cpu", 2, 3, 9)
+    torch._dynamo.mark_dynamic(x, 2, min=2, max=1_000_000)
+    assert_matches_eager(torch.nn.Upsample(scale_factor=factor), x)
+
+
+def test_shapes_may_change_in_place_afterwards(device):
+    def reshaping(x):
+        operand = x * 2
+        first = F.interpolate(operand, size=(8, 8))
+        operand.transpose_(2, 3)
+        second = F.interpolate(x, size=(8, 24)).transpose_(2, 3)
+        return first.flatten(2), second.flatten(2), F.interpolate(x, size=8).squeeze_(0)
+
+    assert_matches_eager(reshaping, whole(device, 1, 5, 4, 8))
+
+
 def test_it_works_in_a_checkpoint_and_under_vmap(device):
     double = functools.partial(F.interpolate, scale_factor=2)
 

@@ -47,7 +47,8 @@ class SavableCall(SerializableCallable):
     def __call__(self, *args: Any) -> Any:
         if self._has_tf32 and not all(uses_tf32()):
             raise _native.Error(
-                "the function convolves in TF32, which PyTorch's settings now forbid"
+                "the function's fp32 convolutions were compiled while TF32 was allowed. Allow it "
+                "in torch.backends.cudnn again, or compile and save the function anew"
             )
         return self._call(*args)
 
