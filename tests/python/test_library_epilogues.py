@@ -94,7 +94,7 @@ def test_is_as_accurate_as_eager(function, dtype):
 @each_dtype
 @each_epilogue
 def test_is_timed_and_not_rejected(function, dtype):
-    report = report_of(function, *operands("cuda", dtype), tune="full")
+    report = report_of(function, *operands("cuda", dtype), tune="full", choices="library")
     (region,) = report["regions"]
     fused = [choice for choice in region["choices"] if choice["name"].startswith("library:")]
     assert any(choice["microseconds"] for choice in fused), region["choices"]

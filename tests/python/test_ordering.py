@@ -190,7 +190,8 @@ def test_every_choice_passes_the_tuner(device, one_thread):
 
 def test_long_rows_are_left_to_the_host_with_a_reason(device):
     x = torch.randn(2, 5000, device=device)
-    report = report_of(lambda x: (x.sort(), x.topk(50)), x)
+    k = 50 if device == "cpu" else 500  # a GPU takes fewer block by block
+    report = report_of(lambda x: (x.sort(), x.topk(k)), x)
     assert left_to_host(report) == {"aten.sort", "aten.topk"}
     assert all("elements" in step["reason"] for step in report["steps"] if step["kind"] == "host")
 

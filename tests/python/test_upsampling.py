@@ -62,10 +62,16 @@ def test_channels_last_is_kept(device):
     assert_matches_eager(torch.nn.Upsample(scale_factor=2), x)
 
 
-def test_the_dtype_is_autocasts(device):
+def test_under_autocast_the_dtype_is_the_one_that_dynamo_saw(device):
+    def upsample(x):
+        result = F.interpolate(x, scale_factor=2)
+        return result, x.to(result.dtype)
+
+    x = whole(device, 2, 5, 4, 7, dtype=torch.bfloat16)
     with torch.autocast(device, torch.bfloat16):
-        x = whole(device, 2, 5, 4, 7, dtype=torch.bfloat16)
-        assert_matches_eager(torch.nn.Upsample(scale_factor=2), x)
+        (result, alike), (eagers, _) = compiled(upsample)(x), upsample(x)
+    assert result.dtype == alike.dtype
+    assert result.float().equal(eagers.float())
 
 
 def test_one_graph_serves_all_sizes(device):
