@@ -27,7 +27,7 @@ from rabbet.device import Device, device_of
 from rabbet.forward_ad import keep_tangents
 from rabbet.fused_dropout import fuse_dropout
 from rabbet.grouped_products import leave_grouped_products
-from rabbet.inlining import inline_regions
+from rabbet.inlining import graphs_in, inline_regions
 from rabbet.likely_sizes import likely_sizes
 from rabbet.lowering import Declined
 from rabbet.options import (
@@ -127,8 +127,7 @@ def _call_unboxed(graph: Callable[..., Any], arguments: list[Any]) -> Any:
 
 def _picks_attention(module: torch.fx.GraphModule) -> bool:
     """Whether the traced code enables attention's back ends itself, as `sdpa_kernel` does."""
-    parts = (part for part in module.modules() if isinstance(part, torch.fx.GraphModule))
-    targets = (node.target for part in parts for node in part.graph.nodes)
+    targets = (node.target for part in graphs_in(module) for node in part.graph.nodes)
     return any("sdp" in getattr(target, "__name__", "") for target in targets)
 
 

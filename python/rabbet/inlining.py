@@ -15,6 +15,11 @@ from torch.fx import GraphModule, Node
 from rabbet.host_call import name_of
 
 
+def graphs_in(module: GraphModule) -> list[GraphModule]:
+    """The module itself, and the bodies and regions nested in it."""
+    return [part for part in module.modules() if isinstance(part, GraphModule)]
+
+
 def module_of(argument: object) -> GraphModule | None:
     """The graph that this argument of a higher-order operation names, if it names one."""
     if not isinstance(argument, Node) or argument.op != "get_attr":

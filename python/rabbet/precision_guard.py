@@ -13,6 +13,7 @@ from torch._dynamo.source import GlobalStateSource
 from torch.fx import GraphModule, Node
 
 from rabbet.host_call import name_of
+from rabbet.inlining import graphs_in
 from rabbet.lowering.convolution import uses_tf32
 
 
@@ -34,8 +35,7 @@ def _add_check(builder: Any, guard: Any) -> None:
 
 def may_convolve_in_tf32(module: GraphModule) -> bool:
     """For Dynamo's graph. Under any other settings, no convolution has TF32 built in."""
-    parts = (part for part in module.modules() if isinstance(part, GraphModule))
-    nodes = (node for part in parts for node in part.graph.nodes)
+    nodes = (node for part in graphs_in(module) for node in part.graph.nodes)
     return all(uses_tf32()) and any(map(_convolves_fp32, nodes))
 
 

@@ -15,6 +15,8 @@ from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.fx import GraphModule
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
+from rabbet.inlining import graphs_in
+
 # Eager multiplies each position by an fp32 reciprocal. Within these limits that is exact division.
 # For a power of two it is so up to a length of 2**24, so there the length may vary.
 _FACTORS = range(1, 25)
@@ -60,10 +62,9 @@ def _interpolate(*args: Any, **kwargs: Any) -> torch.Tensor:
 
 
 def repeat_upsampled_pixels(module: GraphModule) -> None:
-    for part in module.modules():
-        if isinstance(part, GraphModule):
-            nodes = part.graph.find_nodes(op="call_function", target=F.interpolate)
-            for node in nodes:
-                node.target = _interpolate
-            if nodes:
-                part.recompile()
+    for part in graphs_in(module):
+        nodes = part.graph.find_nodes(op="call_function", target=F.interpolate)
+        for node in nodes:
+            node.target = _interpolate
+        if nodes:
+            part.recompile()

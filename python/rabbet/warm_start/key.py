@@ -26,7 +26,7 @@ from torch.utils._pytree import tree_leaves
 
 from rabbet import _native
 from rabbet.host_call import name_of
-from rabbet.inlining import module_of
+from rabbet.inlining import graphs_in, module_of
 from rabbet.options import ParsedOptions, imitated_architecture
 from rabbet.origins import origin_of
 from rabbet.sizes import Symbolic
@@ -56,12 +56,8 @@ def _hash_of_build() -> str:
 BUILD = _hash_of_build()
 
 
-def _graphs(module: GraphModule) -> list[GraphModule]:
-    return [part for part in module.modules() if isinstance(part, GraphModule)]
-
-
 def _nodes(module: GraphModule) -> Iterator[Node]:
-    return (node for part in _graphs(module) for node in part.graph.nodes)
+    return (node for part in graphs_in(module) for node in part.graph.nodes)
 
 
 def _package_of(function: object) -> str:
@@ -105,7 +101,7 @@ def check_has_key(module: GraphModule, inputs: Sequence[Any]) -> None:
     key does not cover."""
     for node in _nodes(module):
         _check_node(node)
-    if any(part.meta.get("_checkpoint_context_fn") for part in _graphs(module)):
+    if any(part.meta.get("_checkpoint_context_fn") for part in graphs_in(module)):
         raise BypassAOTAutogradCache("a checkpoint has a policy of its own")
     for x in inputs:
         is_plain = isinstance(x, torch.Tensor) and _is_plain(x, (torch.Tensor, torch.nn.Parameter))
