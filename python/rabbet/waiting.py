@@ -17,6 +17,7 @@ from rabbet import _native
 from rabbet._native import Error, InternalError, NoKernelsYet, Pace, Wait
 from rabbet.compiled_graph import came_before_running
 from rabbet.device import Device
+from rabbet.inlining import graphs_in
 from rabbet.options import ParsedOptions
 
 _ATTENTIONS = (F.scaled_dot_product_attention, F.multi_head_attention_forward)
@@ -92,8 +93,7 @@ def choosing_attention(
     module: GraphModule, parsed: ParsedOptions
 ) -> contextlib.AbstractContextManager[None]:
     """Around the trace of Dynamo's graph, which commits PyTorch's attentions to their back ends."""
-    parts = (part for part in module.modules() if isinstance(part, GraphModule))
-    nodes = (node for part in parts for node in part.graph.nodes)
+    nodes = (node for part in graphs_in(module) for node in part.graph.nodes)
     if parsed.works_in_background and any(map(_would_stall, nodes)):
         return _without_cudnn_attention()
     return contextlib.nullcontext()

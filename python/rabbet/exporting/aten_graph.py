@@ -11,6 +11,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from rabbet._native import Error
 from rabbet.attention import keep_attentions_whole
+from rabbet.inlining import graphs_in
 from rabbet.options import ParsedOptions
 from rabbet.repairs import REPAIRS, WritesThroughWindows
 
@@ -69,9 +70,8 @@ def _pass_only_tensors(graph: torch.fx.Graph) -> None:
 def aten_graph_of(module: GraphModule) -> GraphModule:
     """It takes the tensors among the module's arguments. The module is used up."""
     _pass_only_tensors(module.graph)
-    for part in module.modules():
-        if isinstance(part, GraphModule):
-            _take_attention_from_pytorch(part)
+    for part in graphs_in(module):
+        _take_attention_from_pytorch(part)
     graphs: list[GraphModule] = []
 
     def keep(graph: GraphModule, _inputs: Sequence[Any]) -> Callable[..., Any]:
